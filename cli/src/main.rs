@@ -1,0 +1,69 @@
+//! `dpp`: runs SQL over Hive-style lakes, with dynamic partition pruning.
+
+mod args;
+#[cfg(feature = "distributed")]
+mod cluster;
+mod demo;
+mod lake;
+mod meter;
+mod output;
+mod prompt;
+mod runner;
+mod stores;
+mod tpcds;
+
+use std::io::{self, IsTerminal};
+
+use datafusion::common::{Result, exec_datafusion_err};
+
+use args::{Args, Command, Script, TpcdsCommand};
+use runner::Runner;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() {
+    let (args, scripts) = Args::parse_with_scripts();
+    let status = match run(args, scripts).await {
+        Ok(()) => 0,
+        Err(error) => {
+            eprintln!("error: {}", error.strip_backtrace());
+            1
+        }
+    };
+    // Returning would wait for the blocking reads of a query that has failed.
+    std::process::exit(status)
+}
+
+async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
+    match args.command {
+        Some(Command::Demo(demo)) => return demo::run(&demo).await,
+        Some(Command::Tpcds(TpcdsCommand::Generate(request))) => return tpcds::generate(&request),
+        #[cfg(feature = "distributed")]
+        Some(Command::Worker { listen }) => return cluster::serve(&listen).await,
+        None => {}
+    }
+    let runner = Runner::open(&args.session, stores::runtime()?).await?;
+    if scripts.is_empty() {
+        if io::stdin().is_terminal() {
+            return prompt::run(&runner, args.format).await;
+        }
+        return runner
+            .run_script(&io::read_to_string(io::stdin())?, args.format)
+            .await;
+    }
+    for script in scripts {
+        match script {
+            Script::Text(sql) => runner.run_script(&sql, args.format).await?,
+            Script::File(path) => {
+                let name = path.display();
+                let sql = std::fs::read_to_string(&path)
+                    .map_err(|error| exec_datafusion_err!("Cannot read {name}: {error}"))?;
+                let outcome = runner.run_script(&sql, args.format).await;
+                outcome.map_err(|error| error.context(format!("A statement in {name} failed")))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Result rows on stdout.
+
+use std::io::{self, BufWriter, Seek, Write};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
+use datafusion::arrow::{csv, json};
+use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use tempfile::SpooledTempFile;
+
+/// Longer results wait in a temporary file.
+const MAX_IN_MEMORY: usize = 32 << 20;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Csv,
+    Ndjson,
+}
+
+/// A whole result. Nothing is printed before its end, so a query that fails prints no rows.
+pub(crate) struct Rendered {
+    text: SpooledTempFile,
+    pub(crate) rows: usize,
+}
+
+/// `None` for a statement that has no result, such as `SET`.
+pub(crate) async fn render(
+    mut batches: SendableRecordBatchStream,
+    format: Format,
+) -> Result<Option<Rendered>> {
+    let schema = batches.schema();
+    let mut text = SpooledTempFile::new(MAX_IN_MEMORY);
+    let mut out = BufWriter::new(&mut text);
+    let mut table = vec![];
+    let mut rows = 0;
+    if matches!(format, Format::Csv) {
+        csv::Writer::new(&mut out).write(&RecordBatch::new_empty(batches.schema()))?;
+    }
+    while let Some(batch) = batches.try_next().await? {
+        rows += batch.num_rows();
+        match format {
+            Format::Table => table.push(batch),
+            Format::Csv => csv::WriterBuilder::new()
+                .with_header(false)
+                .build(&mut out)
+                .write(&batch)?,
+            Format::Ndjson => json::WriterBuilder::new()
+                .with_explicit_nulls(true)
+                .build::<_, json::writer::LineDelimited>(&mut out)
+                .write(&batch)?,
+        }
+    }
+    if schema.fields().is_empty() {
+        return Ok(None);
+    }
+    if matches!(format, Format::Table) {
+        writeln!(
+            out,
+            "{}",
+            pretty_format_batches_with_schema(schema, &table)?
+        )?;
+    }
+    out.flush()?;
+    drop(out);
+    Ok(Some(Rendered { text, rows }))
+}
+
+impl Rendered {
+    pub(crate) fn print(mut self) -> io::Result<()> {
+        let mut stdout = io::stdout().lock();
+        self.text.rewind()?;
+        match io::copy(&mut self.text, &mut stdout).and_then(|_| stdout.flush()) {
+            // The reader has seen enough, as `head` does.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

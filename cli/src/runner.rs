@@ -1,0 +1,129 @@
+//! Runs statements, one after another, in one session.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::dialect::dialect_from_str;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion_dpp::{DppOptions, PruningMonitor, SessionStateBuilderExt};
+use futures::future::try_join_all;
+
+use crate::args::SessionArgs;
+use crate::lake::Lake;
+use crate::output::{self, Format};
+
+pub(crate) struct Runner {
+    ctx: SessionContext,
+    /// `None` for stock DataFusion, which has nothing to report.
+    monitor: Option<Arc<PruningMonitor>>,
+}
+
+impl Runner {
+    pub(crate) async fn open(args: &SessionArgs, runtime: Arc<RuntimeEnv>) -> Result<Self> {
+        let monitor = Arc::new(PruningMonitor::default());
+        // Stock sessions accept `SET dpp.…` too, so that one script serves for both.
+        let config = SessionConfig::new()
+            .with_information_schema(true)
+            .with_option_extension(DppOptions::default())
+            .with_extension(Arc::clone(&monitor));
+        let mut builder = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features();
+        if !args.stock {
+            builder = builder.with_dynamic_partition_pruning();
+        }
+        #[cfg(feature = "distributed")]
+        if !args.workers.is_empty() {
+            builder = crate::cluster::coordinate(builder, &args.workers, args.stock)?;
+        }
+        let ctx = SessionContext::new_with_state(builder.build());
+
+        if let Some(location) = &args.lake {
+            let lake = Arc::new(Lake::open(&ctx, location, args.stock).await?);
+            let names = ctx.copied_config().options().catalog.clone();
+            if let Some(catalog) = ctx.catalog(&names.default_catalog) {
+                catalog.register_schema(&names.default_schema, lake)?;
+            }
+        }
+        Ok(Self {
+            ctx,
+            monitor: (!args.stock).then_some(monitor),
+        })
+    }
+
+    /// Runs each statement of `sql` and prints its rows, up to the first error.
+    pub(crate) async fn run_script(&self, sql: &str, format: Format) -> Result<()> {
+        let options = self.ctx.copied_config().options().sql_parser.clone();
+        let dialect = dialect_from_str(options.dialect)
+            .ok_or_else(|| plan_datafusion_err!("Unknown SQL dialect {}", options.dialect))?;
+        let mut parser = DFParserBuilder::new(sql.trim_start_matches('\u{feff}'))
+            .with_dialect(dialect.as_ref())
+            .with_recursion_limit(options.recursion_limit.into())
+            .build()?;
+        loop {
+            while parser.parser.consume_token(&Token::SemiColon) {}
+            if parser.parser.peek_token() == Token::EOF {
+                return Ok(());
+            }
+            let statement = parser.parse_statement()?;
+            let next = parser.parser.peek_token();
+            // Some of DataFusion's own statements take their semicolon with them.
+            let has_ended = *parser.parser.get_current_token() == Token::SemiColon;
+            if !has_ended && next != Token::SemiColon && next != Token::EOF {
+                return plan_err!(
+                    "Expected the end of the statement, found {next}{}",
+                    next.span.start
+                );
+            }
+            self.run_statement(statement, format).await?;
+        }
+    }
+
+    async fn run_statement(&self, statement: Statement, format: Format) -> Result<()> {
+        // Forget what an earlier statement did before it failed.
+        self.monitor.as_deref().map(PruningMonitor::take);
+        let start = Instant::now();
+        let rows = self.plan(statement).await?.execute_stream().await?;
+        let Some(rendered) = output::render(rows, format).await? else {
+            return Ok(());
+        };
+        let mut report = format!(
+            "{} rows in {:.3} s",
+            rendered.rows,
+            start.elapsed().as_secs_f64()
+        );
+        if let Some(monitor) = &self.monitor {
+            report += &format!("; pruning {}", monitor.take());
+        }
+        rendered.print()?;
+        eprintln!("{report}");
+        Ok(())
+    }
+
+    /// Plans a single statement.
+    pub(crate) async fn sql(&self, sql: &str) -> Result<DataFrame> {
+        let state = self.ctx.state();
+        self.plan(state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?)
+            .await
+    }
+
+    async fn plan(&self, statement: Statement) -> Result<DataFrame> {
+        let state = self.ctx.state();
+        // The planner would open the tables one by one.
+        let references = state.resolve_table_references(&statement)?;
+        let opening = references.iter().filter_map(|table| {
+            let schema = state.schema_for_ref(table.clone()).ok()?;
+            Some(async move { schema.table(table.table()).await })
+        });
+        try_join_all(opening).await?;
+        self.ctx
+            .execute_logical_plan(state.statement_to_plan(statement).await?)
+            .await
+    }
+}

@@ -1,0 +1,81 @@
+//! Installation with datafusion-distributed.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion_distributed::SessionStateBuilderExt;
+
+use crate::{PruningMonitor, ResolvingQueryPlanner};
+
+/// Marks a session in which the planners are installed.
+#[derive(Debug)]
+struct Installed;
+
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let config = builder.config().get_or_insert_default();
+    if config.get_extension::<Installed>().is_some() {
+        return builder;
+    }
+    config.set_extension(Arc::new(Installed));
+    let resolving = ResolvingQueryPlanner {
+        inner: builder.query_planner().take(),
+    };
+    // The engine wraps the planner that is there before it.
+    let mut builder = builder
+        .with_query_planner(Arc::new(resolving))
+        .with_distributed_planner();
+    match builder.query_planner().take() {
+        Some(engine) => builder.with_query_planner(Arc::new(AnalyzeReporter { engine })),
+        None => builder,
+    }
+}
+
+/// Adds a row about pruning to `EXPLAIN ANALYZE`, since the workers' metrics know nothing of it.
+#[derive(Debug)]
+struct AnalyzeReporter {
+    engine: Arc<dyn QueryPlanner + Send + Sync>,
+}
+
+#[async_trait]
+impl QueryPlanner for AnalyzeReporter {
+    async fn create_physical_plan(
+        &self,
+        logical: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let state = session.as_any().downcast_ref::<SessionState>();
+        let (LogicalPlan::Analyze(_), Some(state)) = (logical, state) else {
+            return self.engine.create_physical_plan(logical, session).await;
+        };
+        let monitor = Arc::new(PruningMonitor::default());
+        let mut state = state.clone();
+        state.config_mut().set_extension(Arc::clone(&monitor));
+        let analyze = self.engine.create_physical_plan(logical, &state).await?;
+
+        let summary = monitor.take();
+        if let Some(session_monitor) = session.config().get_extension::<PruningMonitor>() {
+            session_monitor.add(&summary);
+        }
+        let report = format!(
+            "directories_seen={}, directories_kept={}, listings={}, files_selected={}",
+            summary.directories_seen,
+            summary.directories_kept,
+            summary.listings,
+            summary.files_selected
+        );
+        let cells = ["Pruning on the coordinator".to_owned(), report];
+        let columns = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as _);
+        let row = RecordBatch::try_new(analyze.schema(), columns.into())?;
+        let report = MemorySourceConfig::try_new_exec(&[vec![row]], analyze.schema(), None)?;
+        UnionExec::try_new(vec![report, analyze])
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads a CSV file's columns by the names in its header, where DataFusion goes by position.
+
+use std::sync::Arc;
+
+use datafusion::arrow::csv::reader::Format;
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::config::CsvOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DataFusionError, Result, ScalarValue, internal_err};
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig, FileSource};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{Column, Literal};
+use futures::{StreamExt, TryStreamExt};
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::{DeferredScan, find_field};
+
+/// How much of a file is fetched to find its header.
+const HEADER_BYTES: u64 = 1 << 20;
+
+pub(super) struct CsvHeaders {
+    options: CsvOptions,
+    schema_inferred: bool,
+}
+
+impl CsvHeaders {
+    /// `None` unless the scan reads CSV files that have headers.
+    pub(super) fn of(scan: &DeferredScan) -> Option<Self> {
+        let format = scan.table.format.downcast_ref::<CsvFormat>()?;
+        let source = scan.template.file_source.downcast_ref::<CsvSource>()?;
+        source.has_header().then(|| Self {
+            options: (format.options().clone())
+                .with_has_header(true)
+                .with_newlines_in_values(source.newlines_in_values()),
+            schema_inferred: scan.table.schema_inferred,
+        })
+    }
+
+    /// A scan like `config` for this file's columns, or `None` if `config` suits it as it is.
+    pub(super) async fn config_for(
+        &self,
+        file: &PartitionedFile,
+        config: &FileScanConfig,
+        store: &Arc<dyn ObjectStore>,
+    ) -> Result<Option<FileScanConfig>> {
+        let header = self.read_header(file, config, store).await?;
+        let table = config.file_source.table_schema();
+        let (file_schema, all) = (table.file_schema(), table.table_schema());
+        // Where each of the table's columns is in this file.
+        let found: Vec<_> = (all.fields().iter())
+            .map(|field| find_field(&header, field.name(), all).map(|(at, _)| at))
+            .collect();
+        let width = file_schema.fields().len();
+        let same_width = header.fields().len() == width;
+        let in_place = (0..width).all(|at| found[at] == Some(at));
+        // A declared schema may give the columns new names, and then position is all there is.
+        let renamed =
+            !self.schema_inferred && found.iter().flatten().count() < header.fields().len();
+        if header.fields().is_empty() || (same_width && (in_place || renamed)) {
+            return Ok(None);
+        }
+        if renamed && found[..width].iter().any(Option::is_none) {
+            // Neither names nor positions fit; the stock reader reports the count of fields.
+            return Ok(None);
+        }
+
+        let fields = (0..header.fields().len()).map(|at| {
+            match found[..width].iter().position(|place| *place == Some(at)) {
+                Some(column) => file_schema.field(column).clone(),
+                None => Field::new(format!("unread column {at}"), DataType::Utf8, true),
+            }
+        });
+        let own = TableSchema::builder(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+            .with_table_partition_cols(table.table_partition_cols().clone())
+            .build();
+        let relocate = |expr: PhysicalExprRef| {
+            let Some(column) = expr.downcast_ref::<Column>() else {
+                return Ok(Transformed::no(expr));
+            };
+            let index = column.index();
+            let place = match index.checked_sub(width) {
+                Some(level) => Some(header.fields().len() + level),
+                None => found[index],
+            };
+            let moved: PhysicalExprRef = match place {
+                Some(at) => Arc::new(Column::new(column.name(), at)),
+                None => Arc::new(Literal::new(ScalarValue::try_new_null(
+                    all.field(index).data_type(),
+                )?)),
+            };
+            Ok(Transformed::yes(moved))
+        };
+        let source = CsvSource::new(own).with_csv_options(self.options.clone());
+        let projected = match config.file_source.projection().cloned() {
+            Some(projection) => {
+                let projection = projection.try_map_exprs(|e| e.transform_up(relocate).data())?;
+                source.try_pushdown_projection(&projection)?
+            }
+            None => None,
+        };
+        let Some(file_source) = projected else {
+            return internal_err!("A CSV scan must take a projection");
+        };
+        let mut config = config.clone();
+        config.file_source = file_source;
+        Ok(Some(config))
+    }
+
+    async fn read_header(
+        &self,
+        file: &PartitionedFile,
+        config: &FileScanConfig,
+        store: &Arc<dyn ObjectStore>,
+    ) -> Result<Schema> {
+        let compression = config.file_compression_type;
+        let mut start = vec![];
+        if compression.is_compressed() {
+            let bytes = store.get(file.path()).await?.into_stream();
+            let mut text =
+                compression.convert_stream(bytes.map_err(DataFusionError::from).boxed())?;
+            while (start.len() as u64) < HEADER_BYTES
+                && let Some(chunk) = text.try_next().await?
+            {
+                start.extend_from_slice(&chunk);
+            }
+        } else {
+            let end = file.object_meta.size.min(HEADER_BYTES);
+            start = store.get_range(file.path(), 0..end).await?.into();
+        }
+        let options = &self.options;
+        let mut format = Format::default()
+            .with_header(true)
+            .with_delimiter(options.delimiter)
+            .with_quote(options.quote);
+        if let Some(escape) = options.escape {
+            format = format.with_escape(escape);
+        }
+        if let Some(terminator) = options.terminator {
+            format = format.with_terminator(terminator);
+        }
+        if let Some(comment) = options.comment {
+            format = format.with_comment(comment);
+        }
+        Ok(format.infer_schema(start.as_slice(), Some(0))?.0)
+    }
+}

@@ -1,0 +1,52 @@
+//! Run time: collectors gather keys, and deferred scans wait for them before listing.
+
+mod adapter;
+mod channel;
+mod collect;
+mod csv;
+mod drain;
+mod extremes;
+mod filter;
+mod memory;
+mod metrics;
+mod open;
+mod parquet;
+mod probe;
+mod queue;
+mod read;
+mod scan;
+mod select;
+
+use std::sync::Arc;
+
+use datafusion::datasource::file_format::FileFormat;
+
+use crate::layout::{Layout, ListingCache};
+
+pub(crate) use adapter::{ByNameAdapterFactory, find_field, widen};
+pub(crate) use channel::{Channel, Tap};
+pub use collect::KeyCollectExec;
+pub(crate) use extremes::Extreme;
+pub use metrics::{PruningMonitor, PruningSummary};
+pub(crate) use probe::{Feed, Probe};
+pub(crate) use scan::{DeferredScan, Pruning, ScanEstimate};
+
+/// What the scans of one table share.
+#[derive(Debug)]
+pub(crate) struct TableFiles {
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) format: Arc<dyn FileFormat>,
+    pub(crate) listings: Arc<ListingCache>,
+    /// Whether the file columns came from the files, not from the user.
+    pub(crate) schema_inferred: bool,
+}
+
+/// The answer of an unresolved node that is asked to serialise itself.
+#[cfg(feature = "distributed")]
+fn refuse_to_serialise<T>(node: &str) -> datafusion::common::Result<T> {
+    datafusion::common::plan_err!(
+        "{node} cannot be serialised, because its keys stay in this process. Resolve the plan \
+         first: install with_distributed_partition_pruning(), or wrap the session's query \
+         planner in ResolvingQueryPlanner"
+    )
+}

@@ -1,0 +1,200 @@
+//! Tests rows of operands against a key set.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::row::Rows;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::physical_expr::PhysicalExprRef;
+
+use super::set::{Encoder, KeyRange};
+use super::{Columns, Condition, Equality, Keys, keep_failures};
+
+/// The most pairs of a row and a key on which one matcher evaluates its filter.
+const MAX_PAIRS: usize = 1 << 25;
+const PAIRS_PER_BATCH: usize = 1 << 14;
+
+/// Finds the rows that may match a key. It can keep too many, never too few.
+pub(crate) struct Matcher {
+    condition: Condition,
+    keys: Arc<Keys>,
+    index: Option<TupleIndex>,
+    pairs_left: AtomicUsize,
+}
+
+/// The key tuples, sorted by their equality columns.
+struct TupleIndex {
+    encoder: Encoder,
+    rows: Rows,
+    order: Vec<usize>,
+}
+
+impl Matcher {
+    /// `None` when the known operands and keys can rule out no row.
+    pub(crate) fn new(
+        condition: &Condition,
+        keys: &Arc<Keys>,
+        has_operand: impl Fn(usize) -> bool,
+    ) -> Option<Self> {
+        let mut index = None;
+        let condition = match keys.as_ref() {
+            Keys::All => return None,
+            Keys::None => condition.clone(),
+            Keys::Ranges(ranges) => {
+                condition.weaken(has_operand, |at| matches!(ranges.get(at), Some(Some(_))))?
+            }
+            Keys::Tuples(tuples) => {
+                let condition = condition.weaken(has_operand, |at| tuples.has(at))?;
+                if !condition.equalities.is_empty() {
+                    index = Some(TupleIndex::new(&condition.equalities, tuples).ok()?);
+                }
+                condition
+            }
+        };
+        Some(Self {
+            condition,
+            keys: Arc::clone(keys),
+            index,
+            pairs_left: AtomicUsize::new(MAX_PAIRS),
+        })
+    }
+
+    pub(crate) fn matches(&self, operands: &Columns) -> Vec<bool> {
+        let matched = match self.keys.as_ref() {
+            Keys::All => Ok(vec![true; operands.len]),
+            Keys::None => Ok(vec![false; operands.len]),
+            Keys::Tuples(tuples) => self.match_tuples(operands, tuples),
+            Keys::Ranges(ranges) => self.match_ranges(operands, ranges),
+        };
+        matched.unwrap_or_else(|error| {
+            log::debug!("Keeping directories that cannot be compared with the keys: {error}");
+            vec![true; operands.len]
+        })
+    }
+
+    fn match_tuples(&self, operands: &Columns, tuples: &Columns) -> Result<Vec<bool>> {
+        let candidates = match &self.index {
+            Some(index) => index.lookup(&self.condition.equalities, operands)?,
+            None => vec![0..tuples.len; operands.len],
+        };
+        let Some(filter) = &self.condition.filter else {
+            return Ok(candidates.iter().map(|keys| !keys.is_empty()).collect());
+        };
+        Ok(keep_failures(0..operands.len, &|rows| {
+            let candidates = &candidates[rows.clone()];
+            let pairs = candidates.iter().map(ExactSizeIterator::len).sum();
+            let spend = |left: usize| left.checked_sub(pairs);
+            if self
+                .pairs_left
+                .fetch_update(Relaxed, Relaxed, spend)
+                .is_err()
+            {
+                return Ok(candidates.iter().map(|keys| !keys.is_empty()).collect());
+            }
+            self.match_filter(filter, operands, rows, candidates, tuples)
+        }))
+    }
+
+    fn match_filter(
+        &self,
+        filter: &PhysicalExprRef,
+        operands: &Columns,
+        rows: Range<usize>,
+        candidates: &[Range<usize>],
+        tuples: &Columns,
+    ) -> Result<Vec<bool>> {
+        let key_at = |at: usize| self.index.as_ref().map_or(at, |index| index.order[at]);
+        let mut pairs = (rows.clone().zip(candidates))
+            .flat_map(|(row, keys)| keys.clone().map(move |at| (row as u64, key_at(at) as u64)));
+        let mut matched = vec![false; rows.len()];
+        loop {
+            let (left, right): (Vec<_>, Vec<_>) = pairs.by_ref().take(PAIRS_PER_BATCH).unzip();
+            if left.is_empty() {
+                return Ok(matched);
+            }
+            let (left, right) = (UInt64Array::from(left), UInt64Array::from(right));
+            let mut paired = operands.map(left.len(), |a| take(a, &left, None))?;
+            paired.arrays.resize(self.condition.operand_count, None);
+            let keys = tuples.map(right.len(), |a| take(a, &right, None))?;
+            paired.arrays.extend(keys.arrays);
+            let passed = filter
+                .evaluate(&paired.into_batch()?)?
+                .into_array(left.len())?;
+            for (row, passed) in left.values().iter().zip(as_boolean_array(&passed)?) {
+                matched[*row as usize - rows.start] |= passed == Some(true);
+            }
+        }
+    }
+
+    fn match_ranges(&self, operands: &Columns, ranges: &[Option<KeyRange>]) -> Result<Vec<bool>> {
+        let mut matched = vec![true; operands.len];
+        for equality in &self.condition.equalities {
+            let (Some(values), Some(range)) =
+                (operands.get(equality.position), &ranges[equality.position])
+            else {
+                continue;
+            };
+            let encoder = Encoder::like(&[values])?;
+            let (rows, bounds) = (
+                encoder.encode(&[values])?,
+                encoder.encode(&[&range.bounds])?,
+            );
+            let nulls = values.logical_nulls();
+            for (at, matched) in matched.iter_mut().enumerate() {
+                *matched &= if nulls.as_ref().is_some_and(|nulls| nulls.is_null(at)) {
+                    equality.null_equals_null && range.has_null
+                } else {
+                    bounds.num_rows() == 2
+                        && (bounds.row(0)..=bounds.row(1)).contains(&rows.row(at))
+                };
+            }
+        }
+        Ok(matched)
+    }
+}
+
+impl TupleIndex {
+    fn new(equalities: &[Equality], tuples: &Columns) -> Result<Self> {
+        let arrays = equality_columns(equalities, tuples)?;
+        let encoder = Encoder::like(&arrays)?;
+        let rows = encoder.encode(&arrays)?;
+        let mut order: Vec<_> = (0..tuples.len).collect();
+        order.sort_unstable_by_key(|at| rows.row(*at));
+        Ok(Self {
+            encoder,
+            rows,
+            order,
+        })
+    }
+
+    /// For each row, the part of `order` that holds the tuples equal to it.
+    fn lookup(&self, equalities: &[Equality], operands: &Columns) -> Result<Vec<Range<usize>>> {
+        let arrays = equality_columns(equalities, operands)?;
+        let never_equal: Vec<_> = (equalities.iter().zip(&arrays))
+            .filter(|(equality, _)| !equality.null_equals_null)
+            .filter_map(|(_, array)| array.logical_nulls())
+            .collect();
+        let wanted = self.encoder.encode(&arrays)?;
+        let find = |(at, row)| {
+            if never_equal.iter().any(|nulls| nulls.is_null(at)) {
+                return 0..0;
+            }
+            let start = self.order.partition_point(|key| self.rows.row(*key) < row);
+            let equal = self.order[start..].partition_point(|key| self.rows.row(*key) == row);
+            start..start + equal
+        };
+        Ok(wanted.iter().enumerate().map(find).collect())
+    }
+}
+
+fn equality_columns<'a>(
+    equalities: &[Equality],
+    columns: &'a Columns,
+) -> Result<Vec<&'a ArrayRef>> {
+    let arrays: Option<_> = equalities.iter().map(|e| columns.get(e.position)).collect();
+    arrays.ok_or_else(|| internal_datafusion_err!("An equality lacks its column"))
+}

@@ -1,0 +1,262 @@
+//! A partition column: its values to and from directory names.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, StringArray};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
+
+use super::name::{DEFAULT_PARTITION, decode, directory_name};
+
+#[derive(Debug, Clone)]
+pub(crate) struct PartitionColumn {
+    pub(crate) name: String,
+    pub(crate) data_type: DataType,
+    /// An inferred type takes only the spellings that it would write itself.
+    inferred: bool,
+    /// The zone of timestamps that name none. Without it, the type's own zone applies.
+    time_zone: Option<Arc<str>>,
+}
+
+impl PartitionColumn {
+    pub(crate) fn declared(
+        name: &str,
+        data_type: &DataType,
+        time_zone: Option<&str>,
+    ) -> Result<Self> {
+        let plain = value_type(data_type);
+        let supported = plain.is_string()
+            || plain.is_numeric()
+            || matches!(
+                plain,
+                DataType::Boolean
+                    | DataType::Date32
+                    | DataType::Date64
+                    | DataType::Time32(_)
+                    | DataType::Time64(_)
+                    | DataType::Timestamp(..)
+            );
+        if !supported {
+            return plan_err!("Partition column '{name}' cannot have the type {data_type}");
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            data_type: data_type.clone(),
+            inferred: false,
+            time_zone: time_zone.map(Arc::from),
+        })
+    }
+
+    /// A column of the first type among integer, date and string that alters none of `raw_values`.
+    pub(crate) fn inferred(name: &str, raw_values: &[&str]) -> Self {
+        let of_type = |data_type| Self {
+            name: name.to_owned(),
+            data_type,
+            inferred: true,
+            time_zone: None,
+        };
+        let has_value = raw_values.iter().any(|raw| !spells_null(raw));
+        [DataType::Int64, DataType::Date32]
+            .map(of_type)
+            .into_iter()
+            .find(|column| has_value && raw_values.iter().all(|raw| column.parse(raw).is_ok()))
+            .unwrap_or_else(|| of_type(DataType::Utf8))
+    }
+
+    pub(crate) fn field(&self) -> FieldRef {
+        Arc::new(Field::new(&self.name, self.data_type.clone(), true))
+    }
+
+    /// The value of the text after the `=` in a directory name, or why it has none.
+    pub(crate) fn parse(&self, raw: &str) -> Result<ScalarValue, String> {
+        let is_string = value_type(&self.data_type).is_string();
+        let value = if raw == DEFAULT_PARTITION || (!is_string && spells_null(raw)) {
+            ScalarValue::try_new_null(&self.data_type).ok()
+        } else {
+            let text = decode(raw).ok_or_else(|| format!("'{raw}' does not decode to UTF-8"))?;
+            self.convert(&text)
+                .filter(|value| is_string || !self.inferred || value.to_string() == text)
+        };
+        value.ok_or_else(|| {
+            let Self {
+                name, data_type, ..
+            } = self;
+            if self.inferred {
+                format!(
+                    "'{raw}' does not fit {data_type}, the type inferred for partition column \
+                     '{name}'. Declare the type in PARTITIONED BY, or set \
+                     dpp.infer_partition_types to false"
+                )
+            } else {
+                format!(
+                    "'{raw}' does not fit {data_type}, the type of partition column '{name}'. \
+                     Declare another type in PARTITIONED BY"
+                )
+            }
+        })
+    }
+
+    fn convert(&self, text: &str) -> Option<ScalarValue> {
+        // The commonest types skip Arrow's per-call cost, which tells on a million directories.
+        match &self.data_type {
+            DataType::Utf8 => return Some(ScalarValue::from(text)),
+            DataType::Int64 => return text.parse::<i64>().ok().map(ScalarValue::from),
+            DataType::Int32 => return text.parse::<i32>().ok().map(ScalarValue::from),
+            _ => {}
+        }
+        let plain = value_type(&self.data_type);
+        let parsed_as = match (plain, &self.time_zone) {
+            (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
+                DataType::Timestamp(*unit, Some(Arc::clone(zone)))
+            }
+            _ => plain.clone(),
+        };
+        let parsed = cast(&StringArray::from(vec![text]), &parsed_as).ok()?;
+        ScalarValue::try_from_array(&cast(&parsed, &self.data_type).ok()?, 0).ok()
+    }
+
+    /// The name of the directory for the value at `row`.
+    pub(crate) fn directory_name(&self, values: &ArrayRef, row: usize) -> Result<String> {
+        let plain = value_type(&self.data_type);
+        let value = cast(&values.slice(row, 1), plain)?;
+        if value.is_null(0) {
+            return Ok(directory_name(&self.name, None));
+        }
+        let text = match plain {
+            // Hive and Spark want a space before the time, and UTC reads alike in every zone.
+            DataType::Timestamp(unit, zone) => {
+                let in_utc = DataType::Timestamp(*unit, zone.as_ref().map(|_| "+00:00".into()));
+                array_value_to_string(&cast(&value, &in_utc)?, 0)?.replace('T', " ")
+            }
+            _ => array_value_to_string(&value, 0)?,
+        };
+        let written = ScalarValue::try_from_array(values, row)?;
+        let is_nan = plain.is_floating() && text == "NaN";
+        if !is_nan && self.convert(&text) != Some(written) {
+            return exec_err!(
+                "The value '{text}' of partition column '{}' would not read back from a path",
+                self.name
+            );
+        }
+        Ok(directory_name(&self.name, Some(&text)))
+    }
+}
+
+/// Whether `raw` is NULL in a column that is not a string.
+pub(super) fn spells_null(raw: &str) -> bool {
+    raw == DEFAULT_PARTITION || raw == "NULL"
+}
+
+fn value_type(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    }
+}
+
+fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    let strict = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
+    Ok(cast_with_options(array, to, &strict)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::datatypes::TimeUnit::Microsecond;
+    use object_store::path::PathPart;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::name::{is_hidden_folder, split};
+    use super::*;
+
+    fn any_value() -> impl Strategy<Value = ScalarValue> {
+        let micros = -30_000_000_000_000_000..200_000_000_000_000_000_i64;
+        let tricky = ["", "NULL", "null", DEFAULT_PARTITION, "%41", "a+b", ".."];
+        prop_oneof![
+            any::<Option<String>>().prop_map(ScalarValue::Utf8),
+            "(?s).{0,6}".prop_map(|text| ScalarValue::Utf8View(Some(text))),
+            prop::sample::select(tricky.to_vec()).prop_map(ScalarValue::from),
+            any::<Option<i64>>().prop_map(ScalarValue::Int64),
+            any::<Option<i8>>().prop_map(ScalarValue::Int8),
+            any::<Option<bool>>().prop_map(ScalarValue::Boolean),
+            any::<Option<f64>>().prop_map(ScalarValue::Float64),
+            any::<i32>().prop_map(|n| ScalarValue::Decimal128(Some(n.into()), 12, 3)),
+            (-700_000..2_900_000).prop_map(|day| ScalarValue::Date32(Some(day))),
+            (micros, prop::option::of(Just("America/Los_Angeles")))
+                .prop_map(|(t, tz)| ScalarValue::TimestampMicrosecond(Some(t), tz.map(Into::into))),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn values_survive_a_path(key in "(?s).{1,6}", value in any_value()) {
+            let column = PartitionColumn::declared(&key, &value.data_type(), Some("+02:00")).unwrap();
+            let name = column.directory_name(&value.to_array().unwrap(), 0).unwrap();
+            prop_assert!(PathPart::parse(&name).is_ok() && !is_hidden_folder(&name));
+            let (read_key, raw) = split(&name).unwrap();
+            prop_assert_eq!(read_key, key);
+            prop_assert_eq!(column.parse(raw).unwrap(), value);
+        }
+
+        #[test]
+        fn any_bytes_give_a_value_of_the_type_or_an_error(
+            bytes in any::<Vec<u8>>(),
+            numeric in "[0-9eE:.+ TZ-]{0,30}",
+            like in any_value(),
+        ) {
+            let escaped: String = bytes.iter().map(|byte| format!("%{byte:02X}")).collect();
+            for raw in [&String::from_utf8_lossy(&bytes), escaped.as_str(), numeric.as_str()] {
+                let declared = PartitionColumn::declared("p", &like.data_type(), None).unwrap();
+                for column in [declared, PartitionColumn::inferred("p", &[raw])] {
+                    match column.parse(raw) {
+                        Ok(value) => prop_assert_eq!(value.data_type(), column.data_type),
+                        Err(cause) => prop_assert!(cause.contains(raw)),
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn inference_never_alters_a_value() {
+        let inferred = |raw: &[&str]| PartitionColumn::inferred("p", raw).data_type;
+        assert_eq!(inferred(&["1", "-20", "NULL"]), DataType::Int64);
+        assert_eq!(
+            inferred(&["2024-01-05", DEFAULT_PARTITION]),
+            DataType::Date32
+        );
+        for text in [
+            "01234",
+            "+1",
+            "-0",
+            "2024-1-5",
+            "9223372036854775808",
+            "NULL",
+            "",
+        ] {
+            assert_eq!(inferred(&[text]), DataType::Utf8, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_zoneless_timestamp_is_in_the_configured_zone() {
+        let utc = DataType::Timestamp(Microsecond, Some("UTC".into()));
+        let column = PartitionColumn::declared("t", &utc, Some("+02:00")).unwrap();
+        assert_eq!(
+            column.parse("2024-01-05 12%3A00%3A00").unwrap(),
+            column.parse("2024-01-05T10:00:00Z").unwrap()
+        );
+    }
+}

@@ -1,0 +1,36 @@
+//! Dynamic partition pruning for [Apache DataFusion](https://datafusion.apache.org).
+//!
+//! When a large partitioned table is joined to a small filtered one, this crate collects the small
+//! side's keys while the query runs, and skips the large table's other directories before they are
+//! listed.
+//!
+//! ```
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+//!
+//! - [`SessionStateBuilderExt`] and [`SessionContextExt`] install everything in one call.
+//! - [`PartitionedListingTable`] is the table that can be pruned, and [`DynamicPartitionPruning`]
+//!   the rule that prunes it.
+//! - [`DppOptions`] holds the settings, and [`PruningMonitor`] tells what was pruned.
+//! - [`ResolvingQueryPlanner`] prunes on the coordinator of a cluster. The `distributed` feature
+//!   installs it together with datafusion-distributed.
+
+#![warn(missing_docs)]
+
+mod cluster;
+mod exec;
+mod keys;
+mod layout;
+mod rule;
+mod session;
+mod settings;
+mod table;
+
+pub use cluster::ResolvingQueryPlanner;
+/// The version of DataFusion that this crate is built for.
+pub use datafusion;
+pub use exec::{KeyCollectExec, PruningMonitor, PruningSummary};
+pub use rule::DynamicPartitionPruning;
+pub use session::{SessionContextExt, SessionStateBuilderExt};
+pub use settings::DppOptions;
+pub use table::{PartitionedListingOptions, PartitionedListingTable};

@@ -1,0 +1,104 @@
+//! Follows a test down a plan, to the partition columns that it can prune by.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::join::{Join, LEFT, RIGHT, Restate, Side, other};
+use super::passage::Passage;
+use super::trace::{Exprs, Trace, column, columns_of};
+use super::tree::{NodeId, Tree};
+use crate::exec::DeferredScan;
+
+/// A place where a test can be of use.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Stop {
+    /// A scan. The test is over its partition columns.
+    Scan(NodeId),
+    /// An input of a lower join. The test can narrow the keys that this input gives the other.
+    JoinInput(NodeId, Side),
+}
+
+/// Every stop at or below `start` that `trace`, a test of `start`'s output, can reach.
+pub(super) fn follow(tree: &Tree, start: NodeId, trace: Trace) -> Vec<(Stop, Trace)> {
+    let mut stops = vec![];
+    let mut waiting = vec![(start, trace)];
+    while let Some((id, trace)) = waiting.pop() {
+        let node = &tree[id];
+        if let Some(scan) = DeferredScan::of(&node.plan) {
+            stops.extend(into_scan(&node.plan, scan, &trace).map(|trace| (Stop::Scan(id), trace)));
+        } else if let Some(join) = Join::of(&node.plan) {
+            let trace = match node.plan.fetch() {
+                Some(_) => trace.blocked(format!("blocked by the limit in {}", node.plan.name())),
+                None => trace,
+            };
+            for side in [LEFT, RIGHT] {
+                for below in into_join_input(&join, side, &trace) {
+                    if below.blocked_by.is_none() && !is_carried_whole(&join, other(side), &trace) {
+                        stops.push((Stop::JoinInput(id, side), below.clone()));
+                    }
+                    waiting.push((node.children[side], below));
+                }
+            }
+        } else {
+            for &child in &node.children {
+                let below = Passage::of(&node.plan, &tree[child].plan).follow(&trace);
+                waiting.extend(below.map(|below| (child, below)));
+            }
+        }
+    }
+    stops
+}
+
+fn into_join_input(join: &Join, side: Side, trace: &Trace) -> Vec<Trace> {
+    let restated = |own_columns, equal_keys| {
+        let how = Restate {
+            own_columns,
+            equal_keys,
+        };
+        trace.with_operands(join.restate(&trace.operands, side, how))
+    };
+    // A row whose key fails the test can only match rows that fail it too.
+    let carries_keys = join.can_prune(side);
+    let traces = if join.pads(side) {
+        // A padded row has NULLs for these columns but keeps the other side's keys, so the two
+        // kinds of operand must not share a test.
+        let own = restated(true, false).and_then(|own| own.padded(&join.schemas[side]));
+        [own, restated(false, carries_keys)]
+    } else {
+        [restated(true, carries_keys), None]
+    };
+    traces.into_iter().flatten().collect()
+}
+
+/// Whether the join's equalities take all of `trace` to `side`, which makes a chain needless.
+fn is_carried_whole(join: &Join, side: Side, trace: &Trace) -> bool {
+    let how = Restate {
+        own_columns: !join.pads(side),
+        equal_keys: join.can_prune(side),
+    };
+    let carried = join.restate(&trace.operands, side, how);
+    carried.iter().flatten().count() == trace.operands.iter().flatten().count()
+}
+
+fn into_scan(plan: &Arc<dyn ExecutionPlan>, scan: &DeferredScan, trace: &Trace) -> Option<Trace> {
+    let source = &scan.template.file_source;
+    let passage = match source.projection() {
+        Some(projection) => Passage::of_projection(projection),
+        None => Passage::unobstructed(columns_of(source.table_schema().table_schema())),
+    };
+    passage
+        .unless_limited(plan)
+        .follow(trace)?
+        .through(&partition_columns(scan))
+}
+
+/// For each column of the scan's table, the partition column that it is, if any.
+pub(super) fn partition_columns(scan: &DeferredScan) -> Exprs {
+    let fields = scan.template.table_partition_cols().clone();
+    let schema = datafusion::arrow::datatypes::Schema::new(fields);
+    let levels = (0..schema.fields().len()).map(|level| Some(column(&schema, level)));
+    std::iter::repeat_n(None, scan.file_column_count())
+        .chain(levels)
+        .collect()
+}

@@ -1,0 +1,62 @@
+//! A plan's nodes, numbered so that edges can refer to them.
+
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+
+/// A node's place in pre-order. One `Arc` can occur twice in a plan, so pointers will not do.
+pub(super) type NodeId = usize;
+
+pub(super) struct Tree(Vec<Node>);
+
+pub(super) struct Node {
+    pub(super) plan: Arc<dyn ExecutionPlan>,
+    pub(super) children: Vec<NodeId>,
+    /// This node and all below it.
+    pub(super) subtree: Range<NodeId>,
+    /// Whether a recursive query resets and runs this node again and again.
+    pub(super) repeats: bool,
+}
+
+impl Tree {
+    pub(super) fn new(root: Arc<dyn ExecutionPlan>) -> Self {
+        let mut nodes: Vec<Node> = vec![];
+        let mut waiting = vec![(root, None::<NodeId>, false)];
+        while let Some((plan, parent, repeats)) = waiting.pop() {
+            let id = nodes.len();
+            if let Some(parent) = parent {
+                nodes[parent].children.push(id);
+            }
+            for (position, child) in plan.children().into_iter().enumerate().rev() {
+                let is_recursive_term = position == 1 && plan.is::<RecursiveQueryExec>();
+                waiting.push((Arc::clone(child), Some(id), repeats || is_recursive_term));
+            }
+            nodes.push(Node {
+                plan,
+                children: vec![],
+                subtree: id..id + 1,
+                repeats,
+            });
+        }
+        for id in (0..nodes.len()).rev() {
+            if let Some(&last) = nodes[id].children.last() {
+                nodes[id].subtree.end = nodes[last].subtree.end;
+            }
+        }
+        Self(nodes)
+    }
+
+    pub(super) fn ids(&self) -> Range<NodeId> {
+        0..self.0.len()
+    }
+}
+
+impl Index<NodeId> for Tree {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.0[id]
+    }
+}

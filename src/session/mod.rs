@@ -1,0 +1,120 @@
+//! Installation in a session.
+
+mod factory;
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+
+use crate::{DppOptions, DynamicPartitionPruning};
+
+/// Installs dynamic partition pruning while a session is built.
+pub trait SessionStateBuilderExt: sealed::Sealed {
+    /// Adds the `dpp.*` settings and the optimizer rule, and makes `CREATE EXTERNAL TABLE` open
+    /// partitioned locations as [`PartitionedListingTable`](crate::PartitionedListingTable)s.
+    ///
+    /// Call it after `with_config` and `with_default_features`, which replace what it adds.
+    /// Calling it twice is harmless.
+    ///
+    /// ```
+    /// use datafusion_dpp::SessionStateBuilderExt;
+    /// use datafusion_dpp::datafusion::execution::SessionStateBuilder;
+    ///
+    /// let state = SessionStateBuilder::new()
+    ///     .with_default_features()
+    ///     .with_dynamic_partition_pruning()
+    ///     .build();
+    /// ```
+    fn with_dynamic_partition_pruning(self) -> Self;
+
+    /// Installs pruning together with datafusion-distributed's planner, in place of that crate's
+    /// `with_distributed_planner`. Pruning is then resolved before the plan is cut into stages.
+    ///
+    /// The session still needs the engine's worker resolver. Workers need nothing of this crate.
+    #[cfg(feature = "distributed")]
+    fn with_distributed_partition_pruning(self) -> Self;
+}
+
+impl SessionStateBuilderExt for SessionStateBuilder {
+    fn with_dynamic_partition_pruning(mut self) -> Self {
+        let extensions = &mut self
+            .config()
+            .get_or_insert_default()
+            .options_mut()
+            .extensions;
+        if extensions.get::<DppOptions>().is_none() {
+            extensions.insert(DppOptions::default());
+        }
+        factory::install(self.table_factories().get_or_insert_default());
+
+        let base = self
+            .physical_optimizers()
+            .clone()
+            .map(|optimizer| optimizer.rules);
+        let added = self.physical_optimizer_rules().clone();
+        let mut rules = base.into_iter().chain(added).flatten();
+        if rules.any(|rule| rule.name() == DynamicPartitionPruning::NAME) {
+            return self;
+        }
+        self.with_physical_optimizer_rule(Arc::new(DynamicPartitionPruning::new()))
+    }
+
+    #[cfg(feature = "distributed")]
+    fn with_distributed_partition_pruning(self) -> Self {
+        crate::cluster::install(self.with_dynamic_partition_pruning())
+    }
+}
+
+/// Installs dynamic partition pruning in a context that exists already.
+pub trait SessionContextExt: sealed::Sealed {
+    /// Does what [`SessionStateBuilderExt::with_dynamic_partition_pruning`] does, for this context
+    /// and its clones.
+    ///
+    /// Tables, stores, functions and settings stay. Tables that were registered before stay what
+    /// they were, and so do not prune. Prepared statements must be prepared again, because
+    /// DataFusion drops them when it rebuilds a session.
+    ///
+    /// ```
+    /// use datafusion_dpp::SessionContextExt;
+    /// use datafusion_dpp::datafusion::prelude::SessionContext;
+    ///
+    /// let ctx = SessionContext::new().with_dynamic_partition_pruning();
+    /// ```
+    fn with_dynamic_partition_pruning(self) -> Self;
+}
+
+impl SessionContextExt for SessionContext {
+    fn with_dynamic_partition_pruning(self) -> Self {
+        let shared = self.state_ref();
+        let mut state = shared.write();
+        let has_rule = state
+            .physical_optimizers()
+            .iter()
+            .any(|rule| rule.name() == DynamicPartitionPruning::NAME);
+        if has_rule
+            && state
+                .config_options()
+                .extensions
+                .get::<DppOptions>()
+                .is_some()
+        {
+            factory::install(state.table_factories_mut());
+        } else {
+            *state = SessionStateBuilder::new_from_existing(state.clone())
+                .with_session_id(state.session_id().to_owned())
+                .with_dynamic_partition_pruning()
+                .build();
+        }
+        drop(state);
+        self
+    }
+}
+
+/// Keeps other crates from implementing the traits, so that they can gain methods.
+mod sealed {
+    #[allow(unreachable_pub)]
+    pub trait Sealed {}
+    impl Sealed for super::SessionStateBuilder {}
+    impl Sealed for super::SessionContext {}
+}

@@ -1,0 +1,139 @@
+//! The `dpp.*` settings.
+
+use std::any::Any;
+
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::{Result, config_datafusion_err, config_err};
+
+const MIB: usize = 1 << 20;
+
+macro_rules! settings {
+    ($(#[doc = $doc:literal] $name:ident: $type:ty = $default:expr, $parse:ident;)*) => {
+        /// The `dpp.*` settings, which `SET` and `SHOW` reach too.
+        ///
+        /// ```
+        /// use datafusion_dpp::DppOptions;
+        /// use datafusion_dpp::datafusion::prelude::SessionConfig;
+        ///
+        /// let mut options = DppOptions::default();
+        /// options.max_event_size = 8 << 20;
+        /// let config = SessionConfig::new().with_option_extension(options);
+        /// ```
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct DppOptions {
+            $(#[doc = $doc] pub $name: $type,)*
+        }
+
+        impl Default for DppOptions {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        impl ExtensionOptions for DppOptions {
+            fn as_any(&self) -> &dyn Any {
+                self
+            }
+
+            fn as_any_mut(&mut self) -> &mut dyn Any {
+                self
+            }
+
+            fn cloned(&self) -> Box<dyn ExtensionOptions> {
+                Box::new(self.clone())
+            }
+
+            fn set(&mut self, key: &str, value: &str) -> Result<()> {
+                let invalid = |expected| {
+                    config_datafusion_err!("dpp.{key} must be {expected}, not '{value}'")
+                };
+                match key {
+                    $(stringify!($name) => self.$name = $parse(value.trim()).map_err(invalid)?,)*
+                    _ => {
+                        let known = [$(stringify!($name)),*].join(", ");
+                        return config_err!("dpp.{key} is not a setting; choose from {known}");
+                    }
+                }
+                Ok(())
+            }
+
+            fn entries(&self) -> Vec<ConfigEntry> {
+                vec![$(ConfigEntry {
+                    key: concat!("dpp.", stringify!($name)).to_owned(),
+                    value: Some(self.$name.to_string()),
+                    description: $doc.trim_ascii_start(),
+                }),*]
+            }
+        }
+    };
+}
+
+settings! {
+    /// Prune directories by values that are found while a query runs.
+    enabled: bool = true, flag;
+    /// Also take keys from the inputs of earlier joins on the same key.
+    extended: bool = true, flag;
+    /// Most bytes of distinct keys to prune by. Past it, only their range is used.
+    max_event_size: usize = MIB, size;
+    /// Most bytes of rows that a source of keys may have. Past it, the source prunes nothing.
+    max_data_size: usize = 100 * MIB, size;
+    /// Most bytes of source rows that a cluster's coordinator puts in a plan.
+    max_inline_size: usize = 8 * MIB, size;
+    /// Infer integer and date partition columns. When false, undeclared ones are strings.
+    infer_partition_types: bool = true, flag;
+    /// Most listings that one scan has in flight.
+    list_concurrency: usize = 32, positive;
+    /// Most remote files that one scan has open. Each output partition may always open one.
+    read_concurrency: usize = 64, positive;
+    /// Most bytes of files that one scan opens ahead of need.
+    read_ahead_size: usize = 64 * MIB, size;
+    /// Seconds for which a listing may be reused. Zero turns the listing cache off.
+    listing_cache_ttl: u64 = 0, seconds;
+    /// Most bytes of listings to cache for one table.
+    listing_cache_size: usize = 64 * MIB, size;
+    /// Most directories that one scan may see before it fails.
+    max_directories: usize = 10_000_000, positive;
+}
+
+impl ConfigExtension for DppOptions {
+    const PREFIX: &'static str = "dpp";
+}
+
+impl DppOptions {
+    /// The settings in `config`, or the defaults where they were never registered.
+    pub(crate) fn of(config: &ConfigOptions) -> Self {
+        config.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+}
+
+/// A value, or a description of what was expected.
+type Parsed<T> = Result<T, &'static str>;
+
+fn flag(text: &str) -> Parsed<bool> {
+    text.to_ascii_lowercase().parse().or(Err("true or false"))
+}
+
+fn positive(text: &str) -> Parsed<usize> {
+    let number = text.parse().ok().filter(|number| *number > 0);
+    number.ok_or("a whole number above zero")
+}
+
+fn seconds(text: &str) -> Parsed<u64> {
+    let digits = text.strip_suffix('s').unwrap_or(text);
+    digits.parse().or(Err("a whole number of seconds"))
+}
+
+fn size(text: &str) -> Parsed<usize> {
+    const EXPECTED: &str = "a number of bytes, such as 1048576 or '1M'";
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit: usize = match text[digits.len()..].to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        "g" | "gb" | "gib" => 1 << 30,
+        _ => return Err(EXPECTED),
+    };
+    let count = digits.trim_end().parse().or(Err(EXPECTED))?;
+    unit.checked_mul(count).ok_or(EXPECTED)
+}

@@ -1,0 +1,123 @@
+//! Infers one schema from files that may disagree.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::file_format::json::JsonFormat;
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
+
+use crate::DppOptions;
+use crate::exec::{TableFiles, find_field, widen};
+use crate::layout::{KeepAll, Lister, Sample, WalkCounts, Walker};
+
+pub(super) async fn of_sample(
+    session: &dyn Session,
+    table: &TableFiles,
+    sample: &Sample,
+) -> Result<Schema> {
+    let files = sample.files();
+    let schemas = join_all(files.iter().map(|file| of_file(session, table, file))).await;
+    // A damaged file should fail only the queries that need it.
+    let any_readable = schemas.iter().any(Result::is_ok);
+    let mut merged = Schema::empty();
+    for (file, schema) in files.into_iter().zip(schemas) {
+        match schema {
+            Err(error) if any_readable => {
+                log::warn!("Inferring a schema without one sample: {error}")
+            }
+            schema => merged = merge(merged, schema?.as_ref(), file, table)?,
+        }
+    }
+    Ok(merged)
+}
+
+pub(super) async fn of_every_file(session: &dyn Session, table: &TableFiles) -> Result<Schema> {
+    let options = DppOptions::of(session.config_options());
+    let concurrency = options.read_concurrency.max(1);
+    let layout = &table.layout;
+    let walker = Arc::new(Walker {
+        layout: Arc::clone(layout),
+        lister: Lister::new(
+            layout.location.store(session.runtime_env())?,
+            &layout.location,
+        ),
+        filter: Arc::new(KeepAll),
+        options,
+        files_below: vec![],
+        counts: WalkCounts::default(),
+    });
+    let mut files = walker.files(layout.root(), None).try_concat().await?;
+    files.sort_by(|a, b| a.object.location.cmp(&b.object.location));
+    let mut schemas = stream::iter(files)
+        .map(|file| async move { (of_file(session, table, &file.object).await, file.object) })
+        .buffered(concurrency);
+    let mut merged = Schema::empty();
+    while let Some((schema, file)) = schemas.next().await {
+        merged = merge(merged, schema?.as_ref(), &file, table)?;
+    }
+    Ok(merged)
+}
+
+async fn of_file(
+    session: &dyn Session,
+    table: &TableFiles,
+    file: &ObjectMeta,
+) -> Result<SchemaRef> {
+    let location = &table.layout.location;
+    let store = location.store(session.runtime_env())?;
+    let schema = table
+        .format
+        .infer_schema(session, &store, std::slice::from_ref(file))
+        .await;
+    schema.map_err(|e| e.context(format!("Cannot read {}", location.describe(&file.location))))
+}
+
+/// Every column is nullable, since a file that was not sampled may lack it.
+fn merge(merged: Schema, next: &Schema, file: &ObjectMeta, table: &TableFiles) -> Result<Schema> {
+    let mut fields: Vec<FieldRef> = merged.fields().to_vec();
+    for field in next.fields() {
+        // The JSON reader finds keys by their exact spelling, so each spelling is a column.
+        let known = match table.format.is::<JsonFormat>() {
+            true => merged.fields().find(field.name()),
+            false => find_field(&merged, field.name(), next),
+        };
+        let Some((at, known)) = known else {
+            fields.push(Arc::new(field.as_ref().clone().with_nullable(true)));
+            continue;
+        };
+        let as_text = table.format.is::<CsvFormat>().then_some(DataType::Utf8);
+        let data_type = widen(known.data_type(), field.data_type())
+            .or(as_text)
+            .ok_or_else(|| {
+                plan_datafusion_err!(
+                    "Column '{}' is {} in {}, but {} in other files. Declare the schema",
+                    field.name(),
+                    field.data_type(),
+                    table.layout.location.describe(&file.location),
+                    known.data_type()
+                )
+            })?;
+        // SQL folds names to lower case, so that spelling is the easiest to query.
+        let is_lower_case = *field.name() == field.name().to_lowercase();
+        let name = if is_lower_case {
+            field.name()
+        } else {
+            known.name()
+        };
+        fields[at] = Arc::new(
+            known
+                .as_ref()
+                .clone()
+                .with_name(name)
+                .with_data_type(data_type),
+        );
+    }
+    let mut metadata = next.metadata().clone();
+    metadata.extend(merged.metadata);
+    Ok(Schema::new_with_metadata(fields, metadata))
+}
