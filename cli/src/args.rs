@@ -88,7 +88,7 @@ pub(crate) enum TpcdsCommand {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct GenerateArgs {
-    /// The scale factor: 1 is about 400 MB of Parquet
+    /// The scale factor: 1 is about 650 MB of Parquet
     #[arg(long, value_name = "N", value_parser = scale)]
     pub(crate) scale: f64,
 

@@ -1,0 +1,1 @@
+//! Queries that the random test has found to go wrong.

@@ -1,0 +1,87 @@
+//! Writes tables without the code under test, and compares answers.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::prelude::SessionContext;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+pub(crate) async fn batch_of(sql: &str) -> RecordBatch {
+    let frame = SessionContext::new().sql(sql).await.unwrap();
+    let planned = frame.schema().inner().clone();
+    let batches = frame.collect().await.unwrap();
+    concat_batches(
+        &batches.first().map_or(planned, RecordBatch::schema),
+        &batches,
+    )
+    .unwrap()
+}
+
+pub(crate) fn parquet(batch: &RecordBatch) -> Vec<u8> {
+    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), None).unwrap();
+    writer.write(batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+pub(crate) async fn put(store: &dyn ObjectStore, path: &str, bytes: impl Into<Vec<u8>>) {
+    store
+        .put(&Path::parse(path).unwrap(), bytes.into().into())
+        .await
+        .unwrap();
+}
+
+/// One file for each partition. The last `levels` columns become directories.
+pub(crate) async fn write_table(
+    store: &dyn ObjectStore,
+    root: &str,
+    batch: &RecordBatch,
+    levels: usize,
+) {
+    let width = batch.num_columns() - levels;
+    let mut partitions = BTreeMap::<String, Vec<u32>>::new();
+    for (row, cells) in cells(batch, "__HIVE_DEFAULT_PARTITION__")
+        .iter()
+        .enumerate()
+    {
+        let mut path = root.to_owned();
+        for (field, value) in batch.schema().fields().iter().zip(cells).skip(width) {
+            let value = value
+                .replace('/', "%2F")
+                .replace('=', "%3D")
+                .replace('ã', "%C3%A3");
+            path += &format!("/{}={value}", field.name());
+        }
+        partitions.entry(path).or_default().push(row as u32);
+    }
+    let data = batch.project(&Vec::from_iter(0..width)).unwrap();
+    for (path, rows) in partitions {
+        let rows = take_record_batch(&data, &UInt32Array::from(rows)).unwrap();
+        put(store, &format!("{path}/data.parquet"), parquet(&rows)).await;
+    }
+}
+
+fn cells(batch: &RecordBatch, null: &str) -> Vec<Vec<String>> {
+    let options = FormatOptions::new().with_null(null);
+    let columns: Vec<_> = (batch.columns().iter())
+        .map(|column| ArrayFormatter::try_new(column, &options).unwrap())
+        .collect();
+    let row = |row| {
+        columns
+            .iter()
+            .map(|column| column.value(row).to_string())
+            .collect()
+    };
+    (0..batch.num_rows()).map(row).collect()
+}
+
+/// Each row as text, sorted.
+pub(crate) fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
+    let rows = batches.iter().flat_map(|batch| cells(batch, "∅"));
+    let mut rows: Vec<_> = rows.map(|cells| cells.join("|")).collect();
+    rows.sort();
+    rows
+}
