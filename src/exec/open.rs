@@ -129,6 +129,7 @@ impl FileOpener {
                     RecordBatch::try_new_with_options(Arc::clone(schema), vec![], &options)?;
                 return Ok(stream::iter([Ok(batch)]).boxed());
             }
+            file = parquet.plan_requests(file);
             if self.config.file_source.filter().is_some() {
                 let statistics = parquet.statistics(&file, self.config.file_schema());
                 file = file.with_statistics(Arc::new(statistics));

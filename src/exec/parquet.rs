@@ -33,6 +33,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use tokio::sync::OnceCell;
 
 use super::adapter::check_not_narrowed;
 use super::{DeferredScan, find_field};
@@ -100,6 +101,25 @@ impl ParquetFiles {
             ),
             None => source,
         }
+    }
+
+    /// Arranges for `file` to be fetched in one request, if it is small.
+    pub(super) fn plan_requests(&self, file: PartitionedFile) -> PartitionedFile {
+        let object = &file.object_meta;
+        let footer = self.0.footers.get(&object.location);
+        let has_cached_footer = footer.is_some_and(|footer| footer.is_valid_for(object));
+        let fetch_whole = match has_cached_footer {
+            false => object.size <= SMALL_FILE,
+            true => object.size <= TINY_FILE && !self.0.is_local,
+        };
+        if !fetch_whole {
+            return file;
+        }
+        file.with_extension(Arc::new(WholeFile {
+            copy: Arc::default(),
+            fetched: OnceCell::new(),
+            has_cached_footer,
+        }))
     }
 
     /// What is known of `file` without a request.
@@ -228,6 +248,13 @@ fn summarize(footer: &ParquetMetaData, columns: &SchemaRef) -> Result<Statistics
     Ok(statistics)
 }
 
+/// A small file, fetched on first need. DataFusion opens several readers on one file.
+struct WholeFile {
+    copy: Arc<InMemory>,
+    fetched: OnceCell<()>,
+    has_cached_footer: bool,
+}
+
 impl ParquetFileReaderFactory for ParquetFiles {
     fn create_reader(
         &self,
@@ -236,46 +263,43 @@ impl ParquetFileReaderFactory for ParquetFiles {
         footer_size_hint: Option<usize>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        let object = file.object_meta.clone();
-        let footer = self.0.footers.get(&object.location);
-        let has_footer = footer.is_some_and(|footer| footer.is_valid_for(&object));
-        let fetch_whole = match has_footer {
-            false => object.size <= SMALL_FILE,
-            true => object.size <= TINY_FILE && !self.0.is_local,
-        };
-        let copy = fetch_whole.then(|| Arc::new(InMemory::new()));
-        let store = match &copy {
-            Some(copy) => Arc::clone(copy) as _,
+        let whole = file.extension::<Arc<WholeFile>>().cloned();
+        let store = match &whole {
+            Some(whole) => Arc::clone(&whole.copy) as _,
             None => Arc::clone(&self.0.store),
         };
         let stock = CachedParquetFileReaderFactory::new(store, Arc::clone(&self.0.footers));
         Ok(Box::new(Reader {
+            object: file.object_meta.clone(),
             stock: stock.create_reader(partition, file, footer_size_hint, metrics)?,
             files: self.clone(),
-            object,
-            has_footer,
-            unfilled_copy: copy,
+            whole,
         }))
     }
 }
 
 struct Reader {
+    /// Reads from the copy in `whole`, if there is one.
     stock: Box<dyn AsyncFileReader + Send>,
     files: ParquetFiles,
     object: ObjectMeta,
-    has_footer: bool,
-    /// The store that `stock` reads from, until the file has been fetched into it.
-    unfilled_copy: Option<Arc<InMemory>>,
+    whole: Option<Arc<WholeFile>>,
 }
 
 impl Reader {
     async fn fill_copy(&mut self) -> object_store::Result<()> {
-        if let Some(copy) = self.unfilled_copy.take() {
-            let ObjectMeta { location, size, .. } = &self.object;
-            let bytes = self.files.0.store.get_range(location, 0..*size).await?;
-            copy.put(location, bytes.into()).await?;
-        }
-        Ok(())
+        let (Some(whole), store, object) = (&self.whole, &self.files.0.store, &self.object) else {
+            return Ok(());
+        };
+        let fetch = async || {
+            let bytes = store.get_range(&object.location, 0..object.size).await?;
+            whole
+                .copy
+                .put(&object.location, bytes.into())
+                .await
+                .map(drop)
+        };
+        whole.fetched.get_or_try_init(fetch).await.copied()
     }
 }
 
@@ -306,7 +330,11 @@ impl AsyncFileReader for Reader {
         async move {
             // A cached footer may rule the file out, so try it before fetching anything.
             let mut footer = None;
-            if self.has_footer && self.unfilled_copy.is_some() {
+            if self
+                .whole
+                .as_ref()
+                .is_some_and(|whole| whole.has_cached_footer)
+            {
                 footer = self.stock.get_metadata(options).await.ok();
             }
             let footer = match footer {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
 };
 
 use super::edges::{Edge, Graph, Source, Target};
+use super::lineage::file_scan;
 use super::tree::{NodeId, Tree};
 use crate::DppOptions;
 use crate::exec::DeferredScan;
@@ -134,8 +133,7 @@ pub(crate) fn stored_size(leaf: &Arc<dyn ExecutionPlan>) -> Option<(usize, usize
     if let Some(scan) = DeferredScan::of(leaf) {
         return Some((scan.estimate.files, scan.estimate.bytes));
     }
-    let source = leaf.downcast_ref::<DataSourceExec>()?.data_source();
-    let groups = &source.downcast_ref::<FileScanConfig>()?.file_groups;
+    let groups = &file_scan(leaf)?.file_groups;
     let files = groups.iter().flat_map(|group| group.iter());
     Some(files.fold((0, 0), |(count, bytes), file| {
         (count + 1, bytes + file.effective_size() as usize)

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 use datafusion::physical_plan::filter::FilterExec;
@@ -71,7 +73,8 @@ type Inputs = HashMap<(NodeId, Side), SourceId>;
 
 impl Graph {
     /// Edges come in bottom-up order: a source's own edges are before any edge that targets it.
-    pub(super) fn find(tree: &Tree, options: &DppOptions) -> Self {
+    pub(super) fn find(tree: &Tree, config: &ConfigOptions) -> Self {
+        let options = &DppOptions::of(config);
         let mut graph = Self::default();
         let mut inputs = Inputs::new();
         for id in tree.ids().rev() {
@@ -86,8 +89,10 @@ impl Graph {
                 let stops = trace
                     .into_iter()
                     .flat_map(|trace| follow(tree, node.children[0], trace));
-                graph.add_subquery_edges(targets(stops, &inputs));
-            } else if let Some(scan) = DeferredScan::of(&node.plan) {
+                graph.add_subquery_edges(targets(tree, stops, &inputs));
+            } else if let Some(scan) = DeferredScan::of(&node.plan)
+                && applies_its_filter(scan, config)
+            {
                 graph.add_subquery_edges(
                     pushed_down_test(scan).map(|trace| (Target::Scan(id), trace)),
                 );
@@ -118,7 +123,11 @@ impl Graph {
             trace = trace.blocked("blocked by a recursive query");
         }
         let (is_live, condition) = (trace.blocked_by.is_none(), trace.condition.clone());
-        let reached = targets(follow(tree, tree[id].children[other(side)], trace), inputs);
+        let reached = targets(
+            tree,
+            follow(tree, tree[id].children[other(side)], trace),
+            inputs,
+        );
         if reached.is_empty() {
             return;
         }
@@ -186,11 +195,15 @@ impl Graph {
 }
 
 fn targets(
+    tree: &Tree,
     stops: impl IntoIterator<Item = (Stop, Trace)>,
     inputs: &Inputs,
 ) -> Vec<(Target, Trace)> {
-    let target = |(stop, trace)| match stop {
-        Stop::Scan(id) => Some((Target::Scan(id), trace)),
+    let target = |(stop, trace): (Stop, Trace)| match stop {
+        Stop::Scan(id) => {
+            let levels = partition_columns(DeferredScan::of(&tree[id].plan)?);
+            Some((Target::Scan(id), trace.through(&levels)?))
+        }
         Stop::JoinInput(id, side) => Some((Target::Source(*inputs.get(&(id, side))?), trace)),
     };
     stops.into_iter().filter_map(target).collect()
@@ -202,6 +215,13 @@ fn below_row_movers(tree: &Tree, mut id: NodeId) -> NodeId {
         id = tree[id].children[0];
     }
     id
+}
+
+/// Whether the scan takes the place of a `FilterExec`.
+fn applies_its_filter(scan: &DeferredScan, config: &ConfigOptions) -> bool {
+    let format = scan.table.format.downcast_ref::<ParquetFormat>();
+    config.execution.parquet.pushdown_filters
+        || format.is_some_and(|f| f.options().global.pushdown_filters)
 }
 
 /// The subquery conjuncts of the filter that was pushed into `scan`, over its partition columns.

@@ -1,7 +1,10 @@
-//! Follows a test down a plan, to the partition columns that it can prune by.
+//! Follows a test down a plan, to the scans and join inputs that it applies to.
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::join::{Join, LEFT, RIGHT, Restate, Side, other};
@@ -13,7 +16,7 @@ use crate::exec::DeferredScan;
 /// A place where a test can be of use.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Stop {
-    /// A scan. The test is over its partition columns.
+    /// A file scan. The test is over its table's columns.
     Scan(NodeId),
     /// An input of a lower join. The test can narrow the keys that this input gives the other.
     JoinInput(NodeId, Side),
@@ -25,7 +28,7 @@ pub(super) fn follow(tree: &Tree, start: NodeId, trace: Trace) -> Vec<(Stop, Tra
     let mut waiting = vec![(start, trace)];
     while let Some((id, trace)) = waiting.pop() {
         let node = &tree[id];
-        if let Some(scan) = DeferredScan::of(&node.plan) {
+        if let Some(scan) = file_scan(&node.plan) {
             stops.extend(into_scan(&node.plan, scan, &trace).map(|trace| (Stop::Scan(id), trace)));
         } else if let Some(join) = Join::of(&node.plan) {
             let trace = match node.plan.fetch() {
@@ -81,22 +84,30 @@ fn is_carried_whole(join: &Join, side: Side, trace: &Trace) -> bool {
     carried.iter().flatten().count() == trace.operands.iter().flatten().count()
 }
 
-fn into_scan(plan: &Arc<dyn ExecutionPlan>, scan: &DeferredScan, trace: &Trace) -> Option<Trace> {
-    let source = &scan.template.file_source;
+fn into_scan(plan: &Arc<dyn ExecutionPlan>, scan: &FileScanConfig, trace: &Trace) -> Option<Trace> {
+    let source = &scan.file_source;
     let passage = match source.projection() {
         Some(projection) => Passage::of_projection(projection),
         None => Passage::unobstructed(columns_of(source.table_schema().table_schema())),
     };
-    passage
-        .unless_limited(plan)
-        .follow(trace)?
-        .through(&partition_columns(scan))
+    passage.unless_limited(plan).follow(trace)
+}
+
+/// The file scan that `plan` runs, whether stock or deferred.
+pub(super) fn file_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
+    match DeferredScan::of(plan) {
+        Some(scan) => Some(&scan.template),
+        None => plan
+            .downcast_ref::<DataSourceExec>()?
+            .data_source()
+            .downcast_ref(),
+    }
 }
 
 /// For each column of the scan's table, the partition column that it is, if any.
 pub(super) fn partition_columns(scan: &DeferredScan) -> Exprs {
     let fields = scan.template.table_partition_cols().clone();
-    let schema = datafusion::arrow::datatypes::Schema::new(fields);
+    let schema = Schema::new(fields);
     let levels = (0..schema.fields().len()).map(|level| Some(column(&schema, level)));
     std::iter::repeat_n(None, scan.file_column_count())
         .chain(levels)

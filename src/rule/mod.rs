@@ -2,6 +2,7 @@
 
 mod cost;
 mod cycles;
+mod dynamic_filters;
 mod edges;
 mod extended;
 mod extremes;
@@ -68,12 +69,13 @@ impl PhysicalOptimizerRule for DynamicPartitionPruning {
         }
         // A view is planned on its own first, and other rules have rearranged it since.
         let plan = remove_pruning(plan)?;
+        let plan = dynamic_filters::remove_misplaced(&tree::Tree::new(plan))?;
         let options = DppOptions::of(config);
         if !options.enabled {
             return Ok(plan);
         }
         let tree = tree::Tree::new(plan);
-        let mut graph = edges::Graph::find(&tree, &options);
+        let mut graph = edges::Graph::find(&tree, config);
         cost::remove_costly_edges(&mut graph, &tree, &options);
         cycles::break_cycles(&mut graph, &tree);
         rewrite::apply(&graph, &tree)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion::physical_plan::ExecutionPlan;
 
 use super::edges::{Edge, Graph, SourceId, Target};
 use super::extremes;
@@ -21,24 +21,16 @@ pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Arc<dyn ExecutionPlan>
         pruning.entry(scan).or_default().extremes = extremes;
     }
 
-    let mut rebuilt: Vec<_> = tree.ids().map(|id| Arc::clone(&tree[id].plan)).collect();
-    for id in tree.ids().rev() {
-        let node = &tree[id];
-        let children = node
-            .children
-            .iter()
-            .map(|child| Arc::clone(&rebuilt[*child]));
-        rebuilt[id] = match DeferredScan::of(&node.plan).zip(pruning.remove(&id)) {
-            Some((scan, pruning)) => scan.with_pruning(pruning),
-            None => replace_children_if_necessary(Arc::clone(&node.plan), children.collect())?,
-        };
-        if let Some(channel) = wiring.channels.get(&id) {
-            let (keys, feeds) = wiring.describe_collector(id, tree);
-            let input = Arc::clone(&rebuilt[id]);
-            rebuilt[id] = Arc::new(KeyCollectExec::new(input, Arc::clone(channel), keys, feeds));
+    tree.rebuild(|id, mut plan| {
+        if let Some((scan, pruning)) = DeferredScan::of(&plan).zip(pruning.remove(&id)) {
+            plan = scan.with_pruning(pruning);
         }
-    }
-    Ok(rebuilt.swap_remove(0))
+        let Some(channel) = wiring.channels.get(&id) else {
+            return plan;
+        };
+        let (keys, feeds) = wiring.describe_collector(id, tree);
+        Arc::new(KeyCollectExec::new(plan, Arc::clone(channel), keys, feeds))
+    })
 }
 
 /// A source with the keys that an edge uses of it. Edges that agree on both share a tap.

@@ -3,8 +3,9 @@
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::common::Result;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 /// A node's place in pre-order. One `Arc` can occur twice in a plan, so pointers will not do.
 pub(super) type NodeId = usize;
@@ -50,6 +51,23 @@ impl Tree {
 
     pub(super) fn ids(&self) -> Range<NodeId> {
         0..self.0.len()
+    }
+
+    /// The plan with `change` applied to each node, children first.
+    pub(super) fn rebuild(
+        &self,
+        mut change: impl FnMut(NodeId, Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut rebuilt: Vec<_> = self.0.iter().map(|node| Arc::clone(&node.plan)).collect();
+        for (id, node) in self.0.iter().enumerate().rev() {
+            let children = node
+                .children
+                .iter()
+                .map(|child| Arc::clone(&rebuilt[*child]));
+            let plan = replace_children_if_necessary(Arc::clone(&node.plan), children.collect())?;
+            rebuilt[id] = change(id, plan);
+        }
+        Ok(rebuilt.swap_remove(0))
     }
 }
 

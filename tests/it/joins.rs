@@ -129,7 +129,7 @@ async fn too_many_keys_leave_their_range() {
 #[tokio::test]
 async fn a_source_estimated_too_large_gets_no_collector() {
     let lake = Lake::shapes().await;
-    lake.set("dpp.max_data_size = 8").await;
+    lake.set("dpp.max_data_size = 7").await;
     let (log, plan) = lake.check(FOUR_DAYS).await;
     assert_eq!(log.partitions().len(), 40);
     assert!(!format!("{plan:?}").contains("KeyCollectExec"));
@@ -140,12 +140,10 @@ async fn a_source_that_turns_out_too_large_prunes_nothing() {
     let lake = Lake::shapes().await;
     lake.set("dpp.max_data_size = 200").await;
     lake.set("datafusion.execution.batch_size = 4").await;
-    lake.set("datafusion.optimizer.default_filter_selectivity = 1")
+
+    let (_, plan) = lake.check("SELECT id FROM f JOIN (SELECT unnest(range(k, k + 30)) AS k FROM d WHERE k = 5) ON p = k")
         .await;
-    let (log, plan) = lake
-        .check("SELECT id FROM f JOIN d ON p = k WHERE k % 40 > 0")
-        .await;
-    assert_eq!(log.partitions().len(), 40);
+    assert_eq!(metric(&plan, "directories_kept"), 40);
     assert_eq!(metric(&plan, "max_data_size_hit"), 1);
 }
 

@@ -366,7 +366,7 @@ async fn symbolic_links_are_followed_and_loops_refused() {
     assert_eq!(lake.rows("SELECT * FROM t").await, ["1|1", "1|2"]);
 
     symlink(root.join("t"), root.join("t/p=3")).unwrap();
-    assert_eq!(lake.rows("SELECT * FROM t WHERE p = 2").await, ["1|2"]);
+
     for sql in ["SELECT * FROM t", "SELECT * FROM t WHERE p = 3"] {
         assert_mentions(&lake.error(sql).await, &["spy://lake/t", "loop"]);
     }

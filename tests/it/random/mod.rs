@@ -199,13 +199,20 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn random_queries_give_stock_s_answers() {
+#[test]
+fn random_queries_give_stock_s_answers() {
+    // Planning a deep query in a debug build needs more than the default stack.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime
+        .enable_all()
+        .thread_stack_size(64 << 20)
+        .build()
+        .unwrap();
     let queries = from_environment("DPP_QUERIES", 200);
     let first = from_environment("DPP_SEED", 0) * 1_000_000;
     let mut tally = Tally::default();
     for seed in first..first + queries.div_ceil(QUERIES_PER_LAKE) {
-        check_lake(seed, &mut tally).await;
+        runtime.block_on(check_lake(seed, &mut tally));
     }
     let failures = std::mem::take(&mut tally.failures);
     println!("{tally:?}");

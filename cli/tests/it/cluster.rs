@@ -1,0 +1,218 @@
+//! Queries on two worker processes.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::s3::S3Server;
+use crate::support::{Running, dpp, run, shapes, wait_for, write_shapes};
+
+const FOUR_DAYS: &str = "SELECT id FROM f JOIN d ON p = k WHERE grp = 3";
+/// Tiny tables would otherwise stay on the coordinator.
+const SPREAD: [&str; 2] = [
+    "SET distributed.file_scan_config_bytes_per_partition = 1",
+    "SET datafusion.execution.target_partitions = 2",
+];
+
+/// Each process has an S3 server of its own over one folder, which shows who read what.
+struct Cluster {
+    folder: TempDir,
+    coordinator: S3Server,
+    workers: Vec<(Running, S3Server)>,
+    urls: String,
+}
+
+impl Cluster {
+    async fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        write_shapes(&folder.path().join("lake")).await;
+        let (mut workers, mut urls) = (vec![], vec![]);
+        for _ in 0..2 {
+            let server = S3Server::start(folder.path()).await;
+            let mut command = dpp(&["worker", "--listen", "127.0.0.1:0"]);
+            let worker = Running::start(command.env("AWS_ENDPOINT", &server.endpoint), "");
+            urls.push(wait_for(60, || {
+                Some(
+                    worker
+                        .stderr()
+                        .strip_prefix("Listening on ")?
+                        .strip_suffix('\n')?
+                        .to_owned(),
+                )
+            }));
+            workers.push((worker, server));
+        }
+        Self {
+            coordinator: S3Server::start(folder.path()).await,
+            folder,
+            workers,
+            urls: urls.join(","),
+        }
+    }
+
+    fn command(&self, statements: &[&str]) -> Command {
+        let mut command = dpp(&[
+            "--lake",
+            "s3://lake",
+            "--format",
+            "csv",
+            "--workers",
+            &self.urls,
+        ]);
+        command.env("AWS_ENDPOINT", &self.coordinator.endpoint);
+        command.args(SPREAD.iter().chain(statements).flat_map(|sql| ["-c", sql]));
+        command
+    }
+
+    /// Checks the answer against one process's. Returns the summary line, and how many
+    /// partitions each worker read.
+    fn check(&self, statements: &[&str]) -> (String, Vec<usize>) {
+        let sorted = |text: &str| {
+            let mut lines: Vec<_> = text.lines().map(String::from).collect();
+            lines.sort();
+            lines
+        };
+        let mut alone = dpp(&["--format", "csv", "--lake"]);
+        alone
+            .arg(self.folder.path().join("lake"))
+            .args(statements.iter().flat_map(|sql| ["-c", sql]));
+        let outcome = run(&mut self.command(statements)).success();
+        assert_eq!(
+            sorted(&outcome.stdout),
+            sorted(&run(&mut alone).success().stdout),
+            "{statements:?}"
+        );
+
+        let partitions_read = |(_, server): &(_, S3Server)| {
+            let mut requests = std::mem::take(&mut *server.control.requests.lock());
+            assert!(
+                requests
+                    .iter()
+                    .all(|request| !request.contains("list-type"))
+            );
+            requests.retain(|request| request.contains("%3D"));
+            requests.sort();
+            requests.dedup();
+            requests.len()
+        };
+        (
+            outcome.stderr,
+            self.workers.iter().map(partitions_read).collect(),
+        )
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_shape_gives_the_single_process_answer_and_prunes() {
+    let cluster = Cluster::start().await;
+    for (name, case) in shapes::cases() {
+        let settings: Vec<_> = case
+            .set
+            .iter()
+            .map(|setting| format!("SET {setting}"))
+            .collect();
+        let statements: Vec<_> = settings
+            .iter()
+            .chain([&case.sql])
+            .map(String::as_str)
+            .collect();
+        let (_, reads) = cluster.check(&statements);
+        let most = case.reads.unwrap_or(usize::MAX);
+        assert!(reads.iter().sum::<usize>() <= most, "{name}: {reads:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn both_workers_scan_and_the_coordinator_reports_the_pruning() {
+    let cluster = Cluster::start().await;
+    let (summary, reads) = cluster.check(&[FOUR_DAYS]);
+    assert_eq!(reads, [2, 2]);
+    assert!(summary.contains("kept 4 of 40 directories"), "{summary}");
+
+    let analyzed = run(&mut cluster.command(&[&format!("EXPLAIN ANALYZE {FOUR_DAYS}")])).success();
+    assert!(analyzed.stdout.contains("directories_kept=4") && analyzed.stdout.contains("Stage 1"));
+    assert!(analyzed.stderr.contains("kept 4 of 40 directories"));
+    let explained = run(&mut cluster.command(&[&format!("EXPLAIN {FOUR_DAYS}")])).success();
+    assert!(explained.stdout.contains("KeyCollectExec") && explained.stderr.contains("0 listings"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn overflow_and_no_survivors_give_the_right_answer() {
+    let cluster = Cluster::start().await;
+    for (setting, partitions) in [
+        ("SET dpp.max_inline_size = 8", 40),
+        ("SET dpp.max_data_size = 16", 40),
+        ("SET dpp.max_event_size = 8", 31),
+    ] {
+        let (summary, reads) = cluster.check(&[setting, FOUR_DAYS]);
+        assert!(
+            summary.contains(&format!("kept {partitions} of 40")),
+            "{setting}: {summary}"
+        );
+        assert!(reads.iter().all(|count| *count > 0), "{setting}: {reads:?}");
+    }
+    for sql in [
+        "SELECT count(*) FROM f JOIN d ON p = k WHERE grp = 77",
+        "SELECT k, count(id) FROM d LEFT JOIN f ON p = k + 100 GROUP BY k",
+        "SELECT v, count(*) FROM (SELECT * FROM f WHERE p > 99 UNION ALL SELECT * FROM f2 WHERE p > 99) GROUP BY v",
+    ] {
+        assert_eq!(cluster.check(&[sql]).1, [0, 0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn q6_runs_on_both_workers() {
+    let cluster = Cluster::start().await;
+    let tables = "customer_address,customer,store_sales,date_dim,item";
+    let mut generate = dpp(&[
+        "tpcds", "generate", "--scale", "0.005", "--tables", tables, "--out",
+    ]);
+    run(generate.arg(cluster.folder.path().join("lake"))).success();
+    // At this scale no state reaches ten purchases.
+    let q6 = include_str!("../../../data/q6.sql").replace(">= 10", ">= 1");
+    let (summary, reads) = cluster.check(&[&q6]);
+    assert!(!summary.starts_with("0 rows"), "{summary}");
+    assert!(
+        reads.iter().all(|count| *count > 0) && reads.iter().sum::<usize>() <= 31,
+        "{reads:?}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_that_dies_mid_query_or_is_gone_fails_the_query() {
+    let mut cluster = Cluster::start().await;
+    let sql = "SELECT v, sum(id) FROM f JOIN d ON p = k GROUP BY v";
+    let query = cluster.stalled_on_first_worker(sql);
+    cluster.workers[0].0.child.kill().unwrap();
+    assert_eq!(query.finish_within(30).failure(&["error"]).stdout, "");
+
+    let query = Running::start(&mut cluster.command(&[sql]), "");
+    assert_eq!(query.finish_within(30).failure(&["error"]).stdout, "");
+}
+
+#[cfg(unix)]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_that_goes_silent_fails_the_query() {
+    let cluster = Cluster::start().await;
+    let query = cluster.stalled_on_first_worker(FOUR_DAYS);
+    let stop = format!("kill -STOP {}", cluster.workers[0].0.child.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &stop])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!(query.finish_within(30).failure(&["error"]).stdout, "");
+}
+
+impl Cluster {
+    /// Starts `sql`, and returns once the first worker is in the middle of its scan.
+    fn stalled_on_first_worker(&self, sql: &str) -> Running {
+        let control = &self.workers[0].1.control;
+        *control.stall.lock() = Some("data.parquet");
+        let query = Running::start(&mut self.command(&[sql]), "");
+        wait_for(60, || (!control.requests.lock().is_empty()).then_some(()));
+        query
+    }
+}

@@ -1,0 +1,198 @@
+//! SQL through the command line.
+
+use std::fs;
+
+use crate::support::s3::{S3Server, SECRET_KEY};
+use crate::support::{Outcome, Running, SAMPLE_LAKE, dpp, run, write_shapes};
+
+const HOLIDAYS: &str = "SELECT sum(amount) AS total FROM sales JOIN days USING (day) WHERE holiday";
+
+fn csv(args: &[&str]) -> Outcome {
+    run(dpp(&["--lake", SAMPLE_LAKE, "--format", "csv"]).args(args))
+}
+
+#[test]
+fn rows_go_to_stdout_and_the_summary_to_stderr() {
+    let outcome = csv(&[
+        "-c",
+        "SET dpp.enabled = true",
+        "-c",
+        "CREATE VIEW v AS SELECT 1",
+        "-c",
+        HOLIDAYS,
+    ])
+    .success();
+    assert_eq!(outcome.stdout, "total\n129\n");
+    assert_eq!(outcome.stderr.lines().count(), 1);
+    assert!(
+        outcome
+            .stderr
+            .contains(" s; pruning kept 2 of 7 directories"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn each_format_prints_nulls_and_empty_results() {
+    for (format, expected) in [
+        ("csv", "a,b\n\"x,y\",\na\n"),
+        ("ndjson", "{\"a\":\"x,y\",\"b\":null}\n"),
+        (
+            "table",
+            "+-----+---+\n| a   | b |\n+-----+---+\n| x,y |   |\n+-----+---+\n+---+\n| a |\n+---+\n+---+\n",
+        ),
+    ] {
+        let sql = "SELECT 'x,y' AS a, CAST(NULL AS INT) AS b; SELECT 1 AS a WHERE false";
+        assert_eq!(
+            run(&mut dpp(&["--format", format, "-c", sql]))
+                .success()
+                .stdout,
+            expected
+        );
+    }
+}
+
+#[test]
+fn stock_gives_the_same_types_and_answers_without_our_nodes() {
+    let script = ["-c", "DESCRIBE sales", "-c", HOLIDAYS];
+    let stock = csv(&[&["--stock"], &script[..]].concat()).success();
+    assert_eq!(
+        stock.stdout.replace(",NO", ",YES"),
+        csv(&script).success().stdout
+    );
+    let plan = csv(&["--stock", "-c", &format!("EXPLAIN {HOLIDAYS}")])
+        .success()
+        .stdout;
+    assert!(
+        plan.contains("file_groups")
+            && !plan.contains("deferred_scan")
+            && !plan.contains("KeyCollect")
+    );
+}
+
+#[test]
+fn files_and_commands_run_in_order_up_to_the_first_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a script.sql");
+    let script = "\u{feff}-- one; two\r\nSELECT 'a;b' AS x; /* ; */\r\n\r\n;SELECT 'it''s' AS \"y;\"\r\n-- end";
+    fs::write(&file, script).unwrap();
+    let args = [
+        "-c",
+        "SELECT 1 AS w",
+        "-f",
+        file.to_str().unwrap(),
+        "-c",
+        "SELECT 2 AS z; SELEC 3",
+        "-c",
+        "SELECT 4",
+    ];
+    let outcome = csv(&args).failure(&["SELEC"]);
+    assert_eq!(outcome.stdout, "w\n1\nx\na;b\ny;\nit's\nz\n2\n");
+}
+
+#[test]
+fn piped_sql_is_run() {
+    let script = format!(
+        "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{SAMPLE_LAKE}/sales'; SELECT count(*) AS n FROM t;"
+    );
+    let outcome = Running::start(&mut dpp(&["--format", "csv"]), &script).finish_within(60);
+    assert_eq!(outcome.success().stdout, "n\n21\n");
+}
+
+#[test]
+fn mistakes_get_plain_messages_and_no_rows() {
+    for (outcome, message) in [
+        (csv(&["-f", "nowhere.sql"]), "nowhere.sql"),
+        (csv(&["-c", "SELECT * FROM nothing"]), "nothing"),
+        (csv(&["-c", "SELECT 1 2"]), "found 2"),
+        (
+            csv(&["-c", "SET dpp.max_data_size = 'big'"]),
+            "dpp.max_data_size",
+        ),
+        (
+            csv(&["-c", "SELECT 1 / (20000 - n) FROM range(30000) a(n)"]),
+            "Divide by zero",
+        ),
+        (
+            run(&mut dpp(&["--lake", "no/such/lake", "-c", "SELECT 1"])),
+            "no/such/lake",
+        ),
+        (
+            run(&mut dpp(&[
+                "--lake",
+                "s3://key:hunter2@bucket",
+                "-c",
+                "SELECT 1",
+            ])),
+            "environment",
+        ),
+    ] {
+        let outcome = outcome.failure(&[message]);
+        assert!(
+            outcome.stdout.is_empty() && !outcome.stderr.contains("hunter2"),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn odd_paths_open_and_tables_open_only_when_used() {
+    let folder = tempfile::tempdir().unwrap();
+    let lake = folder.path().join("São Paulo [100%] #1");
+    write_shapes(&lake).await;
+    fs::rename(lake.join("f"), lake.join("Big Facts")).unwrap();
+    fs::create_dir(lake.join("broken")).unwrap();
+    fs::write(lake.join("broken/data.parquet"), "not Parquet").unwrap();
+    let query = |sql: &str| {
+        run(&mut dpp(&[
+            "--lake",
+            lake.to_str().unwrap(),
+            "--format",
+            "csv",
+            "-c",
+            sql,
+        ]))
+    };
+
+    assert_eq!(
+        query("SELECT count(*) AS n FROM \"Big Facts\"")
+            .success()
+            .stdout,
+        "n\n120\n"
+    );
+    assert!(query("SHOW TABLES").success().stdout.contains("broken"));
+    query("SELECT * FROM broken").failure(&["broken/data.parquet"]);
+    let create = format!(
+        "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}/g'",
+        lake.display()
+    );
+    assert_eq!(
+        query(&format!("{create}; SELECT count(*) AS n FROM t"))
+            .success()
+            .stdout,
+        "n\n48\n"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lake_on_s3_is_configured_by_the_environment() {
+    let folder = tempfile::tempdir().unwrap();
+    write_shapes(&folder.path().join("bucket/my lake")).await;
+    let server = S3Server::start(folder.path()).await;
+    let sql = "SELECT sum(id) AS total FROM f JOIN d ON p = k WHERE grp = 3";
+    let mut command = dpp(&[
+        "--lake",
+        "s3://bucket/my lake",
+        "--format",
+        "csv",
+        "-c",
+        sql,
+    ]);
+    command.env("AWS_ENDPOINT", &server.endpoint);
+    assert_eq!(run(&mut command).success().stdout, "total\n2184\n");
+
+    let outcome =
+        run(command.env("AWS_SECRET_ACCESS_KEY", "wrong-secret")).failure(&["s3://bucket/my"]);
+    assert!(!outcome.stderr.contains("wrong-secret") && !outcome.stderr.contains(SECRET_KEY));
+}
