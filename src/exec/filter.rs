@@ -8,11 +8,16 @@ use datafusion::common::cast::as_boolean_array;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
 
+use datafusion::physical_plan::metrics::Time;
+
 use super::Probe;
 use crate::keys::{Columns, Keys, Matcher, keep_failures};
 use crate::layout::DirectoryFilter;
 
-pub(super) struct LevelTests(Vec<Level>);
+pub(super) struct LevelTests {
+    levels: Vec<Level>,
+    time: Time,
+}
 
 #[derive(Default)]
 struct Level {
@@ -28,7 +33,9 @@ impl LevelTests {
         depth: usize,
         exact: &[PhysicalExprRef],
         probes: impl IntoIterator<Item = (&'a Probe, Arc<Keys>)>,
+        time: &Time,
     ) -> Self {
+        let _timer = time.timer();
         let mut levels: Vec<_> = (0..depth).map(|_| Level::default()).collect();
         for filter in exact {
             levels[level_of(filter)].exact.push(Arc::clone(filter));
@@ -46,18 +53,22 @@ impl LevelTests {
                 level.probes.extend(matcher.map(|matcher| (matcher, known)));
             }
         }
-        Self(levels)
+        Self {
+            levels,
+            time: time.clone(),
+        }
     }
 }
 
 impl DirectoryFilter for LevelTests {
     fn tests_from(&self, level: usize) -> bool {
-        let mut deeper = self.0.iter().skip(level);
+        let mut deeper = self.levels.iter().skip(level);
         deeper.any(|level| !level.exact.is_empty() || !level.probes.is_empty())
     }
 
     fn keep(&self, values: &[ArrayRef]) -> Result<Vec<bool>> {
-        let level = &self.0[values.len() - 1];
+        let _timer = self.time.timer();
+        let level = &self.levels[values.len() - 1];
         let directories = Columns {
             arrays: values.iter().cloned().map(Some).collect(),
             len: values[0].len(),

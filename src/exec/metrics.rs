@@ -16,12 +16,18 @@ pub(super) fn counter(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> 
     builder.global_counter(name)
 }
 
+fn timer(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> Time {
+    let builder = MetricBuilder::new(metrics).with_type(MetricType::Summary);
+    builder.subset_time(name, 0)
+}
+
 #[derive(Debug)]
 pub(super) struct ScanMetrics {
     pub(super) directories: WalkCounts,
     pub(super) listings: Count,
     pub(super) files_selected: Count,
     pub(super) key_wait_time: Time,
+    pub(super) key_test_time: Time,
 }
 
 impl ScanMetrics {
@@ -34,9 +40,8 @@ impl ScanMetrics {
             },
             listings: counter(metrics, "listings"),
             files_selected: counter(metrics, "files_selected"),
-            key_wait_time: MetricBuilder::new(metrics)
-                .with_type(MetricType::Summary)
-                .subset_time("key_wait_time", 0),
+            key_wait_time: timer(metrics, "key_wait_time"),
+            key_test_time: timer(metrics, "key_test_time"),
         });
         if let Some(monitor) = context.session_config().get_extension::<PruningMonitor>() {
             monitor.watch(&scan);

@@ -56,6 +56,7 @@ impl DeferredScan {
             layout.columns.len(),
             &self.exact_filters,
             probes.into_iter().zip(keys),
+            &metrics.key_test_time,
         );
         let walker = Arc::new(Walker {
             layout: Arc::clone(layout),

@@ -1,5 +1,6 @@
 //! Queries on two worker processes.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -64,9 +65,9 @@ impl Cluster {
         command
     }
 
-    /// Checks the answer against one process's. Returns the summary line, and how many
-    /// partitions each worker read.
-    fn check(&self, statements: &[&str]) -> (String, Vec<usize>) {
+    /// Checks the answer against one process's. Returns the summary line, and what the
+    /// workers read.
+    fn check(&self, statements: &[&str]) -> (String, Reads) {
         let sorted = |text: &str| {
             let mut lines: Vec<_> = text.lines().map(String::from).collect();
             lines.sort();
@@ -84,21 +85,35 @@ impl Cluster {
         );
 
         let partitions_read = |(_, server): &(_, S3Server)| {
-            let mut requests = std::mem::take(&mut *server.control.requests.lock());
+            let requests = std::mem::take(&mut *server.control.requests.lock());
             assert!(
                 requests
                     .iter()
                     .all(|request| !request.contains("list-type"))
             );
-            requests.retain(|request| request.contains("%3D"));
-            requests.sort();
-            requests.dedup();
-            requests.len()
+            requests
+                .into_iter()
+                .filter(|request| request.contains("%3D"))
+                .collect()
         };
         (
             outcome.stderr,
-            self.workers.iter().map(partitions_read).collect(),
+            Reads(self.workers.iter().map(partitions_read).collect()),
         )
+    }
+}
+
+/// The partitions that each worker read. The engine may split one file between them.
+#[derive(Debug)]
+struct Reads(Vec<BTreeSet<String>>);
+
+impl Reads {
+    fn partitions(&self) -> usize {
+        BTreeSet::from_iter(self.0.iter().flatten()).len()
+    }
+
+    fn by_both_workers(&self) -> bool {
+        self.0.iter().all(|files| !files.is_empty())
     }
 }
 
@@ -118,7 +133,7 @@ async fn every_shape_gives_the_single_process_answer_and_prunes() {
             .collect();
         let (_, reads) = cluster.check(&statements);
         let most = case.reads.unwrap_or(usize::MAX);
-        assert!(reads.iter().sum::<usize>() <= most, "{name}: {reads:?}");
+        assert!(reads.partitions() <= most, "{name}: {reads:?}");
     }
 }
 
@@ -126,7 +141,10 @@ async fn every_shape_gives_the_single_process_answer_and_prunes() {
 async fn both_workers_scan_and_the_coordinator_reports_the_pruning() {
     let cluster = Cluster::start().await;
     let (summary, reads) = cluster.check(&[FOUR_DAYS]);
-    assert_eq!(reads, [2, 2]);
+    assert!(
+        reads.by_both_workers() && reads.partitions() == 4,
+        "{reads:?}"
+    );
     assert!(summary.contains("kept 4 of 40 directories"), "{summary}");
 
     let analyzed = run(&mut cluster.command(&[&format!("EXPLAIN ANALYZE {FOUR_DAYS}")])).success();
@@ -149,14 +167,14 @@ async fn overflow_and_no_survivors_give_the_right_answer() {
             summary.contains(&format!("kept {partitions} of 40")),
             "{setting}: {summary}"
         );
-        assert!(reads.iter().all(|count| *count > 0), "{setting}: {reads:?}");
+        assert!(reads.by_both_workers(), "{setting}: {reads:?}");
     }
     for sql in [
         "SELECT count(*) FROM f JOIN d ON p = k WHERE grp = 77",
         "SELECT k, count(id) FROM d LEFT JOIN f ON p = k + 100 GROUP BY k",
         "SELECT v, count(*) FROM (SELECT * FROM f WHERE p > 99 UNION ALL SELECT * FROM f2 WHERE p > 99) GROUP BY v",
     ] {
-        assert_eq!(cluster.check(&[sql]).1, [0, 0]);
+        assert_eq!(cluster.check(&[sql]).1.partitions(), 0);
     }
 }
 
@@ -173,7 +191,7 @@ async fn q6_runs_on_both_workers() {
     let (summary, reads) = cluster.check(&[&q6]);
     assert!(!summary.starts_with("0 rows"), "{summary}");
     assert!(
-        reads.iter().all(|count| *count > 0) && reads.iter().sum::<usize>() <= 31,
+        reads.by_both_workers() && reads.partitions() <= 31,
         "{reads:?}"
     );
 }

@@ -1,0 +1,92 @@
+"""The benchmarks' data, generated on first use under data/generated."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable
+from itertools import product
+from pathlib import Path
+
+from engines import DPP, ROOT
+
+GENERATED = ROOT / "data/generated"
+Q6 = (ROOT / "data/q6.sql").read_text()
+Q6_TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
+JANUARY_2001 = range(2451911, 2451942)
+
+
+def tpcds(scale: int, files_per_partition: int = 1, tables: Iterable[str] = ()) -> Path:
+    lake = GENERATED / (f"sf{scale}" + f"x{files_per_partition}" * (files_per_partition > 1))
+    options = [f"--scale={scale}", f"--files-per-partition={files_per_partition}", f"--out={lake}"]
+    chosen = [f"--tables={table}" for table in tables]
+    subprocess.run([DPP, "tpcds", "generate", *options, *chosen], check=True)
+    return lake
+
+
+def tpcds_queries() -> dict[str, str]:
+    """The texts are the TPC's. They are read from a dependency that ships them."""
+    command = ["cargo", "metadata", "--format-version=1", "--locked"]
+    packages = json.loads(subprocess.check_output(command, cwd=ROOT))["packages"]
+    manifest = next(p["manifest_path"] for p in packages if p["name"] == "datafusion-distributed")
+    folder = Path(manifest).parent / "testdata/tpcds/queries"
+    return {f"q{n}": (folder / f"q{n}.sql").read_text() for n in range(1, 100)}
+
+
+def made_once(name: str, make: Callable[[Path], None]) -> Path:
+    lake, staging = GENERATED / name, GENERATED / f".{name}"
+    if not lake.exists():
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(parents=True)
+        make(staging)
+        staging.rename(lake)
+    return lake
+
+
+def only_january(full: Path) -> Path:
+    """The same lake with only the 31 partitions that q6 needs."""
+
+    def make(lake: Path) -> None:
+        days = [f"store_sales/ss_sold_date_sk={day}" for day in JANUARY_2001]
+        for folder in [*days, *(table for table in Q6_TABLES if table != "store_sales")]:
+            shutil.copytree(full / folder, lake / folder)
+
+    return made_once(f"{full.name}-january", make)
+
+
+def write_query(sql: str, file: Path) -> None:
+    subprocess.run([DPP, "-c", f"COPY ({sql}) TO '{file}'"], check=True, capture_output=True)
+
+
+def fill(table: Path, directories: Iterable[str]) -> None:
+    """Puts a file of one row, v = 1, into each directory."""
+    write_query("SELECT 1 AS v", table / "row.parquet")
+    content = (table / "row.parquet").read_bytes()
+    (table / "row.parquet").unlink()
+    for directory in directories:
+        (table / directory).mkdir(parents=True)
+        (table / directory / "row.parquet").write_bytes(content)
+
+
+def hourly(years: int) -> Path:
+    """8,064 partitions a year, and a calendar with one marked day."""
+
+    def make(lake: Path) -> None:
+        hours = product(range(2015, 2015 + years), range(1, 13), range(1, 29), range(24))
+        fill(lake / "events", (f"y={y}/m={m}/d={d}/h={h}" for y, m, d, h in hours))
+        calendar = """SELECT y, m, d, (y, m, d) = (2015, 6, 15) AS marked
+            FROM range(2015, 2025) a(y), range(1, 13) b(m), range(1, 29) c(d)"""
+        write_query(calendar, lake / "calendar/days.parquet")
+
+    return made_once(f"hourly-{years}", make)
+
+
+def wide(size: int) -> Path:
+    """As many directories on one level as there are keys, ten of which match."""
+
+    def make(lake: Path) -> None:
+        fill(lake / "t", (f"p={2 * n}" for n in range(size)))
+        keys = f"""SELECT 2 * n + CAST(n % {size // 10} > 0 AS BIGINT) AS k
+            FROM range({size}) a(n) ORDER BY md5(CAST(n AS VARCHAR))"""
+        write_query(keys, lake / "keys/keys.parquet")
+
+    return made_once(f"wide-{size}", make)

@@ -1,0 +1,55 @@
+"""Benchmarks dpp against stock DataFusion, DuckDB and Polars, and checks every answer.
+
+Exits with 1 if an answer is wrong. Missed targets are listed at the end.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+
+import all_queries
+import single_queries
+from report import Report
+
+BENCHMARKS: dict[str, Callable[[Report], None]] = {
+    "q6": single_queries.q6,
+    "q6-small": single_queries.q6_small,
+    "unpruned": single_queries.unpruned,
+    "hourly": single_queries.hourly,
+    "wide": single_queries.wide,
+    "cluster": single_queries.cluster,
+    "tpcds-partitions": all_queries.partitions,
+    "tpcds-times": all_queries.times,
+    "tpcds-join-sides": all_queries.join_sides,
+    "tpcds-cluster": all_queries.on_cluster,
+    "million": single_queries.million,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="benches/run",
+        description=__doc__,
+        epilog="\n".join(f"{name:<18}{run.__doc__}" for name, run in BENCHMARKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", help="benchmarks to run; all but million by default")
+    parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+
+    report = Report(args.repeats)
+    for name in args.names or [name for name in BENCHMARKS if name != "million"]:
+        print(f"\n== {name}: {BENCHMARKS[name].__doc__}", flush=True)
+        BENCHMARKS[name](report)
+    print(f"\n{len(report.wrong)} wrong answers, {len(report.missed)} missed targets")
+    for line in report.wrong + report.missed:
+        print(f"  {line}")
+    return 1 if report.wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,83 @@
+"""Runs q6 with DuckDB or Polars, behind the same arguments and output as dpp."""
+
+import argparse
+import csv
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
+
+Query = Callable[[str], Sequence[Sequence[object]]]
+
+
+def open_duckdb(lake: str) -> Query:
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false")
+    if lake.startswith("s3://"):
+        package = Path(str(files("duckdb_extension_httpfs")))
+        connection.load_extension(str(next(package.rglob("httpfs.duckdb_extension"))))
+        connection.execute(
+            f"""CREATE SECRET (TYPE s3, KEY_ID 'benchmark', SECRET 'benchmark', USE_SSL false,
+                URL_STYLE 'path', ENDPOINT '{os.environ["AWS_ENDPOINT"].removeprefix("http://")}')"""
+        )
+
+    # A view would list its files once more, when it is created.
+    def scan(table: re.Match[str]) -> str:
+        return f"read_parquet('{lake}/{table[0]}/**/*.parquet', hive_partitioning = true)"
+
+    names = re.compile(rf"\b({'|'.join(TABLES)})\b")
+    return lambda sql: connection.execute(names.sub(scan, sql)).fetchall()
+
+
+def open_polars(lake: str) -> Query:
+    """Polars' SQL has no correlated subqueries, so this is q6 in its own API."""
+    address, customer, sales, dates, item = (
+        pl.scan_parquet(f"{lake}/{table}/**/*.parquet", hive_partitioning=table == "store_sales")
+        for table in TABLES
+    )
+    month = dates.filter(d_year=2001, d_moy=1).select("d_month_seq").unique()
+    days = dates.join(month, on="d_month_seq").select(pl.col("d_date_sk").cast(pl.Int64))
+    price = pl.col("i_current_price").cast(pl.Float64)
+    dear = item.drop_nulls("i_category").filter(price > 1.2 * price.mean().over("i_category"))
+    q6 = (
+        sales.join(days, left_on="ss_sold_date_sk", right_on="d_date_sk")
+        .join(dear, left_on="ss_item_sk", right_on="i_item_sk")
+        .join(customer, left_on="ss_customer_sk", right_on="c_customer_sk")
+        .join(address, left_on="c_current_addr_sk", right_on="ca_address_sk")
+        .group_by("ca_state")
+        .len()
+        .filter(pl.col("len") >= 10)
+        .sort("len", "ca_state", nulls_last=True)
+        .head(100)
+    )
+    return lambda _sql: q6.collect(engine="streaming").rows()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=["duckdb", "polars"])
+    parser.add_argument("--lake", required=True)
+    parser.add_argument("-f", dest="files", type=Path, action="append")
+    args = parser.parse_args()
+    query: Query | None = None
+    for file in args.files:
+        sql = file.read_text()
+        start = time.perf_counter()
+        query = query or {"duckdb": open_duckdb, "polars": open_polars}[args.engine](args.lake)
+        rows = query(sql)
+        seconds = time.perf_counter() - start
+        csv.writer(sys.stdout).writerows([["header"], *rows])
+        sys.stdout.flush()
+        print(f"{len(rows)} rows in {seconds:.4f} s", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    main()
