@@ -86,7 +86,7 @@ def wide(size: int) -> Path:
     def make(lake: Path) -> None:
         fill(lake / "t", (f"p={2 * n}" for n in range(size)))
         keys = f"""SELECT 2 * n + CAST(n % {size // 10} > 0 AS BIGINT) AS k
-            FROM range({size}) a(n) ORDER BY md5(CAST(n AS VARCHAR))"""
+            FROM range({size}) a(n) ORDER BY n * 7919 % {size}"""
         write_query(keys, lake / "keys/keys.parquet")
 
     return made_once(f"wide-{size}", make)

@@ -85,7 +85,7 @@ settings! {
     /// Most listings that one scan has in flight.
     list_concurrency: usize = 32, positive;
     /// Most remote files that one scan has open. Each output partition may always open one.
-    read_concurrency: usize = 64, positive;
+    read_concurrency: usize = 128, positive;
     /// Most bytes of files that one scan opens ahead of need.
     read_ahead_size: usize = 64 * MIB, size;
     /// Seconds for which a listing may be reused. Zero turns the listing cache off.

@@ -19,13 +19,26 @@ use datafusion::common::{Result, exec_datafusion_err};
 use args::{Args, Command, Script, TpcdsCommand};
 use runner::Runner;
 
+/// Workers decode deep plans by recursion.
+const STACK_SIZE: usize = 16 << 20;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() {
+fn main() {
     let (args, scripts) = Args::parse_with_scripts();
-    let status = match run(args, scripts).await {
+    // Local reads run on blocking threads. By default there can be 512, each with its own heap.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(4 * cores)
+        .thread_stack_size(STACK_SIZE)
+        .enable_all()
+        .build();
+    let outcome = match &runtime {
+        Ok(runtime) => runtime.block_on(run(args, scripts)),
+        Err(error) => Err(exec_datafusion_err!("Cannot start threads: {error}")),
+    };
+    let status = match outcome {
         Ok(()) => 0,
         Err(error) => {
             eprintln!("error: {}", error.strip_backtrace());

@@ -1,8 +1,10 @@
 //! Result rows on stdout.
 
 use std::io::{self, BufWriter, Seek, Write};
+use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 use datafusion::arrow::{csv, json};
 use datafusion::common::Result;
@@ -37,7 +39,7 @@ pub(crate) async fn render(
     let mut table = vec![];
     let mut rows = 0;
     if matches!(format, Format::Csv) {
-        csv::Writer::new(&mut out).write(&RecordBatch::new_empty(batches.schema()))?;
+        csv::Writer::new(&mut out).write(&flattened(&RecordBatch::new_empty(batches.schema()))?)?;
     }
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
@@ -46,7 +48,7 @@ pub(crate) async fn render(
             Format::Csv => csv::WriterBuilder::new()
                 .with_header(false)
                 .build(&mut out)
-                .write(&batch)?,
+                .write(&flattened(&batch)?)?,
             Format::Ndjson => json::WriterBuilder::new()
                 .with_explicit_nulls(true)
                 .build::<_, json::writer::LineDelimited>(&mut out)
@@ -66,6 +68,32 @@ pub(crate) async fn render(
     out.flush()?;
     drop(out);
     Ok(Some(Rendered { text, rows }))
+}
+
+/// CSV has no lists or structs, so they become text.
+fn flattened(batch: &RecordBatch) -> Result<RecordBatch> {
+    let mut columns = vec![];
+    for (field, array) in batch.schema().fields().iter().zip(batch.columns()) {
+        let mut array = Arc::clone(array);
+        if array.data_type().is_nested() {
+            let text = |row| {
+                array
+                    .is_valid(row)
+                    .then(|| array_value_to_string(&array, row))
+                    .transpose()
+            };
+            array = Arc::new(
+                (0..array.len())
+                    .map(text)
+                    .collect::<Result<StringArray, _>>()?,
+            );
+        }
+        columns.push((field.name().clone(), array, true));
+    }
+    if columns.is_empty() {
+        return Ok(batch.clone());
+    }
+    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
 impl Rendered {

@@ -121,7 +121,17 @@ impl Runner {
             let schema = state.schema_for_ref(table.clone()).ok()?;
             Some(async move { schema.table(table.table()).await })
         });
-        try_join_all(opening).await?;
+        match (
+            try_join_all(opening).await,
+            &statement,
+            references.as_slice(),
+        ) {
+            // A folder that does not open as it is may need just this statement.
+            (Err(_), Statement::CreateExternalTable(create), [table]) if create.or_replace => {
+                self.ctx.deregister_table(table.clone())?;
+            }
+            (opened, ..) => drop(opened?),
+        }
         self.ctx
             .execute_logical_plan(state.statement_to_plan(statement).await?)
             .await

@@ -69,18 +69,7 @@ pub(crate) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
 /// Fails if reading `stored` as `inferred` could alter values without an error.
 pub(super) fn check_not_narrowed(inferred: &Field, stored: &Field) -> Result<()> {
     let (table, file) = (inferred.data_type(), stored.data_type());
-    let plain = match table {
-        DataType::Dictionary(_, values) => values,
-        other => other,
-    };
-    let is_safe = match (plain, file) {
-        // Such casts check each value.
-        _ if plain.is_integer() && file.is_integer() => true,
-        _ if plain.is_string() || plain.is_binary() || plain.is_nested() => true,
-        (DataType::Timestamp(a, _), DataType::Timestamp(b, _)) => a >= b,
-        _ => widen(plain, file).as_ref() == Some(plain),
-    };
-    if is_safe {
+    if is_kept_whole(table, file) {
         return Ok(());
     }
     exec_err!(
@@ -88,6 +77,31 @@ pub(super) fn check_not_narrowed(inferred: &Field, stored: &Field) -> Result<()>
          set the table option 'dpp.merge_schemas'",
         inferred.name()
     )
+}
+
+fn is_kept_whole(table: &DataType, file: &DataType) -> bool {
+    use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct, Timestamp};
+    match (table, file) {
+        (Dictionary(_, values), _) => is_kept_whole(values, file),
+        // Such casts check each value.
+        _ if table.is_integer() && file.is_integer() => true,
+        _ if table.is_string() || table.is_binary() => true,
+        (Timestamp(a, _), Timestamp(b, _)) => a >= b,
+        // Members are matched by their exact names.
+        (Struct(wanted), Struct(stored)) => {
+            wanted
+                .iter()
+                .all(|member| match stored.find(member.name()) {
+                    Some((_, stored)) => is_kept_whole(member.data_type(), stored.data_type()),
+                    None => !stored.iter().any(|s| same_name(s.name(), member.name())),
+                })
+        }
+        (
+            List(a) | LargeList(a) | FixedSizeList(a, _) | Map(a, _),
+            List(b) | LargeList(b) | FixedSizeList(b, _) | Map(b, _),
+        ) => is_kept_whole(a.data_type(), b.data_type()),
+        _ => widen(table, file).as_ref() == Some(table),
+    }
 }
 
 #[derive(Debug)]

@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result, exec_err, internal_datafusion_err};
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -24,6 +26,9 @@ use crate::keys::{Columns, Condition, Keys};
 
 /// The most bytes of rows that a tap holds while it waits for the keys that will filter them.
 const MAX_CHAINED_BYTES: usize = 16 << 20;
+
+/// The most bytes of rows that are kept in case a join reads them again.
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 /// One set of keys to take from the source's rows.
 #[derive(Debug)]
@@ -60,6 +65,9 @@ pub(crate) struct Channel {
 
 struct Board {
     taps: Vec<Tap>,
+    may_be_reread: bool,
+    /// The rows of each partition, if they must be kept for a second reading.
+    kept_rows: OnceLock<Vec<Vec<RecordBatch>>>,
     outcome: OnceLock<Outcome>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -80,8 +88,10 @@ struct Started {
 }
 
 impl Channel {
-    pub(crate) fn new(id: usize, taps: Vec<Tap>) -> Self {
+    pub(crate) fn new(id: usize, taps: Vec<Tap>, may_be_reread: bool) -> Self {
         let board = Board {
+            may_be_reread,
+            kept_rows: OnceLock::new(),
             taps,
             outcome: OnceLock::new(),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -129,8 +139,20 @@ impl Channel {
             started.outputs.get_mut(partition).and_then(Option::take)
         };
         let Some((run, rows)) = output else {
-            // A join that runs out of memory may read its input again. That is sound as long as
-            // the first reading pruned nothing.
+            // A join that runs out of memory may read its input again. It must get the rows that
+            // pruned, unless they pruned nothing.
+            if let Some(rows) = self
+                .board
+                .kept_rows
+                .get()
+                .and_then(|rows| rows.get(partition))
+            {
+                return Ok(Box::pin(MemoryStream::try_new(
+                    rows.clone(),
+                    input.schema(),
+                    None,
+                )?));
+            }
             if matches!(self.board.outcome.get(), Some(Ok(None))) {
                 return input.execute(partition, context);
             }
@@ -181,10 +203,7 @@ impl Channel {
     ) -> Result<Option<Vec<Vec<RecordBatch>>>> {
         let streams = execute_all(source, context)?;
         let (partitions, published) = self.board.collect(streams, max_bytes, context).await?;
-        let rows = |partition: &Buffered| partition.batches().cloned().collect();
-        let rows = published
-            .is_some()
-            .then(|| partitions.iter().map(rows).collect());
+        let rows = published.is_some().then(|| rows_of(&partitions));
         self.board.outcome.get_or_init(|| Ok(published));
         Ok(rows)
     }
@@ -234,8 +253,18 @@ impl Board {
         max_bytes: usize,
         context: &TaskContext,
     ) -> Result<(Vec<Buffered>, Published)> {
-        let (partitions, limit) =
-            drain(streams, Arc::clone(context.memory_pool()), max_bytes).await?;
+        let pool = Arc::clone(context.memory_pool());
+        let keeps_rows =
+            self.may_be_reread && !matches!(pool.memory_limit(), MemoryLimit::Infinite);
+        let max_bytes = if keeps_rows {
+            max_bytes.min(MAX_KEPT_BYTES)
+        } else {
+            max_bytes
+        };
+        let (partitions, limit) = drain(streams, pool, max_bytes).await?;
+        if keeps_rows && limit.is_none() {
+            self.kept_rows.get_or_init(|| rows_of(&partitions));
+        }
         let batches: Vec<_> = partitions.iter().flat_map(Buffered::batches).collect();
         counter(&self.metrics, "rows_buffered").add(batches.iter().map(|b| b.num_rows()).sum());
         let options = DppOptions::of(context.session_config().options());
@@ -304,6 +333,13 @@ fn chained_rows(tap: &Tap, batches: &[&RecordBatch], keys: &[Columns]) -> Option
         (bytes <= MAX_CHAINED_BYTES).then_some(ChainedRows { keys, operands })
     });
     rows.collect()
+}
+
+fn rows_of(partitions: &[Buffered]) -> Vec<Vec<RecordBatch>> {
+    partitions
+        .iter()
+        .map(|rows| rows.batches().cloned().collect())
+        .collect()
 }
 
 fn execute_all(

@@ -6,7 +6,7 @@ use datafusion::arrow::csv::reader::Format;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::config::CsvOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DataFusionError, Result, ScalarValue, internal_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err, internal_err};
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig, FileSource};
@@ -20,6 +20,9 @@ use super::{DeferredScan, find_field};
 
 /// How much of a file is fetched to find its header.
 const HEADER_BYTES: u64 = 1 << 20;
+
+pub(crate) const NO_COMMON_HEADER: &str = "The file's first line names none of the table's \
+    columns. If the files have no headers, set the table option 'format.has_header' to false";
 
 pub(super) struct CsvHeaders {
     options: CsvOptions,
@@ -55,16 +58,19 @@ impl CsvHeaders {
             .collect();
         let width = file_schema.fields().len();
         let same_width = header.fields().len() == width;
-        let in_place = (0..width).all(|at| found[at] == Some(at));
+        let none_moved = found
+            .iter()
+            .enumerate()
+            .all(|(at, place)| place.is_none_or(|p| p == at));
+        let all_found = found[..width].iter().all(Option::is_some);
         // A declared schema may give the columns new names, and then position is all there is.
-        let renamed =
-            !self.schema_inferred && found.iter().flatten().count() < header.fields().len();
-        if header.fields().is_empty() || (same_width && (in_place || renamed)) {
+        let may_be_renamed = !self.schema_inferred && found[width..].iter().all(Option::is_none);
+        if header.fields().is_empty() || (same_width && none_moved && (all_found || may_be_renamed))
+        {
             return Ok(None);
         }
-        if renamed && found[..width].iter().any(Option::is_none) {
-            // Neither names nor positions fit; the stock reader reports the count of fields.
-            return Ok(None);
+        if found[..width].iter().all(Option::is_none) {
+            return exec_err!("{NO_COMMON_HEADER}");
         }
 
         let fields = (0..header.fields().len()).map(|at| {

@@ -14,6 +14,7 @@ mod parquet;
 mod probe;
 mod queue;
 mod read;
+mod read_ahead;
 mod scan;
 mod select;
 
@@ -26,9 +27,11 @@ use crate::layout::{Layout, ListingCache};
 pub(crate) use adapter::{ByNameAdapterFactory, find_field, widen};
 pub(crate) use channel::{Channel, Tap};
 pub use collect::KeyCollectExec;
+pub(crate) use csv::NO_COMMON_HEADER;
 pub(crate) use extremes::Extreme;
 pub use metrics::{PruningMonitor, PruningSummary};
 pub(crate) use probe::{Feed, Probe};
+pub(crate) use read_ahead::OpenFiles;
 pub(crate) use scan::{DeferredScan, Pruning, ScanEstimate};
 
 /// What the scans of one table share.

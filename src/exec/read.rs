@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::BaselineMetrics;
@@ -16,9 +16,10 @@ use futures::stream::{BoxStream, FuturesUnordered, StreamFuture};
 use futures::{Stream, StreamExt};
 
 use super::DeferredScan;
-use super::memory::try_grow_spare;
+
 use super::open::FileOpener;
 use super::queue::FileQueue;
+use super::read_ahead::{Permit, ReadAhead};
 use crate::DppOptions;
 
 /// On a disk, enough files for one to be decoded while the next is fetched.
@@ -36,7 +37,7 @@ pub(super) fn stream(
     if scan.table.layout.location.is_local() {
         max_open = max_open.min(LOCAL_FILES);
     }
-    let pool = Arc::clone(context.memory_pool());
+
     let reader = Reader {
         queue: Some(queue),
         partition,
@@ -48,12 +49,7 @@ pub(super) fn stream(
             max_open
         },
         max_open,
-        read_ahead: ReadAhead {
-            reservation: MemoryConsumer::new(format!("ReadAhead[{partition}]")).register(&pool),
-            pool,
-            bytes: 0,
-            max_bytes: options.read_ahead_size / partitions,
-        },
+        read_ahead: ReadAhead::new(partition, partitions, &options, context),
         rows_left: scan.template.limit.unwrap_or(usize::MAX),
         metrics: BaselineMetrics::new(scan.template.file_source.metrics(), partition),
     };
@@ -79,30 +75,8 @@ struct Reader {
 
 struct OpenFile {
     batches: BoxStream<'static, Result<RecordBatch>>,
-    /// What it holds of the read-ahead budget. A file that is needed now holds none.
-    reserved: usize,
-}
-
-struct ReadAhead {
-    pool: Arc<dyn MemoryPool>,
-    reservation: MemoryReservation,
-    bytes: usize,
-    max_bytes: usize,
-}
-
-impl ReadAhead {
-    fn try_reserve(&mut self, file: &PartitionedFile) -> bool {
-        let size = usize::try_from(file.effective_size()).unwrap_or(usize::MAX);
-        let fits = size <= self.max_bytes - self.bytes
-            && try_grow_spare(self.pool.as_ref(), &self.reservation, size);
-        self.bytes += if fits { size } else { 0 };
-        fits
-    }
-
-    fn release(&mut self, bytes: usize) {
-        self.bytes -= bytes;
-        self.reservation.shrink(bytes);
-    }
+    /// A file that is needed now has none.
+    _permit: Option<Permit>,
 }
 
 impl Reader {
@@ -110,13 +84,16 @@ impl Reader {
         while self.open.len() < self.window
             && let Some(queue) = &self.queue
         {
-            let before = self.read_ahead.bytes;
-            let has_room = |file: &_| self.read_ahead.try_reserve(file);
+            let mut permit = None;
+            let has_room = |file: &PartitionedFile| {
+                permit = self.read_ahead.try_admit(file.effective_size());
+                permit.is_some()
+            };
             match queue.poll_next(cx, self.partition, self.open.len(), has_room)? {
                 Poll::Ready(Some(file)) => {
                     let file = OpenFile {
                         batches: self.opener.open(file),
-                        reserved: self.read_ahead.bytes - before,
+                        _permit: permit,
                     };
                     self.open.push(file.into_future());
                 }
@@ -138,8 +115,7 @@ impl Reader {
                     self.rows_left -= rows;
                     return Poll::Ready(Some(Ok(batch.slice(0, rows))));
                 }
-                Some((None, file)) => {
-                    self.read_ahead.release(file.reserved);
+                Some((None, _)) => {
                     self.window = self.max_open.min(self.window.saturating_mul(2));
                 }
                 None if self.queue.is_some() => return Poll::Pending,
@@ -159,8 +135,6 @@ impl Stream for Reader {
             self.rows_left = 0;
             self.queue = None;
             self.open.clear();
-            let reserved = self.read_ahead.bytes;
-            self.read_ahead.release(reserved);
         }
         self.metrics.record_poll(poll)
     }

@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
-use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -38,12 +39,25 @@ pub(crate) struct DeferredScan {
 }
 
 /// The size of a scan after its static filters. It may be stale.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct ScanEstimate {
+    /// Over the table's columns, with estimated minima and maxima.
+    pub(crate) statistics: Arc<Statistics>,
     pub(crate) files: usize,
     pub(crate) bytes: usize,
     /// Files below one directory of each level.
     pub(crate) files_below: Vec<usize>,
+}
+
+impl ScanEstimate {
+    /// The statistics that every rule may see: a `FilterExec` would take bounds for facts.
+    pub(crate) fn without_bounds(&self) -> Statistics {
+        let mut statistics = self.statistics.as_ref().clone();
+        for column in &mut statistics.column_statistics {
+            (column.min_value, column.max_value) = (Precision::Absent, Precision::Absent);
+        }
+        statistics
+    }
 }
 
 /// What the optimizer rule adds to a scan.
@@ -73,6 +87,20 @@ impl DeferredScan {
     pub(crate) fn with_pruning(&self, pruning: Pruning) -> Arc<dyn ExecutionPlan> {
         DataSourceExec::from_data_source(Self {
             pruning,
+            ..self.clone()
+        })
+    }
+
+    /// This scan with or without estimated minima and maxima in its statistics.
+    pub(crate) fn with_bounds(&self, visible: bool) -> Arc<dyn ExecutionPlan> {
+        let statistics = match visible {
+            true => self.estimate.statistics.as_ref().clone(),
+            false => self.estimate.without_bounds(),
+        };
+        let template =
+            FileScanConfigBuilder::from(self.template.clone()).with_statistics(statistics);
+        DataSourceExec::from_data_source(Self {
+            template: template.build(),
             ..self.clone()
         })
     }

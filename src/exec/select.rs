@@ -66,12 +66,15 @@ impl DeferredScan {
             files_below: self.estimate.files_below.clone(),
             counts: metrics.directories.clone(),
         });
-        let files = if self.pruning.extremes.is_empty() {
-            walker.files(layout.root(), root)
-        } else {
+        let files = if !self.pruning.extremes.is_empty() {
             let opener = FileOpener::try_new(self, 0, context)?;
             let files = extremes::find(&self.pruning.extremes, &walker, &opener).await?;
             stream::iter([Ok(files)]).boxed()
+        } else if self.template.limit.is_some() && walker.options.listing_cache_ttl > 0 {
+            // A listing that the limit cut short could not be cached.
+            stream::once(walker.files(layout.root(), root).try_concat()).boxed()
+        } else {
+            walker.files(layout.root(), root)
         };
         let count_and_convert = move |files: Vec<DataFile>| {
             metrics.files_selected.add(files.len());

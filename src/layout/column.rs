@@ -14,6 +14,8 @@ use super::name::{DEFAULT_PARTITION, decode, directory_name};
 pub(crate) struct PartitionColumn {
     pub(crate) name: String,
     pub(crate) data_type: DataType,
+    /// The name as new directories spell it. Some readers refuse a mix of cases.
+    pub(crate) key: String,
     /// An inferred type takes only the spellings that it would write itself.
     inferred: bool,
     /// The zone of timestamps that name none. Without it, the type's own zone applies.
@@ -43,6 +45,7 @@ impl PartitionColumn {
         }
         Ok(Self {
             name: name.to_owned(),
+            key: name.to_owned(),
             data_type: data_type.clone(),
             inferred: false,
             time_zone: time_zone.map(Arc::from),
@@ -53,6 +56,7 @@ impl PartitionColumn {
     pub(crate) fn inferred(name: &str, raw_values: &[&str]) -> Self {
         let of_type = |data_type| Self {
             name: name.to_owned(),
+            key: name.to_owned(),
             data_type,
             inferred: true,
             time_zone: None,
@@ -107,6 +111,12 @@ impl PartitionColumn {
             _ => {}
         }
         let plain = value_type(&self.data_type);
+        // Arrow would round away the digits that the scale has no room for.
+        if let (Some(scale), Some((_, fraction))) = (decimal_scale(plain), text.split_once('.'))
+            && fraction.trim_end_matches('0').len() > scale
+        {
+            return None;
+        }
         let parsed_as = match (plain, &self.time_zone) {
             (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
                 DataType::Timestamp(*unit, Some(Arc::clone(zone)))
@@ -122,7 +132,7 @@ impl PartitionColumn {
         let plain = value_type(&self.data_type);
         let value = cast(&values.slice(row, 1), plain)?;
         if value.is_null(0) {
-            return Ok(directory_name(&self.name, None));
+            return Ok(directory_name(&self.key, None));
         }
         let text = match plain {
             // Hive and Spark want a space before the time, and UTC reads alike in every zone.
@@ -140,13 +150,23 @@ impl PartitionColumn {
                 self.name
             );
         }
-        Ok(directory_name(&self.name, Some(&text)))
+        Ok(directory_name(&self.key, Some(&text)))
     }
 }
 
 /// Whether `raw` is NULL in a column that is not a string.
 pub(super) fn spells_null(raw: &str) -> bool {
     raw == DEFAULT_PARTITION || raw == "NULL"
+}
+
+fn decimal_scale(data_type: &DataType) -> Option<usize> {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            Some(usize::try_from(*scale).unwrap_or(0))
+        }
+        _ => None,
+    }
 }
 
 fn value_type(data_type: &DataType) -> &DataType {
@@ -248,6 +268,13 @@ mod tests {
         ] {
             assert_eq!(inferred(&[text]), DataType::Utf8, "{text}");
         }
+    }
+
+    #[test]
+    fn a_decimal_is_never_rounded() {
+        let column = PartitionColumn::declared("p", &DataType::Decimal128(5, 1), None).unwrap();
+        assert_eq!(column.parse("1.20").unwrap().to_string(), "1.2");
+        assert!(column.parse("1.23").is_err());
     }
 
     #[test]

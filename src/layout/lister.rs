@@ -81,23 +81,23 @@ impl Lister {
         let state = (self.clone(), folder.clone(), pages, to_cache);
         stream::try_unfold(state, |(this, folder, mut pages, mut to_cache)| async {
             let page = pages.try_next().await;
-            let Some(page) = page.map_err(|e| this.failed(&folder, e.1))? else {
-                if let (Some(cache), Some(objects)) = (&this.cache, to_cache) {
+            let page = page
+                .map_err(|e| this.failed(&folder, e.1))?
+                .unwrap_or_default();
+            if let (Some(cache), Some(mut objects)) = (&this.cache, to_cache.take()) {
+                objects.extend_from_slice(&page);
+                // Only the last page is short, and its reader may not ask for another.
+                if page.len() < PAGE_SIZE {
                     let listing = ListResult {
                         common_prefixes: vec![],
                         objects,
                     };
                     cache.put(&folder, true, Arc::new(listing));
-                }
-                return Ok(None);
-            };
-            if let (Some(access), Some(objects)) = (&this.cache, &mut to_cache) {
-                objects.extend_from_slice(&page);
-                if size_of_val(objects.as_slice()) > access.cache.entries.cache_limit() {
-                    to_cache = None;
+                } else if size_of_val(objects.as_slice()) <= cache.cache.entries.cache_limit() {
+                    to_cache = Some(objects);
                 }
             }
-            Ok(Some((page, (this, folder, pages, to_cache))))
+            Ok((!page.is_empty()).then_some((page, (this, folder, pages, to_cache))))
         })
         .boxed()
     }

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::column::spells_null;
 use super::name::{folders_of_data, is_hidden_folder, same_name, split};
-use super::{Directory, Layout, Lister, MAX_DEPTH};
+use super::{Layout, Lister, MAX_DEPTH};
 
 /// How far through each level a descent goes, and how much of the table it stands for.
 /// The middle counts most, because a table's first and last partitions are often part-filled.
@@ -63,9 +63,15 @@ pub(crate) async fn sample(layout: &Layout, lister: &Lister) -> Result<Sample> {
         .into_iter()
         .flatten()
         .collect();
-    // Files at other depths are reported by the scans that meet them.
-    let depth = trails.iter().map(|trail| trail.levels.len()).max();
-    trails.retain(|trail| Some(trail.levels.len()) == depth);
+    trails.sort_by_key(|trail| std::cmp::Reverse(trail.levels.len()));
+    if let (Some(deep), Some(shallow)) = (trails.first(), trails.last())
+        && deep.levels.len() != shallow.levels.len()
+    {
+        sampler.check_unambiguous(&deep.files[0], &shallow.files[0])?;
+        // The scans that meet the shallow files will report them.
+        let depth = deep.levels.len();
+        trails.retain(|trail| trail.levels.len() == depth);
+    }
     Ok(Sample { trails })
 }
 
@@ -96,6 +102,9 @@ impl Sampler<'_> {
                     if let Some(mut trail) =
                         self.descend(child, depth + 1, position, weight).await?
                     {
+                        if let Some(beside) = folder.files.first().filter(|_| depth > 0) {
+                            self.check_unambiguous(&trail.files[0], beside)?;
+                        }
                         let key = child.filename().and_then(split).unwrap_or_default().0;
                         trail
                             .levels
@@ -117,6 +126,17 @@ impl Sampler<'_> {
             }))
         }
         .boxed()
+    }
+
+    /// With files at two depths, only the user can tell which of them are the table.
+    fn check_unambiguous(&self, deep: &ObjectMeta, shallow: &ObjectMeta) -> Result<()> {
+        if self.layout.levels_declared {
+            return Ok(());
+        }
+        let [deep, shallow] = [deep, shallow].map(|f| self.layout.location.describe(&f.location));
+        plan_err!(
+            "{deep} has more partition levels than {shallow}. Name the table's levels with PARTITIONED BY"
+        )
     }
 
     async fn list(&self, path: &Path) -> Result<Arc<Folder>> {
@@ -171,6 +191,12 @@ impl Sample {
         first.levels.iter().enumerate().map(key_at).collect()
     }
 
+    /// How the sampled directories spell the key `name` at `level`.
+    pub(crate) fn spelling(&self, level: usize, name: &str) -> Option<&str> {
+        let (_, key) = self.trails.first()?.levels.get(level)?;
+        same_name(key, name).then_some(key)
+    }
+
     /// The encoded values seen for `key` at `level`.
     pub(crate) fn raw_values(&self, level: usize, key: &str) -> Vec<&str> {
         let named = self.names(level).filter(|(seen, _)| same_name(seen, key));
@@ -190,10 +216,13 @@ impl Sample {
 
     /// Fails if no sampled file fits `layout`, which means that the layout is wrong.
     pub(crate) fn check_fits(&self, layout: &Layout) -> Result<()> {
-        let Directory { path: root, .. } = layout.root();
+        let layout = Layout {
+            skip_stray_files: false,
+            ..layout.clone()
+        };
         let mut outcome = Ok(());
         for file in self.files() {
-            let folders = folders_of_data(&root, file, "").unwrap_or_default();
+            let folders = folders_of_data(layout.location.root(), file, "").unwrap_or_default();
             match layout.values_of(&layout.root(), &folders) {
                 Ok(_) => return Ok(()),
                 Err(misfit) => outcome = layout.reject(&file.location, &misfit),

@@ -20,6 +20,9 @@ use crate::DppOptions;
 /// Below this many survivors, a request for each is quick enough to leave the rest unlisted.
 const FEW_DIRECTORIES: usize = 128;
 
+/// Each listing of a disk takes a thread, and more of them gain nothing.
+const LOCAL_LISTINGS: usize = 4;
+
 /// Decides which directories to enter.
 pub(crate) trait DirectoryFilter: Send + Sync {
     /// Whether any level from `level` down has a test.
@@ -89,7 +92,7 @@ impl Walker {
         let state = (Arc::clone(self), vec![self.enter(start, listing)], running);
         stream::try_unfold(state, |(this, mut waiting, mut running)| async {
             // Last in, first out: files arrive early and few directories are held.
-            while running.len() < this.options.list_concurrency.max(1)
+            while running.len() < this.concurrency()
                 && let Some(step) = waiting.pop()
             {
                 running.push(Arc::clone(&this).take(step).boxed());
@@ -111,7 +114,7 @@ impl Walker {
                 .map(
                     |parent| async move { Ok(self.survivors(&parent, None).await?.0) as Result<_> },
                 )
-                .buffer_unordered(self.options.list_concurrency.max(1))
+                .buffer_unordered(self.concurrency())
                 .try_concat()
                 .await?;
         }
@@ -171,12 +174,24 @@ impl Walker {
         if kept < 2 || self.filter.tests_from(level + 1) {
             return false;
         }
-        // Pages come one after another, while directories are listed side by side.
-        let files = seen.saturating_mul(self.files_below.get(level).copied().unwrap_or(1));
-        let fewer_round_trips =
-            files.div_ceil(PAGE_SIZE) <= kept / self.options.list_concurrency.max(1);
-        let is_remote = !self.layout.location.is_local();
-        kept == seen || (is_remote && kept >= FEW_DIRECTORIES && fewer_round_trips)
+        let is_cheaper = if self.layout.location.is_local() {
+            // A disk charges by the entry, and a little for each call.
+            kept * 4 >= seen * 3
+        } else {
+            // Pages come one after another, while directories are listed side by side.
+            let files = seen.saturating_mul(self.files_below.get(level).copied().unwrap_or(1));
+            files.div_ceil(PAGE_SIZE) <= kept / self.concurrency()
+        };
+        kept == seen || (kept >= FEW_DIRECTORIES && is_cheaper)
+    }
+
+    fn concurrency(&self) -> usize {
+        let most = if self.layout.location.is_local() {
+            LOCAL_LISTINGS
+        } else {
+            usize::MAX
+        };
+        self.options.list_concurrency.clamp(1, most)
     }
 
     /// The children of `parent` that the filter keeps, and how many it saw.

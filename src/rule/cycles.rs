@@ -45,7 +45,6 @@ pub(super) fn break_cycles(graph: &mut Graph, tree: &Tree) {
             _ => graph.edges[at].block("cycle: the source itself waits for this scan"),
         }
     }
-    graph.remove_dead_links();
 }
 
 /// One vertex for the output of each plan node, then one for the keys of each source.

@@ -88,7 +88,7 @@ impl Graph {
                     .and_then(|test| Trace::of_predicate(&test, &filter.input().schema()));
                 let stops = trace
                     .into_iter()
-                    .flat_map(|trace| follow(tree, node.children[0], trace));
+                    .flat_map(|trace| follow(tree, node.children[0], trace.below(&node.plan)));
                 graph.add_subquery_edges(targets(tree, stops, &inputs));
             } else if let Some(scan) = DeferredScan::of(&node.plan)
                 && applies_its_filter(scan, config)
@@ -125,7 +125,11 @@ impl Graph {
         let (is_live, condition) = (trace.blocked_by.is_none(), trace.condition.clone());
         let reached = targets(
             tree,
-            follow(tree, tree[id].children[other(side)], trace),
+            follow(
+                tree,
+                tree[id].children[other(side)],
+                trace.below(&tree[id].plan),
+            ),
             inputs,
         );
         if reached.is_empty() {

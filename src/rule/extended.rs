@@ -1,5 +1,7 @@
 //! `dpp.extended`: inputs of earlier joins that hold a superset of a source's keys.
 
+use datafusion::physical_expr::utils::collect_columns;
+
 use super::join::{Join, LEFT, RIGHT, Restate, Side, other};
 use super::passage::{Passage, is_union};
 use super::trace::{Exprs, substitute_columns};
@@ -15,18 +17,14 @@ pub(super) fn earlier_inputs(
     let mut waiting = vec![(source, keys.clone())];
     while let Some((id, keys)) = waiting.pop() {
         let node = &tree[id];
-        if keys.iter().all(Option::is_none) {
-            continue;
-        }
         if let Some(join) = Join::of(&node.plan) {
-            for side in [LEFT, RIGHT] {
+            for side in [LEFT, RIGHT].into_iter().filter(|side| !join.pads(*side)) {
                 // Padding makes up NULL keys, and an unmatched row has keys that `side` lacks.
                 let how = Restate {
                     own_columns: true,
-                    equal_keys: join.can_prune(other(side)),
+                    equal_keys: join.can_prune(other(side)) && !join.pads(other(side)),
                 };
-                if !join.pads(side) {
-                    let keys = join.restate(&keys, side, how);
+                if let Some(keys) = read_from_rows(join.restate(&keys, side, how)) {
                     found.push((id, side, keys.clone()));
                     waiting.push((node.children[side], keys));
                 }
@@ -35,8 +33,18 @@ pub(super) fn earlier_inputs(
             && !is_union(&node.plan)
         {
             let passage = Passage::of(&node.plan, &tree[child].plan);
-            waiting.push((child, substitute_columns(&keys, &passage.open)));
+            let keys = read_from_rows(substitute_columns(&keys, &passage.open));
+            waiting.extend(keys.map(|keys| (child, keys)));
         }
     }
     found
+}
+
+/// The keys that read a column, if there are any. Only these tie each of the source's rows to a
+/// row of this input; without them, the input could be empty while the source is not.
+fn read_from_rows(mut keys: Exprs) -> Option<Exprs> {
+    for key in &mut keys {
+        key.take_if(|key| collect_columns(key).is_empty());
+    }
+    keys.iter().any(Option::is_some).then_some(keys)
 }

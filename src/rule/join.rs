@@ -145,6 +145,17 @@ impl Join {
         }
     }
 
+    /// Whether dropping rows of `side` can add output rows, or change them.
+    pub(super) fn reacts_to_losing(&self, side: Side) -> bool {
+        use JoinType::*;
+        match self.kind {
+            Inner | LeftSemi | RightSemi => false,
+            Left | LeftAnti | LeftMark => side == RIGHT,
+            Right | RightAnti | RightMark => side == LEFT,
+            Full => true,
+        }
+    }
+
     /// The test that a row of `target` must pass to match, and the other input's keys for it.
     pub(super) fn test_of(&self, target: Side) -> Option<(Trace, Exprs)> {
         let equalities = (0..self.on.len()).map(|position| Equality {

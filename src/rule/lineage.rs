@@ -35,18 +35,27 @@ pub(super) fn follow(tree: &Tree, start: NodeId, trace: Trace) -> Vec<(Stop, Tra
                 Some(_) => trace.blocked(format!("blocked by the limit in {}", node.plan.name())),
                 None => trace,
             };
+            let adds_forbidden_rows = |side| trace.forbids_new_rows && join.reacts_to_losing(side);
             for side in [LEFT, RIGHT] {
-                for below in into_join_input(&join, side, &trace) {
-                    if below.blocked_by.is_none() && !is_carried_whole(&join, other(side), &trace) {
-                        stops.push((Stop::JoinInput(id, side), below.clone()));
+                for mut inner in into_join_input(&join, side, &trace) {
+                    if adds_forbidden_rows(side) {
+                        inner = inner
+                            .blocked("blocked by an expression that could fail on unmatched rows");
                     }
-                    waiting.push((node.children[side], below));
+                    // A chain drops rows of the other side.
+                    if inner.blocked_by.is_none()
+                        && !adds_forbidden_rows(other(side))
+                        && !is_carried_whole(&join, other(side), &trace)
+                    {
+                        stops.push((Stop::JoinInput(id, side), inner.clone()));
+                    }
+                    waiting.push((node.children[side], inner.below(&node.plan)));
                 }
             }
         } else {
             for &child in &node.children {
-                let below = Passage::of(&node.plan, &tree[child].plan).follow(&trace);
-                waiting.extend(below.map(|below| (child, below)));
+                let inner = Passage::of(&node.plan, &tree[child].plan).follow(&trace);
+                waiting.extend(inner.map(|trace| (child, trace.below(&node.plan))));
             }
         }
     }

@@ -1,11 +1,13 @@
 //! Plan time: finds which joins can prune which scans, and wires them together.
 
+mod bounds;
 mod cost;
 mod cycles;
 mod dynamic_filters;
 mod edges;
 mod extended;
 mod extremes;
+mod fallible;
 mod join;
 mod lineage;
 mod passage;
@@ -21,6 +23,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
+pub(crate) use bounds::{lacks_bounds, show_bounds_to_join_selection};
 pub(crate) use cost::stored_size;
 
 use crate::exec::{DeferredScan, Pruning};
@@ -34,7 +37,8 @@ use crate::{DppOptions, KeyCollectExec};
 /// any partition.
 ///
 /// It belongs after DataFusion's own rules, when join sides and limits are settled. It changes no
-/// node's schema, ordering or partitioning.
+/// node's schema, ordering or partitioning. Added on its own, it prunes just as well, but
+/// DataFusion then chooses join sides without the tables' estimated value ranges.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -74,10 +78,14 @@ impl PhysicalOptimizerRule for DynamicPartitionPruning {
         if !options.enabled {
             return Ok(plan);
         }
-        let tree = tree::Tree::new(plan);
+        let tree = tree::Tree::new(Arc::clone(&plan));
         let mut graph = edges::Graph::find(&tree, config);
-        cost::remove_costly_edges(&mut graph, &tree, &options);
-        cycles::break_cycles(&mut graph, &tree);
+        if graph.live_edges().any(|edge| edge.source.is_some()) {
+            let sized = tree::Tree::new(bounds::with_bounds(plan, true)?);
+            cost::remove_costly_edges(&mut graph, &sized, &options);
+            cycles::break_cycles(&mut graph, &sized);
+        }
+        graph.remove_dead_links();
         rewrite::apply(&graph, &tree)
     }
 

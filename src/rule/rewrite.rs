@@ -15,7 +15,7 @@ use crate::KeyCollectExec;
 use crate::exec::{Channel, DeferredScan, Feed, Probe, Pruning, Tap};
 
 pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Arc<dyn ExecutionPlan>> {
-    let wiring = Wiring::new(graph);
+    let wiring = Wiring::new(graph, tree);
     let mut pruning = wiring.pruning_by_scan();
     for (scan, extremes) in tree.ids().filter_map(|id| extremes::find(tree, id)) {
         pruning.entry(scan).or_default().extremes = extremes;
@@ -43,7 +43,7 @@ struct Wiring<'a> {
 }
 
 impl<'a> Wiring<'a> {
-    fn new(graph: &'a Graph) -> Self {
+    fn new(graph: &'a Graph, tree: &Tree) -> Self {
         let mut wiring = Self {
             graph,
             channels: HashMap::new(),
@@ -65,7 +65,7 @@ impl<'a> Wiring<'a> {
                     .map(|link| link.trace.operands.clone())
                     .collect(),
             });
-            let channel = Channel::new(number + 1, taps.collect());
+            let channel = Channel::new(number + 1, taps.collect(), tree[*node].may_be_reread);
             wiring.channels.insert(*node, Arc::new(channel));
         }
 

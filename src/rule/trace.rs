@@ -11,7 +11,9 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction};
 use datafusion::physical_expr_common::physical_expr::{fmt_sql, is_volatile};
+use datafusion::physical_plan::ExecutionPlan;
 
+use super::fallible::can_fail;
 use crate::keys::{Columns, Condition};
 
 /// Expressions by position. One that could not be followed is `None`.
@@ -26,6 +28,8 @@ pub(super) struct Trace {
     pub(super) condition: Condition,
     pub(super) operands: Exprs,
     pub(super) padded_rows: Vec<Columns>,
+    /// Whether an operator on the way could fail on an added row, so that none may be added.
+    pub(super) forbids_new_rows: bool,
     /// Set once the invariant is lost. The trace then goes on only to explain itself.
     pub(super) blocked_by: Option<String>,
 }
@@ -36,6 +40,7 @@ impl Trace {
             condition,
             operands: vec![],
             padded_rows: vec![],
+            forbids_new_rows: false,
             blocked_by: None,
         };
         unchecked.with_operands(operands)
@@ -63,6 +68,7 @@ impl Trace {
             condition,
             operands,
             padded_rows: self.padded_rows.clone(),
+            forbids_new_rows: self.forbids_new_rows,
             blocked_by: self.blocked_by.clone(),
         })
     }
@@ -92,6 +98,12 @@ impl Trace {
         self.padded_rows
             .push(Columns::evaluate(&self.operands, &row.into_batch().ok()?).ok()?);
         Some(self)
+    }
+
+    /// Notes that the tested rows flow into `plan`.
+    pub(super) fn below(mut self, plan: &Arc<dyn ExecutionPlan>) -> Self {
+        self.forbids_new_rows = self.forbids_new_rows || can_fail(plan);
+        self
     }
 
     pub(super) fn blocked(mut self, reason: impl Into<String>) -> Self {

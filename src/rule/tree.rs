@@ -4,6 +4,7 @@ use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
@@ -19,26 +20,35 @@ pub(super) struct Node {
     pub(super) subtree: Range<NodeId>,
     /// Whether a recursive query resets and runs this node again and again.
     pub(super) repeats: bool,
+    /// Whether a nested-loop join executes this node again if it runs out of memory.
+    pub(super) may_be_reread: bool,
 }
 
 impl Tree {
     pub(super) fn new(root: Arc<dyn ExecutionPlan>) -> Self {
         let mut nodes: Vec<Node> = vec![];
-        let mut waiting = vec![(root, None::<NodeId>, false)];
-        while let Some((plan, parent, repeats)) = waiting.pop() {
+        let mut waiting = vec![(root, None::<NodeId>, false, false)];
+        while let Some((plan, parent, repeats, may_be_reread)) = waiting.pop() {
             let id = nodes.len();
             if let Some(parent) = parent {
                 nodes[parent].children.push(id);
             }
             for (position, child) in plan.children().into_iter().enumerate().rev() {
                 let is_recursive_term = position == 1 && plan.is::<RecursiveQueryExec>();
-                waiting.push((Arc::clone(child), Some(id), repeats || is_recursive_term));
+                let is_spillable = position == 0 && plan.is::<NestedLoopJoinExec>();
+                waiting.push((
+                    Arc::clone(child),
+                    Some(id),
+                    repeats || is_recursive_term,
+                    may_be_reread || is_spillable,
+                ));
             }
             nodes.push(Node {
                 plan,
                 children: vec![],
                 subtree: id..id + 1,
                 repeats,
+                may_be_reread,
             });
         }
         for id in (0..nodes.len()).rev() {

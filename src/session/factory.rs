@@ -12,7 +12,7 @@ use datafusion::logical_expr::CreateExternalTable;
 use object_store::ObjectStoreExt;
 
 use crate::PartitionedListingOptions;
-use crate::layout::{Location, same_name};
+use crate::layout::Location;
 use crate::table::{Declaration, Survey};
 
 pub(super) fn install(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
@@ -97,16 +97,9 @@ async fn survey_if_ours(
     }
 
     let survey = Survey::take(session, url, options).await?;
-    let keys = survey.keys();
-    let declared = command.schema.fields();
-    // A declared schema without the keys asks for a table without those columns.
-    let wants_keys = declared.is_empty()
-        || keys
-            .iter()
-            .all(|key| declared.iter().any(|field| same_name(field.name(), key)));
-    let is_partitioned = !keys.is_empty() && wants_keys;
+    let is_partitioned = !survey.keys().is_empty();
     // Stock DataFusion would make a table of no columns from a mistyped location.
-    let is_missing = !survey.found_data() && declared.is_empty();
+    let is_missing = !survey.found_data() && command.schema.fields().is_empty();
     Ok((is_asked_for || is_partitioned || is_missing).then_some(survey))
 }
 

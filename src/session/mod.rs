@@ -7,6 +7,8 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
+use crate::exec::OpenFiles;
+use crate::rule::{lacks_bounds, show_bounds_to_join_selection};
 use crate::{DppOptions, DynamicPartitionPruning};
 
 /// Installs dynamic partition pruning while a session is built.
@@ -38,22 +40,20 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
 
 impl SessionStateBuilderExt for SessionStateBuilder {
     fn with_dynamic_partition_pruning(mut self) -> Self {
-        let extensions = &mut self
-            .config()
-            .get_or_insert_default()
-            .options_mut()
-            .extensions;
+        let config = self.config().get_or_insert_default();
+        if config.get_extension::<OpenFiles>().is_none() {
+            config.set_extension(Arc::new(OpenFiles::default()));
+        }
+        let extensions = &mut config.options_mut().extensions;
         if extensions.get::<DppOptions>().is_none() {
             extensions.insert(DppOptions::default());
         }
         factory::install(self.table_factories().get_or_insert_default());
 
-        let base = self
-            .physical_optimizers()
-            .clone()
-            .map(|optimizer| optimizer.rules);
-        let added = self.physical_optimizer_rules().clone();
-        let mut rules = base.into_iter().chain(added).flatten();
+        let added = self.physical_optimizer_rules().clone().unwrap_or_default();
+        let base = &mut self.physical_optimizers().get_or_insert_default().rules;
+        show_bounds_to_join_selection(base);
+        let mut rules = base.iter().chain(&added);
         if rules.any(|rule| rule.name() == DynamicPartitionPruning::NAME) {
             return self;
         }
@@ -88,11 +88,12 @@ impl SessionContextExt for SessionContext {
     fn with_dynamic_partition_pruning(self) -> Self {
         let shared = self.state_ref();
         let mut state = shared.write();
-        let has_rule = state
-            .physical_optimizers()
+        let rules = state.physical_optimizers();
+        let has_rules = rules
             .iter()
-            .any(|rule| rule.name() == DynamicPartitionPruning::NAME);
-        if has_rule
+            .any(|rule| rule.name() == DynamicPartitionPruning::NAME)
+            && !rules.iter().any(lacks_bounds);
+        if has_rules
             && state
                 .config_options()
                 .extensions

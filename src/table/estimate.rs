@@ -130,7 +130,7 @@ impl Estimate {
     }
 
     /// The estimates for a scan with `filters` on its partition columns. None is `Exact`.
-    pub(super) fn after(&self, filters: &[PhysicalExprRef]) -> Result<(Statistics, ScanEstimate)> {
+    pub(super) fn after(&self, filters: &[PhysicalExprRef]) -> ScanEstimate {
         let mut partitions = 1.0;
         let mut survivors = vec![];
         for (at, level) in self.levels.iter().enumerate() {
@@ -173,12 +173,12 @@ impl Estimate {
             let fanouts = self.levels[at + 1..].iter().map(|level| level.fanout);
             (fanouts.product::<f64>() * self.files_per_partition).ceil() as usize
         };
-        let estimate = ScanEstimate {
+        ScanEstimate {
+            statistics: Arc::new(statistics),
             files: (partitions * self.files_per_partition).round() as usize,
             bytes: bytes as usize,
             files_below: (0..self.levels.len()).map(files_below).collect(),
-        };
-        Ok((statistics, estimate))
+        }
     }
 
     /// The values of `level` that pass the filters on that level alone.

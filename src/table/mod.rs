@@ -155,7 +155,7 @@ impl TableProvider for PartitionedListingTable {
             .estimates
             .current(session, &self.files, self.file_schema())
             .await;
-        let (statistics, estimate) = estimate.after(&exact)?;
+        let estimate = estimate.after(&exact);
 
         let adapter = ByNameAdapterFactory {
             schema_inferred: self.files.schema_inferred,
@@ -166,7 +166,7 @@ impl TableProvider for PartitionedListingTable {
                 FileGroup::default();
                 output_partitions(session, &estimate)
             ])
-            .with_statistics(statistics)
+            .with_statistics(estimate.without_bounds())
             .with_constraints(self.declaration.constraints.clone())
             .with_projection_indices(projection.cloned())?
             .with_limit(limit)

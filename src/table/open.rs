@@ -101,7 +101,10 @@ impl Survey {
             schema_inferred: declared.is_none(),
         });
         let file_schema = match declared {
-            Some(schema) => schema,
+            Some(declared) => {
+                schema::check_json_keys(session, &files, &sample, &declared).await?;
+                declared
+            }
             None if sample.is_empty() => {
                 layout.location.check_exists()?;
                 return plan_err!(
@@ -146,18 +149,20 @@ impl Survey {
                 .schema
                 .iter()
                 .flat_map(|schema| schema.fields());
-            columns.push(
-                match (data_type, fields.find(|f| same_name(f.name(), name))) {
-                    (Some(data_type), _) => PartitionColumn::declared(name, data_type, time_zone)?,
-                    (None, Some(field)) => {
-                        PartitionColumn::declared(field.name(), field.data_type(), time_zone)?
-                    }
-                    (None, None) if infer_types => {
-                        PartitionColumn::inferred(name, &self.sample.raw_values(level, name))
-                    }
-                    (None, None) => PartitionColumn::declared(name, &DataType::Utf8, None)?,
-                },
-            );
+            let mut column = match (data_type, fields.find(|f| same_name(f.name(), name))) {
+                (Some(data_type), _) => PartitionColumn::declared(name, data_type, time_zone)?,
+                (None, Some(field)) => {
+                    PartitionColumn::declared(field.name(), field.data_type(), time_zone)?
+                }
+                (None, None) if infer_types => {
+                    PartitionColumn::inferred(name, &self.sample.raw_values(level, name))
+                }
+                (None, None) => PartitionColumn::declared(name, &DataType::Utf8, None)?,
+            };
+            if let Some(spelling) = self.sample.spelling(level, name) {
+                spelling.clone_into(&mut column.key);
+            }
+            columns.push(column);
         }
         Ok(columns)
     }

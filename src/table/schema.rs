@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::file_format::json::JsonFormat;
 use futures::future::join_all;
@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
 use crate::DppOptions;
-use crate::exec::{TableFiles, find_field, widen};
+use crate::exec::{NO_COMMON_HEADER, TableFiles, find_field, widen};
 use crate::layout::{KeepAll, Lister, Sample, WalkCounts, Walker};
 
 pub(super) async fn of_sample(
@@ -33,7 +33,7 @@ pub(super) async fn of_sample(
             schema => merged = merge(merged, schema?.as_ref(), file, table)?,
         }
     }
-    Ok(merged)
+    Ok(finish(merged, table))
 }
 
 pub(super) async fn of_every_file(session: &dyn Session, table: &TableFiles) -> Result<Schema> {
@@ -60,7 +60,46 @@ pub(super) async fn of_every_file(session: &dyn Session, table: &TableFiles) -> 
     while let Some((schema, file)) = schemas.next().await {
         merged = merge(merged, schema?.as_ref(), &file, table)?;
     }
-    Ok(merged)
+    Ok(finish(merged, table))
+}
+
+/// JSON keys are matched by their exact spelling, so a column in another case would be all NULL.
+pub(super) async fn check_json_keys(
+    session: &dyn Session,
+    table: &TableFiles,
+    sample: &Sample,
+    declared: &Schema,
+) -> Result<()> {
+    if !table.format.is::<JsonFormat>() {
+        return Ok(());
+    }
+    let found = of_sample(session, table, sample)
+        .await
+        .unwrap_or_else(|_| Schema::empty());
+    for name in declared.fields().iter().map(|field| field.name()) {
+        if let Some((_, key)) =
+            find_field(&found, name, declared).filter(|(_, key)| key.name() != name)
+        {
+            return plan_err!(
+                "The JSON files of {} spell column '{name}' as \"{}\". Declare it so, in quotes",
+                table.layout.location,
+                key.name()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A text file's reader would drop the values of a column that was empty in the samples.
+fn finish(merged: Schema, table: &TableFiles) -> Schema {
+    if !table.format.is::<CsvFormat>() && !table.format.is::<JsonFormat>() {
+        return merged;
+    }
+    let fields = merged.fields().iter().map(|field| match field.data_type() {
+        DataType::Null => field.as_ref().clone().with_data_type(DataType::Utf8),
+        _ => field.as_ref().clone(),
+    });
+    Schema::new_with_metadata(fields.collect::<Vec<_>>(), merged.metadata().clone())
 }
 
 async fn of_file(
@@ -80,6 +119,17 @@ async fn of_file(
 /// Every column is nullable, since a file that was not sampled may lack it.
 fn merge(merged: Schema, next: &Schema, file: &ObjectMeta, table: &TableFiles) -> Result<Schema> {
     let mut fields: Vec<FieldRef> = merged.fields().to_vec();
+    let is_known = |field: &FieldRef| find_field(&merged, field.name(), next).is_some();
+    if table.format.is::<CsvFormat>()
+        && !fields.is_empty()
+        && !next.fields().is_empty()
+        && !next.fields().iter().any(is_known)
+    {
+        return plan_err!(
+            "{}: {NO_COMMON_HEADER}",
+            table.layout.location.describe(&file.location)
+        );
+    }
     for field in next.fields() {
         // The JSON reader finds keys by their exact spelling, so each spelling is a column.
         let known = match table.format.is::<JsonFormat>() {

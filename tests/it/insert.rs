@@ -123,3 +123,14 @@ async fn a_failed_insert_leaves_the_table_as_it_was() {
     );
     assert_eq!(lake.rows("SELECT * FROM t").await, ["1|1", "2|2"]);
 }
+
+#[tokio::test]
+async fn new_directories_spell_the_key_as_the_old_ones_do() {
+    let lake = Lake::new();
+    lake.put("t/Year=1/f", "SELECT 1 AS v").await;
+    lake.create("t", "(v BIGINT, year INT) PARTITIONED BY (year)")
+        .await
+        .unwrap();
+    lake.rows("INSERT INTO t VALUES (2, 2)").await;
+    assert!(files(&lake).await[1].starts_with("t/Year=2/"));
+}

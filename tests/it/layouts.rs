@@ -24,10 +24,10 @@ struct Expected {
 
 /// Layouts that are ambiguous or damaged, and what the error must name.
 const MAY_FAIL: [(&str, &str); 5] = [
-    ("depth_deep", "dpp.skip_stray_files"),
-    ("depth_root_file", "dpp.skip_stray_files"),
-    ("depth_shallow", "dpp.skip_stray_files"),
-    ("key_order_swapped", "dpp.skip_stray_files"),
+    ("depth_deep", "PARTITIONED BY"),
+    ("depth_root_file", "PARTITIONED BY"),
+    ("depth_shallow", "PARTITIONED BY"),
+    ("key_order_swapped", "PARTITIONED BY"),
     ("truncated_file", "Cannot read"),
 ];
 

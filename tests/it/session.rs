@@ -109,7 +109,7 @@ async fn settings_show_their_defaults_and_name_themselves_in_errors() {
         ("dpp.extended", "true"),
         ("dpp.max_event_size", "1048576"),
         ("dpp.max_data_size", "104857600"),
-        ("dpp.read_concurrency", "64"),
+        ("dpp.read_concurrency", "128"),
         ("dpp.listing_cache_ttl", "0"),
     ] {
         assert_eq!(
@@ -146,7 +146,7 @@ async fn only_a_partitioned_location_whose_clauses_we_honour_gets_our_table() {
         ("", "d/", "OPTIONS ('dpp.merge_schemas' 'true')", true),
         ("", "d/", "", false),
         ("", "d/data.parquet", "", false),
-        ("(id BIGINT)", "f/", "", false),
+        ("(id BIGINT)", "f/", "", true),
         (
             "(id BIGINT, p INT)",
             "f/",

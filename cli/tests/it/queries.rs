@@ -54,6 +54,16 @@ fn each_format_prints_nulls_and_empty_results() {
 }
 
 #[test]
+fn csv_prints_nested_values_as_text() {
+    assert_eq!(
+        csv(&["-c", "SELECT [1, 2] AS a, {'x': 1} AS b"])
+            .success()
+            .stdout,
+        "a,b\n\"[1, 2]\",{x: 1}\n"
+    );
+}
+
+#[test]
 fn stock_gives_the_same_types_and_answers_without_our_nodes() {
     let script = ["-c", "DESCRIBE sales", "-c", HOLIDAYS];
     let stock = csv(&[&["--stock"], &script[..]].concat()).success();
@@ -164,11 +174,11 @@ async fn odd_paths_open_and_tables_open_only_when_used() {
     assert!(query("SHOW TABLES").success().stdout.contains("broken"));
     query("SELECT * FROM broken").failure(&["broken/data.parquet"]);
     let create = format!(
-        "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}/g'",
+        "CREATE OR REPLACE EXTERNAL TABLE broken STORED AS PARQUET LOCATION '{}/g'",
         lake.display()
     );
     assert_eq!(
-        query(&format!("{create}; SELECT count(*) AS n FROM t"))
+        query(&format!("{create}; SELECT count(*) AS n FROM broken"))
             .success()
             .stdout,
         "n\n48\n"

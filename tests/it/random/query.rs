@@ -31,6 +31,7 @@ impl Queries<'_> {
                 "CASE WHEN {column} IS NULL THEN {n} WHEN {column} > {n} THEN NULL ELSE 0 END"
             ),
             5 => format!("CAST({column} AS INT)"),
+            6 if n == 1 => "2".to_owned(),
             _ => column,
         }
     }
@@ -114,7 +115,8 @@ impl Queries<'_> {
 
     fn wrap(&mut self, sql: &str) -> String {
         let from = format!("FROM ({sql}) x");
-        match self.0.random_range(0..12) {
+        match self.0.random_range(0..13) {
+            8 => format!("SELECT count(*) AS a, min(b) AS b, max(p) AS p, 2 AS q {from}"),
             0 => format!(
                 "SELECT x.b AS a, x.a AS b, {} AS p, {} + 0 AS q {from}",
                 self.column("x"),

@@ -1,1 +1,108 @@
-//! Queries that the random test has found to go wrong.
+//! Queries that once went wrong.
+
+use std::sync::Arc;
+
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use object_store::memory::InMemory;
+
+use crate::support::files::batch_of;
+use crate::support::{Lake, rows};
+
+#[tokio::test]
+async fn an_empty_earlier_input_says_nothing_about_keys_that_it_does_not_hold() {
+    let lake = Lake::shapes().await;
+    let unmatched = "NOT EXISTS (SELECT 1 FROM d b WHERE b.k = d.week AND b.code = 'none')";
+    for sql in [
+        format!(
+            "SELECT id FROM f JOIN (SELECT k, grp FROM d WHERE {unmatched}) x
+             ON p = k AND ((p = 1 AND grp = 1) OR (p = 2 AND grp = 2))"
+        ),
+        format!("SELECT id FROM f JOIN (SELECT 5 AS k FROM d WHERE {unmatched}) x ON p = k"),
+        "SELECT id, c FROM f JOIN (SELECT 5 AS k, count(*) c FROM d a JOIN d b ON a.k = b.k
+         WHERE a.code = 'none') x ON p = x.k"
+            .to_owned(),
+    ] {
+        assert!(lake.touched(&sql).await > 0);
+    }
+}
+
+#[tokio::test]
+async fn a_padded_key_is_not_taken_from_the_preserved_side() {
+    let lake = Lake::shapes().await;
+    let padded =
+        "(SELECT k FROM d WHERE k < 3) a LEFT JOIN (SELECT k FROM d WHERE grp = 1) b ON a.k = b.k";
+    for sql in [
+        format!("SELECT id FROM (SELECT coalesce(b.k, 5) k FROM {padded}) x JOIN f ON p = x.k"),
+        format!(
+            "SELECT id FROM (SELECT b.k FROM {padded}) x JOIN fn ON p IS NOT DISTINCT FROM x.k"
+        ),
+    ] {
+        assert_eq!(lake.touched(&sql).await, 2);
+    }
+}
+
+#[tokio::test]
+async fn pruning_adds_no_row_on_which_an_expression_could_fail() {
+    let lake = Lake::shapes().await;
+    for inner in [
+        "SELECT k, sum(100 / coalesce(v, 0)) z FROM d LEFT JOIN f ON p = k WHERE k IS NOT NULL GROUP BY k",
+        "SELECT k, sum(100 / (k - 7)) z FROM d WHERE NOT EXISTS (SELECT 1 FROM f WHERE p = k AND id = 71) GROUP BY k",
+    ] {
+        lake.check(&format!(
+            "SELECT z FROM (SELECT k FROM d WHERE grp = 1) x JOIN ({inner}) y ON x.k = y.k"
+        ))
+        .await;
+    }
+    let harmless = "SELECT k, count(v) z FROM d LEFT JOIN f ON p = k GROUP BY k";
+    let sql =
+        format!("SELECT z FROM (SELECT k FROM d WHERE grp = 1) x JOIN ({harmless}) y ON x.k = y.k");
+    assert_eq!(lake.touched(&sql).await, 4);
+}
+
+#[tokio::test]
+async fn a_nested_loop_join_that_spills_can_read_its_source_again() {
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_limit(8 << 20, 1.0)
+        .build_arc()
+        .unwrap();
+    let lake = Lake::with(Arc::new(InMemory::new()), |builder| {
+        builder.with_runtime_env(runtime)
+    });
+    let lake = lake.with_shapes().await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    lake.set("datafusion.execution.batch_size = 256").await;
+    lake.set("datafusion.optimizer.join_reordering = false")
+        .await;
+    let sql = "SELECT count(*), sum(c) FROM (SELECT value % 19999 k, count(*) c FROM range(20000) GROUP BY 1) x
+        JOIN f ON p > k + 37";
+    let (log, plan) = lake.check(sql).await;
+    assert_eq!(log.partitions().len(), 3);
+    assert!(
+        plan.children()
+            .iter()
+            .any(|join| join.metrics().and_then(|m| m.spill_count()) > Some(0))
+    );
+}
+
+#[tokio::test]
+async fn sampled_bounds_never_make_a_column_look_constant() {
+    let lake = Lake::shapes().await;
+    // The sampled partitions 0, 2 and 4 hold only the values 1 and 10.
+    let values =
+        "SELECT CASE WHEN p % 2 = 0 THEN 1 + 9 * (n % 2) ELSE 10 + (n * 7 + p) % 20 END AS a, p
+        FROM range(5) x(p), range(6) y(n)";
+    lake.add("t", batch_of(values).await, 1).await;
+    for from in [
+        "t WHERE a >= 10",
+        "t JOIN d ON p = k WHERE a >= 10",
+        "t LEFT JOIN d ON p = k WHERE a + coalesce(k, 0) * 0 >= 10 AND a >= 10",
+    ] {
+        lake.check(&format!("SELECT a FROM {from} ORDER BY a DESC LIMIT 3"))
+            .await;
+        let numbered = format!("SELECT a, row_number() OVER (PARTITION BY a) FROM {from}");
+        assert_eq!(
+            lake.rows(&numbered).await,
+            rows(&lake.reference, &numbered).await
+        );
+    }
+}
