@@ -7,6 +7,9 @@ from statistics import median
 
 from engines import Engine, Rows, Run, Store, run_in_one_process
 
+#: Seconds. Such runs mostly wait for the added latency, and vary little.
+TOO_SLOW_TO_REPEAT = 20
+
 
 def same_answer(a: Rows, b: Rows) -> bool:
     """Equal in any order. Sums of floats depend on the order of addition."""
@@ -70,6 +73,8 @@ class Report:
         timings = [Timing() for _ in engines]
         for _ in range(self.repeats):
             for engine, timing in zip(engines, timings, strict=True):
+                if timing.cold.runs and timing.cold.seconds > TOO_SLOW_TO_REPEAT:
+                    continue
                 cold, *warm = run_in_one_process(engine, store, [sql] * (1 + warm_runs))
                 timing.cold.runs.append(cold)
                 timing.warm.runs.extend(warm)

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -26,38 +27,63 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         return builder;
     }
     config.set_extension(Arc::new(Installed));
-    let resolving = ResolvingQueryPlanner {
+    let resolving = Arc::new(ResolvingQueryPlanner {
         inner: builder.query_planner().take(),
-    };
+    });
     // The engine wraps the planner that is there before it.
     let mut builder = builder
-        .with_query_planner(Arc::new(resolving))
+        .with_query_planner(Arc::clone(&resolving) as _)
         .with_distributed_planner();
     match builder.query_planner().take() {
-        Some(engine) => builder.with_query_planner(Arc::new(AnalyzeReporter { engine })),
+        Some(engine) => builder.with_query_planner(Arc::new(Coordinator { engine, resolving })),
         None => builder,
     }
 }
 
-/// Adds a row about pruning to `EXPLAIN ANALYZE`, since the workers' metrics know nothing of it.
+/// The outermost planner, for the statements that the engine cannot be left alone with.
 #[derive(Debug)]
-struct AnalyzeReporter {
+struct Coordinator {
+    resolving: Arc<ResolvingQueryPlanner>,
     engine: Arc<dyn QueryPlanner + Send + Sync>,
 }
 
 #[async_trait]
-impl QueryPlanner for AnalyzeReporter {
+impl QueryPlanner for Coordinator {
     async fn create_physical_plan(
         &self,
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let state = session.as_any().downcast_ref::<SessionState>();
-        let (LogicalPlan::Analyze(_), Some(state)) = (logical, state) else {
-            return self.engine.create_physical_plan(logical, session).await;
-        };
+        if is_recursive(logical)? {
+            // The engine would cut the recursive term into stages, which can run only once.
+            return self.resolving.unresolved(logical, session).await;
+        }
+        match (logical, session.as_any().downcast_ref::<SessionState>()) {
+            (LogicalPlan::Analyze(_), Some(state)) => self.analyze(logical, state).await,
+            _ => self.engine.create_physical_plan(logical, session).await,
+        }
+    }
+}
+
+fn is_recursive(plan: &LogicalPlan) -> Result<bool> {
+    let search = plan.apply_with_subqueries(|node| {
+        Ok(match node {
+            LogicalPlan::RecursiveQuery(_) => TreeNodeRecursion::Stop,
+            _ => TreeNodeRecursion::Continue,
+        })
+    });
+    Ok(search? == TreeNodeRecursion::Stop)
+}
+
+impl Coordinator {
+    /// Adds a row about pruning, since the workers' metrics know nothing of it.
+    async fn analyze(
+        &self,
+        logical: &LogicalPlan,
+        session: &SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let monitor = Arc::new(PruningMonitor::default());
-        let mut state = state.clone();
+        let mut state = session.clone();
         state.config_mut().set_extension(Arc::clone(&monitor));
         let analyze = self.engine.create_physical_plan(logical, &state).await?;
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::ExecutionPlan;
 use object_store::memory::InMemory;
 
 use crate::support::files::batch_of;
@@ -77,11 +79,9 @@ async fn a_nested_loop_join_that_spills_can_read_its_source_again() {
         JOIN f ON p > k + 37";
     let (log, plan) = lake.check(sql).await;
     assert_eq!(log.partitions().len(), 3);
-    assert!(
-        plan.children()
-            .iter()
-            .any(|join| join.metrics().and_then(|m| m.spill_count()) > Some(0))
-    );
+    let spills =
+        |node: &Arc<dyn ExecutionPlan>| Ok(node.metrics().and_then(|m| m.spill_count()) > Some(0));
+    assert!(plan.exists(spills).unwrap());
 }
 
 #[tokio::test]
