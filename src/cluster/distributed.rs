@@ -6,8 +6,10 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -15,7 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::SessionStateBuilderExt;
 
-use crate::{PruningMonitor, ResolvingQueryPlanner};
+use crate::{PartitionedListingTable, PruningMonitor, ResolvingQueryPlanner};
 
 /// Marks a session in which the planners are installed.
 #[derive(Debug)]
@@ -54,8 +56,7 @@ impl QueryPlanner for Coordinator {
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if is_recursive(logical)? {
-            // The engine would cut the recursive term into stages, which can run only once.
+        if must_stay_here(logical, session.config_options())? {
             return self.resolving.unresolved(logical, session).await;
         }
         match (logical, session.as_any().downcast_ref::<SessionState>()) {
@@ -65,11 +66,25 @@ impl QueryPlanner for Coordinator {
     }
 }
 
-fn is_recursive(plan: &LogicalPlan) -> Result<bool> {
+fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
     let search = plan.apply_with_subqueries(|node| {
-        Ok(match node {
-            LogicalPlan::RecursiveQuery(_) => TreeNodeRecursion::Stop,
-            _ => TreeNodeRecursion::Continue,
+        let stays = match node {
+            // The engine would cut the recursive term into stages, which can run only once.
+            LogicalPlan::RecursiveQuery(_) => true,
+            LogicalPlan::TableScan(scan) => {
+                source_as_provider(&scan.source).is_ok_and(|provider| {
+                    let table = provider.downcast_ref::<PartitionedListingTable>();
+                    table.is_some_and(|table| {
+                        table.files.option_unknown_to_workers(config).is_some()
+                    })
+                })
+            }
+            _ => false,
+        };
+        Ok(if stays {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
         })
     });
     Ok(search? == TreeNodeRecursion::Stop)

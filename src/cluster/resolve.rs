@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, plan_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
@@ -78,6 +78,16 @@ impl Resolver {
                 };
             }
             if let Some((scan, twin)) = DeferredScan::of(plan).zip(DeferredScan::of(twin)) {
+                if let Some(option) = scan
+                    .table
+                    .option_unknown_to_workers(self.context.session_config().options())
+                {
+                    let location = &scan.table.layout.location;
+                    return plan_err!(
+                        "A cluster's workers would misread {location} because of its option \
+                         '{option}'. Run the query in one process"
+                    );
+                }
                 let address = Arc::as_ptr(plan).addr();
                 if !self.files.contains_key(&address) {
                     for channel in scan
@@ -94,8 +104,15 @@ impl Resolver {
                 return stock::file_scan(twin, self.files[&address].clone(), &self.context);
             }
             let mut children = vec![];
-            for (child, twin) in plan.children().into_iter().zip(twin.children()) {
-                children.push(self.resolve(child, twin).await?);
+            let pairs = plan.children().into_iter().zip(twin.children());
+            let mut orders = twin.required_input_ordering().into_iter();
+            for (child, twin) in pairs {
+                let resolved = self.resolve(child, twin).await?;
+                children.push(stock::in_required_order(
+                    resolved,
+                    twin,
+                    orders.next().flatten(),
+                )?);
             }
             replace_children_if_necessary(Arc::clone(twin), children)
         }

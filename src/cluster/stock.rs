@@ -10,8 +10,11 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::Partitioning;
 use datafusion::physical_expr::expressions::UnKnownColumn;
+use datafusion::physical_expr::{
+    LexOrdering, OrderingRequirements, Partitioning, PhysicalSortExpr,
+};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -51,6 +54,45 @@ pub(super) fn in_memory(
     Ok(plan)
 }
 
+/// `resolved`, sorted if it does not show the `required` order that `original` was known to have.
+///
+/// Rows in memory forget which columns are constant or equal, and orders are inferred from that.
+pub(super) fn in_required_order(
+    resolved: Arc<dyn ExecutionPlan>,
+    original: &Arc<dyn ExecutionPlan>,
+    required: Option<OrderingRequirements>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let Some(required) = required.map(OrderingRequirements::into_single) else {
+        return Ok(resolved);
+    };
+    let shows_it = |plan: &Arc<dyn ExecutionPlan>| {
+        plan.equivalence_properties()
+            .ordering_satisfy_requirement(required.clone())
+    };
+    if shows_it(&resolved)? || !shows_it(original)? {
+        return Ok(resolved);
+    }
+    // A requirement may leave directions open, and the rows' own order must survive.
+    let own = original.output_ordering();
+    let exprs: Vec<_> = required.iter().map(|key| Arc::clone(&key.expr)).collect();
+    let (sorted, _) = original
+        .equivalence_properties()
+        .find_longest_permutation(&exprs)?;
+    let keys = required.iter().map(|key| {
+        let known = sorted.iter().find(|known| known.expr.eq(&key.expr));
+        let options = key.options.or(known.map(|known| known.options));
+        PhysicalSortExpr::new(Arc::clone(&key.expr), options.unwrap_or_default())
+    });
+    Ok(
+        match LexOrdering::new(keys.chain(own.into_iter().flatten().cloned())) {
+            Some(ordering) => {
+                Arc::new(SortExec::new(ordering, resolved).with_preserve_partitioning(true))
+            }
+            None => resolved,
+        },
+    )
+}
+
 /// Views keep whole pages alive, and those would be serialised too.
 fn without_unused_bytes(array: &ArrayRef) -> ArrayRef {
     match (array.as_string_view_opt(), array.as_binary_view_opt()) {
@@ -86,5 +128,14 @@ pub(super) fn file_scan(
         config = split.unwrap_or(config);
     }
     config.file_groups.resize(partitions, FileGroup::default());
-    Ok(DataSourceExec::from_data_source(config))
+    let limit = config.limit;
+    let stock = DataSourceExec::from_data_source(config);
+    if partitions > 1 {
+        return Ok(stock);
+    }
+    // An engine may spread the scan over tasks, while limits, sorts and windows above it were
+    // planned for all its rows in one place.
+    Ok(Arc::new(
+        CoalescePartitionsExec::new(stock).with_fetch(limit),
+    ))
 }

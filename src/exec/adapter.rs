@@ -66,47 +66,69 @@ pub(crate) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
     }
 }
 
-/// Fails if reading `stored` as `inferred` could alter values without an error.
-pub(super) fn check_not_narrowed(inferred: &Field, stored: &Field) -> Result<()> {
-    let (table, file) = (inferred.data_type(), stored.data_type());
-    if is_kept_whole(table, file) {
-        return Ok(());
+/// Fails if reading `stored` as `wanted` could alter values without an error.
+///
+/// A declared type is the user's choice of cast. An inferred one must keep every value.
+pub(super) fn check_readable(wanted: &Field, stored: &Field, is_inferred: bool) -> Result<()> {
+    let (name, table, file) = (wanted.name(), wanted.data_type(), stored.data_type());
+    if let Some(member) = respelled_member(table, file) {
+        return exec_err!(
+            "Column '{name}' spells a member as \"{member}\" here, and members must match in case. \
+             Declare a member of each spelling, or set the table option 'dpp.merge_schemas'"
+        );
     }
-    exec_err!(
-        "Column '{}' is {file} here, but {table} in the sampled files. Declare the schema, or \
-         set the table option 'dpp.merge_schemas'",
-        inferred.name()
-    )
+    if is_inferred && !is_kept_whole(table, file) {
+        return exec_err!(
+            "Column '{name}' is {file} here, but {table} in the sampled files. Declare the schema, \
+             or set the table option 'dpp.merge_schemas'"
+        );
+    }
+    Ok(())
+}
+
+/// A member of `file` that `table` has only in another case, and would read as NULL.
+fn respelled_member<'a>(table: &DataType, file: &'a DataType) -> Option<&'a str> {
+    let (DataType::Struct(wanted), DataType::Struct(stored)) = (table, file) else {
+        return respelled_member(element(table)?, element(file)?);
+    };
+    wanted
+        .iter()
+        .find_map(|member| match stored.find(member.name()) {
+            Some((_, stored)) => respelled_member(member.data_type(), stored.data_type()),
+            None => (stored.iter().map(|stored| stored.name().as_str()))
+                .find(|name| same_name(name, member.name()) && wanted.find(name).is_none()),
+        })
+}
+
+fn element(data_type: &DataType) -> Option<&DataType> {
+    use DataType::{FixedSizeList, LargeList, List, Map};
+    match data_type {
+        List(e) | LargeList(e) | FixedSizeList(e, _) | Map(e, _) => Some(e.data_type()),
+        _ => None,
+    }
 }
 
 fn is_kept_whole(table: &DataType, file: &DataType) -> bool {
-    use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct, Timestamp};
+    use DataType::{Dictionary, Struct, Timestamp};
     match (table, file) {
         (Dictionary(_, values), _) => is_kept_whole(values, file),
         // Such casts check each value.
         _ if table.is_integer() && file.is_integer() => true,
         _ if table.is_string() || table.is_binary() => true,
         (Timestamp(a, _), Timestamp(b, _)) => a >= b,
-        // Members are matched by their exact names.
-        (Struct(wanted), Struct(stored)) => {
-            wanted
-                .iter()
-                .all(|member| match stored.find(member.name()) {
-                    Some((_, stored)) => is_kept_whole(member.data_type(), stored.data_type()),
-                    None => !stored.iter().any(|s| same_name(s.name(), member.name())),
-                })
-        }
-        (
-            List(a) | LargeList(a) | FixedSizeList(a, _) | Map(a, _),
-            List(b) | LargeList(b) | FixedSizeList(b, _) | Map(b, _),
-        ) => is_kept_whole(a.data_type(), b.data_type()),
-        _ => widen(table, file).as_ref() == Some(table),
+        (Struct(wanted), Struct(stored)) => wanted.iter().all(|member| {
+            let stored = stored.find(member.name());
+            stored.is_none_or(|(_, stored)| is_kept_whole(member.data_type(), stored.data_type()))
+        }),
+        _ => match element(table).zip(element(file)) {
+            Some((table, file)) => is_kept_whole(table, file),
+            None => widen(table, file).as_ref() == Some(table),
+        },
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct ByNameAdapterFactory {
-    /// A declared type is the user's choice of cast. An inferred one must not alter values.
     pub(crate) schema_inferred: bool,
 }
 
@@ -132,7 +154,7 @@ impl PhysicalExprAdapterFactory for ByNameAdapterFactory {
             if stored.name() != field.name() {
                 fields[at] = Arc::new(stored.as_ref().clone().with_name(field.name()));
             }
-            if self.schema_inferred && stored.data_type() != field.data_type() {
+            if stored.data_type() != field.data_type() {
                 differing.push((Arc::clone(field), Arc::clone(stored)));
             }
         }
@@ -148,6 +170,7 @@ impl PhysicalExprAdapterFactory for ByNameAdapterFactory {
                 .create(logical, Arc::new(Schema::new(fields)))?,
             physical,
             differing,
+            schema_inferred: self.schema_inferred,
         }))
     }
 }
@@ -157,16 +180,17 @@ struct ByNameAdapter {
     /// Sees the file's columns under the table's spellings.
     stock: Arc<dyn PhysicalExprAdapter>,
     physical: SchemaRef,
-    /// Inferred columns that the file stores in another type.
+    /// Columns that the file stores in another type.
     differing: Vec<(FieldRef, FieldRef)>,
+    schema_inferred: bool,
 }
 
 impl PhysicalExprAdapter for ByNameAdapter {
     fn rewrite(&self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
         let read = collect_columns(&expr);
-        for (inferred, stored) in &self.differing {
-            if read.iter().any(|column| column.name() == inferred.name()) {
-                check_not_narrowed(inferred, stored)?;
+        for (wanted, stored) in &self.differing {
+            if read.iter().any(|column| column.name() == wanted.name()) {
+                check_readable(wanted, stored, self.schema_inferred)?;
             }
         }
         let respell = |expr: PhysicalExprRef| {

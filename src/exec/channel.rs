@@ -80,6 +80,13 @@ struct State {
     is_retired: bool,
 }
 
+impl State {
+    /// The run, if it has begun and a consumer still holds it.
+    fn run(&self) -> Option<Shared<Run>> {
+        self.started.as_ref()?.run.as_ref()?.upgrade()
+    }
+}
+
 struct Started {
     /// Weak, so that the work stops once every consumer is gone.
     run: Option<WeakShared<Run>>,
@@ -139,27 +146,7 @@ impl Channel {
             started.outputs.get_mut(partition).and_then(Option::take)
         };
         let Some((run, rows)) = output else {
-            // A join that runs out of memory may read its input again. It must get the rows that
-            // pruned, unless they pruned nothing.
-            if let Some(rows) = self
-                .board
-                .kept_rows
-                .get()
-                .and_then(|rows| rows.get(partition))
-            {
-                return Ok(Box::pin(MemoryStream::try_new(
-                    rows.clone(),
-                    input.schema(),
-                    None,
-                )?));
-            }
-            if matches!(self.board.outcome.get(), Some(Ok(None))) {
-                return input.execute(partition, context);
-            }
-            return exec_err!(
-                "Partition {partition} of KeyCollectExec was executed twice; call \
-                 reset_plan_states before running a plan again"
-            );
+            return self.rows_again(input, partition, context);
         };
         let replay = async move {
             run.await.map_err(DataFusionError::Shared)?;
@@ -168,6 +155,39 @@ impl Channel {
         };
         let stream = RecordBatchStreamAdapter::new(input.schema(), replay.try_flatten_stream());
         Ok(make_cooperative(Box::pin(stream)))
+    }
+
+    /// A join that runs out of memory may read its input again, even before the first run has
+    /// ended. It must get the rows that pruned, unless they pruned nothing.
+    fn rows_again(
+        &self,
+        input: &Arc<dyn ExecutionPlan>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        if !self.board.keeps_rows(&context) && !matches!(self.board.outcome.get(), Some(Ok(None))) {
+            return exec_err!(
+                "Partition {partition} of KeyCollectExec was executed twice; call \
+                 reset_plan_states before running a plan again"
+            );
+        }
+        let (run, board) = (self.state.lock().run(), Arc::clone(&self.board));
+        let (schema, input) = (input.schema(), Arc::clone(input));
+        let rows = async move {
+            if let Some(run) = run {
+                run.await.map_err(DataFusionError::Shared)?;
+            }
+            match board.kept_rows.get().and_then(|rows| rows.get(partition)) {
+                Some(rows) => {
+                    Ok(Box::pin(MemoryStream::try_new(rows.clone(), input.schema(), None)?) as _)
+                }
+                None => input.execute(partition, context),
+            }
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            schema,
+            rows.try_flatten_stream(),
+        )))
     }
 
     /// Waits for the source to end.
@@ -182,8 +202,7 @@ impl Channel {
             {
                 state.started = Some(self.start(input, context));
             }
-            let started = state.started.as_ref();
-            started.and_then(|started| started.run.as_ref()?.upgrade())
+            state.run()
         };
         let outcome = match run {
             Some(run) => run.await,
@@ -247,6 +266,9 @@ impl Channel {
 }
 
 impl Board {
+    fn keeps_rows(&self, context: &TaskContext) -> bool {
+        self.may_be_reread && !matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite)
+    }
     async fn collect(
         &self,
         streams: Vec<SendableRecordBatchStream>,
@@ -254,8 +276,7 @@ impl Board {
         context: &TaskContext,
     ) -> Result<(Vec<Buffered>, Published)> {
         let pool = Arc::clone(context.memory_pool());
-        let keeps_rows =
-            self.may_be_reread && !matches!(pool.memory_limit(), MemoryLimit::Infinite);
+        let keeps_rows = self.keeps_rows(context);
         let max_bytes = if keeps_rows {
             max_bytes.min(MAX_KEPT_BYTES)
         } else {

@@ -27,6 +27,7 @@ pub(crate) const NO_COMMON_HEADER: &str = "The file's first line names none of t
 pub(super) struct CsvHeaders {
     options: CsvOptions,
     schema_inferred: bool,
+    renames_some_columns: bool,
 }
 
 impl CsvHeaders {
@@ -39,6 +40,7 @@ impl CsvHeaders {
                 .with_has_header(true)
                 .with_newlines_in_values(source.newlines_in_values()),
             schema_inferred: scan.table.schema_inferred,
+            renames_some_columns: scan.table.renames_some_columns,
         })
     }
 
@@ -64,12 +66,15 @@ impl CsvHeaders {
             .all(|(at, place)| place.is_none_or(|p| p == at));
         let all_found = found[..width].iter().all(Option::is_some);
         // A declared schema may give the columns new names, and then position is all there is.
-        let may_be_renamed = !self.schema_inferred && found[width..].iter().all(Option::is_none);
+        let none_found = found[..width].iter().all(Option::is_none);
+        let may_be_renamed = !self.schema_inferred
+            && (none_found || self.renames_some_columns)
+            && found[width..].iter().all(Option::is_none);
         if header.fields().is_empty() || (same_width && none_moved && (all_found || may_be_renamed))
         {
             return Ok(None);
         }
-        if found[..width].iter().all(Option::is_none) {
+        if none_found {
             return exec_err!("{NO_COMMON_HEADER}");
         }
 

@@ -17,12 +17,7 @@ mod read;
 mod read_ahead;
 mod scan;
 mod select;
-
-use std::sync::Arc;
-
-use datafusion::datasource::file_format::FileFormat;
-
-use crate::layout::{Layout, ListingCache};
+mod table_files;
 
 pub(crate) use adapter::{ByNameAdapterFactory, find_field, widen};
 pub(crate) use channel::{Channel, Tap};
@@ -33,16 +28,7 @@ pub use metrics::{PruningMonitor, PruningSummary};
 pub(crate) use probe::{Feed, Probe};
 pub(crate) use read_ahead::OpenFiles;
 pub(crate) use scan::{DeferredScan, Pruning, ScanEstimate};
-
-/// What the scans of one table share.
-#[derive(Debug)]
-pub(crate) struct TableFiles {
-    pub(crate) layout: Arc<Layout>,
-    pub(crate) format: Arc<dyn FileFormat>,
-    pub(crate) listings: Arc<ListingCache>,
-    /// Whether the file columns came from the files, not from the user.
-    pub(crate) schema_inferred: bool,
-}
+pub(crate) use table_files::TableFiles;
 
 /// The answer of an unresolved node that is asked to serialise itself.
 #[cfg(feature = "distributed")]

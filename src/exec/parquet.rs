@@ -35,7 +35,7 @@ use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 
-use super::adapter::check_not_narrowed;
+use super::adapter::check_readable;
 use super::{DeferredScan, find_field};
 
 /// Up to this size, one request for the file beats one for its footer and more for its pages.
@@ -169,8 +169,8 @@ impl ParquetFiles {
         for field in read {
             match find_field(&physical, field.name(), config.file_schema()) {
                 Some((_, found)) if found.name() != field.name() => return Ok(false),
-                Some((_, found)) if schema_inferred => check_not_narrowed(field, found)?,
-                _ => {}
+                Some((_, found)) => check_readable(field, found, schema_inferred)?,
+                None => {}
             }
         }
         Ok(true)

@@ -142,6 +142,13 @@ impl PartitionColumn {
             }
             _ => array_value_to_string(&value, 0)?,
         };
+        // Spark refuses a whole table for one `key=`, and Hive would turn the value into NULL.
+        if text.is_empty() {
+            return exec_err!(
+                "Partition column '{0}' cannot hold an empty string. Insert NULLIF({0}, '') instead",
+                self.name
+            );
+        }
         let written = ScalarValue::try_from_array(values, row)?;
         let is_nan = plain.is_floating() && text == "NaN";
         if !is_nan && self.convert(&text) != Some(written) {
@@ -223,7 +230,12 @@ mod tests {
         #[test]
         fn values_survive_a_path(key in "(?s).{1,6}", value in any_value()) {
             let column = PartitionColumn::declared(&key, &value.data_type(), Some("+02:00")).unwrap();
-            let name = column.directory_name(&value.to_array().unwrap(), 0).unwrap();
+            let name = column.directory_name(&value.to_array().unwrap(), 0);
+            if value.try_as_str() == Some(Some("")) {
+                prop_assert!(name.is_err());
+                return Ok(());
+            }
+            let name = name.unwrap();
             prop_assert!(PathPart::parse(&name).is_ok() && !is_hidden_folder(&name));
             let (read_key, raw) = split(&name).unwrap();
             prop_assert_eq!(read_key, key);

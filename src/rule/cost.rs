@@ -47,8 +47,13 @@ fn objection(source: &Source, saving: f64, tree: &Tree, options: &DppOptions) ->
             "size: the source's estimated {bytes} bytes exceed dpp.max_data_size"
         ));
     }
-    // Any other source gives up the dynamic filter that its join would have built for it.
     let scanned = Scanned::below(tree, source.node);
+    if scanned.has_unknown_leaf && tree[source.node].may_be_cut_short && !source.is_build_side {
+        return Some(
+            "size: the source may be endless, and a limit needs only part of it".to_owned(),
+        );
+    }
+    // Any source but a build side gives up the dynamic filter that its join would have given it.
     let is_free = source.is_build_side || scanned.bytes <= SMALL_SCAN;
     let pays = is_free || (!source.is_extended && scanned.cost() < saving);
     (!pays).then(|| "size: scanning the source first costs more than pruning can save".to_owned())
@@ -103,6 +108,7 @@ fn estimated_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
 struct Scanned {
     bytes: f64,
     files: f64,
+    has_unknown_leaf: bool,
 }
 
 impl Scanned {
@@ -117,7 +123,9 @@ impl Scanned {
             let stored = stored_size(plan);
             // Only the projected columns are read.
             let sizes = [stored.map(|(_, bytes)| bytes), estimated_bytes(plan)];
-            total.bytes += sizes.into_iter().flatten().min().unwrap_or(0) as f64;
+            let bytes = sizes.into_iter().flatten().min();
+            total.has_unknown_leaf |= bytes.is_none();
+            total.bytes += bytes.unwrap_or(0) as f64;
             total.files += stored.map_or(0, |(files, _)| files) as f64;
         }
         total

@@ -14,33 +14,26 @@ use super::tree::Tree;
 
 pub(super) fn break_cycles(graph: &mut Graph, tree: &Tree) {
     let usefulness = usefulness(graph, tree);
-    let mut kept: Vec<_> = (0..graph.edges.len())
+    let live: Vec<_> = (0..graph.edges.len())
         .filter(|at| graph.edges[*at].is_live())
         .collect();
-    kept.sort_by(|a, b| usefulness[*a].total_cmp(&usefulness[*b]));
+    let all = Waits::new(graph, tree, &live);
+    let components = tarjan_scc(&all.graph).into_iter().enumerate();
+    let component: HashMap<_, _> = components
+        .flat_map(|(number, nodes)| nodes.into_iter().map(move |node| (node, number)))
+        .collect();
+    let (mut in_cycles, safe): (Vec<_>, Vec<_>) = live.into_iter().partition(|at| {
+        let ends = all.ends(&graph.edges[*at]);
+        ends.is_some_and(|(waiter, keys)| component[&waiter] == component[&keys])
+    });
 
-    let mut dropped = vec![];
-    let mut waits = loop {
-        let waits = Waits::new(graph, tree, &kept);
-        let components = tarjan_scc(&waits.graph).into_iter().enumerate();
-        let component: HashMap<_, _> = components
-            .flat_map(|(number, nodes)| nodes.into_iter().map(move |node| (node, number)))
-            .collect();
-        let in_cycle = |at: &usize| {
-            let ends = waits.ends(&graph.edges[*at]);
-            ends.is_some_and(|(waiter, keys)| component[&waiter] == component[&keys])
-        };
-        match kept.iter().position(in_cycle) {
-            Some(least_useful) => dropped.push(kept.remove(least_useful)),
-            None => break waits,
-        }
-    };
-
-    // A later removal may have broken the cycle that an earlier one was for.
-    for at in dropped.into_iter().rev() {
+    // Take the edges of cycles back, the most useful first, unless one would close a cycle.
+    in_cycles.sort_by(|a, b| usefulness[*a].total_cmp(&usefulness[*b]));
+    let mut waits = Waits::new(graph, tree, &safe);
+    for at in in_cycles.into_iter().rev() {
         match waits.ends(&graph.edges[at]) {
             Some((waiter, keys)) if !has_path_connecting(&waits.graph, keys, waiter, None) => {
-                waits.graph.add_edge(waiter, keys, ());
+                waits.graph.update_edge(waiter, keys, ());
             }
             _ => graph.edges[at].block("cycle: the source itself waits for this scan"),
         }

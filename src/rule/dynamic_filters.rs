@@ -1,4 +1,4 @@
-//! Removes the dynamic filters that DataFusion has pushed to the wrong column.
+//! Removes the dynamic filters of DataFusion that would drop rows which the query needs.
 //!
 //! DataFusion 55 pushes these filters down by column name. Where two columns share a name, as
 //! after `f JOIN f2`, a filter can land on the other one and drop rows that the query needs.
@@ -14,6 +14,7 @@ use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::lineage::{Stop, file_scan, follow};
 use super::trace::{Exprs, Trace, equal_means_identical};
@@ -50,6 +51,7 @@ fn landings(tree: &Tree) -> Landings {
         };
         for filter in tree[id].plan.dynamic_expressions_produced() {
             let stops = trace_of(&filter)
+                .filter(|_| !neglects_an_aggregate(&tree[id].plan))
                 .into_iter()
                 .flat_map(|trace| follow(tree, input, trace));
             let sound = stops.filter_map(|(stop, trace)| match stop {
@@ -62,6 +64,17 @@ fn landings(tree: &Tree) -> Landings {
         }
     }
     landings
+}
+
+/// An aggregate's filter leaves out each function that has seen only NULLs so far, or whose argument
+/// is not a bare column. So it is sound only where all of them see the same values.
+fn neglects_an_aggregate(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.downcast_ref::<AggregateExec>()
+        .is_some_and(|aggregate| {
+            let mut pairs = aggregate.aggr_expr().windows(2);
+            pairs.any(|pair| pair[0].expressions() != pair[1].expressions())
+                || aggregate.filter_expr().iter().any(Option::is_some)
+        })
 }
 
 /// Only the operands matter, so any condition that uses each of them will do.

@@ -89,7 +89,8 @@ impl Graph {
                 let stops = trace
                     .into_iter()
                     .flat_map(|trace| follow(tree, node.children[0], trace.below(&node.plan)));
-                graph.add_subquery_edges(targets(tree, stops, &inputs));
+                let reached = graph.targets(tree, stops, &inputs);
+                graph.add_subquery_edges(reached);
             } else if let Some(scan) = DeferredScan::of(&node.plan)
                 && applies_its_filter(scan, config)
             {
@@ -123,7 +124,7 @@ impl Graph {
             trace = trace.blocked("blocked by a recursive query");
         }
         let (is_live, condition) = (trace.blocked_by.is_none(), trace.condition.clone());
-        let reached = targets(
+        let reached = self.targets(
             tree,
             follow(
                 tree,
@@ -178,6 +179,31 @@ impl Graph {
         }
     }
 
+    fn targets(
+        &self,
+        tree: &Tree,
+        stops: impl IntoIterator<Item = (Stop, Trace)>,
+        inputs: &Inputs,
+    ) -> Vec<(Target, Trace)> {
+        let target = |(stop, mut trace): (Stop, Trace)| match stop {
+            Stop::Scan(id) => {
+                let levels = partition_columns(DeferredScan::of(&tree[id].plan)?);
+                Some((Target::Scan(id), trace.through(&levels)?))
+            }
+            Stop::JoinInput(id, side) => {
+                let lower = *inputs.get(&(id, side))?;
+                // The lower join discards the rows that its own keys invent, but not those that
+                // narrower keys do.
+                let invents = self
+                    .live_edges()
+                    .any(|edge| edge.source == Some(lower) && edge.trace.may_invent_rows);
+                trace.may_invent_rows |= invents;
+                (!invents || !trace.forbids_new_rows).then_some((Target::Source(lower), trace))
+            }
+        };
+        stops.into_iter().filter_map(target).collect()
+    }
+
     pub(super) fn live_edges(&self) -> impl Iterator<Item = &Edge> {
         self.edges.iter().filter(|edge| edge.is_live())
     }
@@ -196,21 +222,6 @@ impl Graph {
             leads_somewhere
         });
     }
-}
-
-fn targets(
-    tree: &Tree,
-    stops: impl IntoIterator<Item = (Stop, Trace)>,
-    inputs: &Inputs,
-) -> Vec<(Target, Trace)> {
-    let target = |(stop, trace): (Stop, Trace)| match stop {
-        Stop::Scan(id) => {
-            let levels = partition_columns(DeferredScan::of(&tree[id].plan)?);
-            Some((Target::Scan(id), trace.through(&levels)?))
-        }
-        Stop::JoinInput(id, side) => Some((Target::Source(*inputs.get(&(id, side))?), trace)),
-    };
-    stops.into_iter().filter_map(target).collect()
 }
 
 /// Collecting below a sort or a shuffle gets the same keys sooner, and buffers the rows once.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::functions_aggregate::min_max::{Max, Min};
-use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
+use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -47,11 +47,11 @@ pub(super) fn find(tree: &Tree, mut id: NodeId) -> Option<(NodeId, Vec<Extreme>)
         arguments = substitute_columns(&arguments, &Passage::of(plan, plan.children()[0]).open);
     };
     let source = &scan.template.file_source;
-    // A dynamic filter here is the aggregate's own, and drops only what cannot be an extreme.
+    // A dynamic filter that is still here is the aggregate's own, and drops no extreme.
     let keeps_every_row = source.filter().is_none_or(|filter| {
         split_conjunction(&filter)
             .iter()
-            .all(|e| e.is::<DynamicFilterPhysicalExpr>())
+            .all(|e| e.is::<DynamicFilterPhysicalExpr>() || **e == lit(true))
     });
     if !keeps_every_row || scan.template.limit.is_some() || !scan.table.format.is::<ParquetFormat>()
     {

@@ -1,7 +1,7 @@
 //! Tells whether an operator can raise an error on some row.
 //!
-//! Pruning the inner side of an outer or anti join makes that join emit rows that it would not
-//! have. The pruning join above discards them, but whatever lies between evaluates them first.
+//! Pruning the inner side of an outer or anti join, or part of a group, brings forth rows that would
+//! not have been. The pruning join above discards them, but whatever lies between evaluates them.
 
 use std::sync::Arc;
 

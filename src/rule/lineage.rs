@@ -8,7 +8,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::join::{Join, LEFT, RIGHT, Restate, Side, other};
-use super::passage::Passage;
+use super::passage::{Passage, completes_groups, is_union};
 use super::trace::{Exprs, Trace, column, columns_of};
 use super::tree::{NodeId, Tree};
 use crate::exec::DeferredScan;
@@ -42,17 +42,29 @@ pub(super) fn follow(tree: &Tree, start: NodeId, trace: Trace) -> Vec<(Stop, Tra
                         inner = inner
                             .blocked("blocked by an expression that could fail on unmatched rows");
                     }
-                    // A chain drops rows of the other side.
+                    // A chain drops rows of the other side, and only some of those that fail.
                     if inner.blocked_by.is_none()
+                        && !inner.forbids_partial_groups
                         && !adds_forbidden_rows(other(side))
                         && !is_carried_whole(&join, other(side), &trace)
                     {
-                        stops.push((Stop::JoinInput(id, side), inner.clone()));
+                        let mut link = inner.clone();
+                        link.may_invent_rows |= join.reacts_to_losing(other(side));
+                        stops.push((Stop::JoinInput(id, side), link));
                     }
+                    inner.may_invent_rows |= join.reacts_to_losing(side);
                     waiting.push((node.children[side], inner.below(&node.plan)));
                 }
             }
         } else {
+            let trace = if is_union(&node.plan) && trace.forbids_partial_groups {
+                // Its branches may be pruned unequally.
+                trace.blocked("blocked by an expression that could fail on part of a group")
+            } else if completes_groups(&node.plan) {
+                trace.grouped()
+            } else {
+                trace
+            };
             for &child in &node.children {
                 let inner = Passage::of(&node.plan, &tree[child].plan).follow(&trace);
                 waiting.extend(inner.map(|trace| (child, trace.below(&node.plan))));

@@ -7,7 +7,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -18,6 +18,7 @@ use datafusion::physical_plan::sorts::partial_sort::PartialSortExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::trace::{Exprs, Trace, column, columns_of, equal_means_identical, is_repeatable};
@@ -50,6 +51,8 @@ impl Passage {
             Self::of_window(window.window_expr(), input)
         } else if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
             Self::of_window(window.window_expr(), input)
+        } else if let Some(unnest) = plan.downcast_ref::<UnnestExec>() {
+            Self::of_unnest(unnest, columns)
         } else {
             let is_first_input = plan
                 .children()
@@ -132,8 +135,26 @@ impl Passage {
         Self::restricted(
             all.collect(),
             partitions_all,
-            "a window that is not partitioned by it",
+            "a window that is not partitioned by the column itself",
         )
+    }
+
+    /// Columns that are not unnested are repeated as they are.
+    fn of_unnest(unnest: &UnnestExec, columns: Exprs) -> Self {
+        let mut outputs = Exprs::new();
+        for (at, column) in columns.into_iter().enumerate() {
+            let depths = unnest
+                .list_column_indices()
+                .iter()
+                .filter(|list| list.index_in_input_schema == at);
+            match (depths.count(), unnest.struct_column_indices().contains(&at)) {
+                (0, false) => outputs.push(column),
+                (1, false) => outputs.push(None),
+                // This one becomes several, so the places of the rest are not known.
+                _ => break,
+            }
+        }
+        Self::unobstructed(outputs)
     }
 
     fn restricted(all: Exprs, is_open: impl Fn(&PhysicalExprRef) -> bool, obstacle: &str) -> Self {
@@ -165,4 +186,12 @@ pub(super) fn only_moves_rows(plan: &Arc<dyn ExecutionPlan>) -> bool {
 
 pub(super) fn is_union(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.is::<UnionExec>() || plan.is::<InterleaveExec>()
+}
+
+/// Whether `plan` yields final results of groups or of window partitions.
+pub(super) fn completes_groups(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    let aggregate = plan.downcast_ref::<AggregateExec>();
+    aggregate.is_some_and(|a| a.mode().output_mode() == AggregateOutputMode::Final)
+        || plan.is::<WindowAggExec>()
+        || plan.is::<BoundedWindowAggExec>()
 }

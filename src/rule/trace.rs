@@ -30,6 +30,10 @@ pub(super) struct Trace {
     pub(super) padded_rows: Vec<Columns>,
     /// Whether an operator on the way could fail on an added row, so that none may be added.
     pub(super) forbids_new_rows: bool,
+    /// Whether such an operator sees results of groups, so that none may lose only some rows.
+    pub(super) forbids_partial_groups: bool,
+    /// Whether pruning by this test could add or alter rows, rather than only drop them.
+    pub(super) may_invent_rows: bool,
     /// Set once the invariant is lost. The trace then goes on only to explain itself.
     pub(super) blocked_by: Option<String>,
 }
@@ -41,6 +45,8 @@ impl Trace {
             operands: vec![],
             padded_rows: vec![],
             forbids_new_rows: false,
+            forbids_partial_groups: false,
+            may_invent_rows: false,
             blocked_by: None,
         };
         unchecked.with_operands(operands)
@@ -68,8 +74,8 @@ impl Trace {
             condition,
             operands,
             padded_rows: self.padded_rows.clone(),
-            forbids_new_rows: self.forbids_new_rows,
             blocked_by: self.blocked_by.clone(),
+            ..*self
         })
     }
 
@@ -98,6 +104,13 @@ impl Trace {
         self.padded_rows
             .push(Columns::evaluate(&self.operands, &row.into_batch().ok()?).ok()?);
         Some(self)
+    }
+
+    /// Notes that the tested rows are computed from groups of rows.
+    pub(super) fn grouped(mut self) -> Self {
+        self.forbids_partial_groups |= self.forbids_new_rows;
+        self.may_invent_rows = true;
+        self
     }
 
     /// Notes that the tested rows flow into `plan`.

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
+};
 
 /// A node's place in pre-order. One `Arc` can occur twice in a plan, so pointers will not do.
 pub(super) type NodeId = usize;
@@ -22,34 +25,42 @@ pub(super) struct Node {
     pub(super) repeats: bool,
     /// Whether a nested-loop join executes this node again if it runs out of memory.
     pub(super) may_be_reread: bool,
+    /// Whether a limit above can end the query before this node has ended.
+    pub(super) may_be_cut_short: bool,
+}
+
+impl Node {
+    fn adopt(&mut self, id: NodeId, child: &mut Self) {
+        let (plan, position) = (&self.plan, self.children.len());
+        child.repeats = self.repeats || (position == 1 && plan.is::<RecursiveQueryExec>());
+        child.may_be_reread =
+            self.may_be_reread || (position == 0 && plan.is::<NestedLoopJoinExec>());
+        let reads_all = plan.is::<SortExec>() && child.plan.output_ordering().is_none();
+        child.may_be_cut_short = !reads_all && (self.may_be_cut_short || plan.fetch().is_some());
+        self.children.push(id);
+    }
 }
 
 impl Tree {
     pub(super) fn new(root: Arc<dyn ExecutionPlan>) -> Self {
         let mut nodes: Vec<Node> = vec![];
-        let mut waiting = vec![(root, None::<NodeId>, false, false)];
-        while let Some((plan, parent, repeats, may_be_reread)) = waiting.pop() {
+        let mut waiting = vec![(root, None::<NodeId>)];
+        while let Some((plan, parent)) = waiting.pop() {
             let id = nodes.len();
-            if let Some(parent) = parent {
-                nodes[parent].children.push(id);
-            }
-            for (position, child) in plan.children().into_iter().enumerate().rev() {
-                let is_recursive_term = position == 1 && plan.is::<RecursiveQueryExec>();
-                let is_spillable = position == 0 && plan.is::<NestedLoopJoinExec>();
-                waiting.push((
-                    Arc::clone(child),
-                    Some(id),
-                    repeats || is_recursive_term,
-                    may_be_reread || is_spillable,
-                ));
-            }
-            nodes.push(Node {
+            let children = plan.children().into_iter().rev();
+            waiting.extend(children.map(|child| (Arc::clone(child), Some(id))));
+            let mut node = Node {
                 plan,
                 children: vec![],
                 subtree: id..id + 1,
-                repeats,
-                may_be_reread,
-            });
+                repeats: false,
+                may_be_reread: false,
+                may_be_cut_short: false,
+            };
+            if let Some(parent) = parent {
+                nodes[parent].adopt(id, &mut node);
+            }
+            nodes.push(node);
         }
         for id in (0..nodes.len()).rev() {
             if let Some(&last) = nodes[id].children.last() {

@@ -14,7 +14,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{Result, SchemaExt, exec_datafusion_err, not_impl_datafusion_err};
+use datafusion::common::{
+    Result, SchemaExt, exec_datafusion_err, not_impl_datafusion_err, not_impl_err,
+};
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::file_format::json::JsonSink;
 use datafusion::datasource::file_format::parquet::ParquetSink;
@@ -46,6 +48,19 @@ pub(super) async fn plan(
         .schema()
         .logically_equivalent_names_and_types(&input.schema())?;
     let TableFiles { layout, format, .. } = table.files.as_ref();
+    if let Some(option) = table.files.option_for_reading_only() {
+        let location = &layout.location;
+        return not_impl_err!(
+            "INSERT INTO {location} cannot write files with its option '{option}'"
+        );
+    }
+    if table.files.renames_some_columns {
+        return not_impl_err!(
+            "INSERT INTO {} would write headers unlike those of its files. Declare the columns \
+             under the headers' names",
+            layout.location
+        );
+    }
     let mut extension = match format.compression_type() {
         Some(compression) => format!(".{}", format.get_ext_with_compression(&compression)?),
         None => format!(".{}", format.get_ext()),

@@ -51,7 +51,7 @@ use filters::PartitionFilters;
 /// ```
 #[derive(Debug)]
 pub struct PartitionedListingTable {
-    files: Arc<TableFiles>,
+    pub(crate) files: Arc<TableFiles>,
     schema: TableSchema,
     estimates: Arc<Estimates>,
     pub(crate) declaration: Declaration,

@@ -94,15 +94,18 @@ impl Survey {
         };
         let declared = options.schema.as_deref().map(without_partitions);
         let declared = declared.filter(|schema| !schema.fields().is_empty());
-        let files = Arc::new(TableFiles {
+        let mut files = TableFiles {
             layout: Arc::new(layout.clone()),
             format,
             listings: Arc::new(ListingCache::new()),
             schema_inferred: declared.is_none(),
-        });
+            renames_some_columns: false,
+        };
         let file_schema = match declared {
             Some(declared) => {
                 schema::check_json_keys(session, &files, &sample, &declared).await?;
+                files.renames_some_columns =
+                    schema::renames_some_columns(session, &files, &sample, &declared).await;
                 declared
             }
             None if sample.is_empty() => {
@@ -126,7 +129,7 @@ impl Survey {
                 .with_table_partition_cols(partition_fields)
                 .build(),
             estimates: Arc::new(Estimates::new(estimate)),
-            files,
+            files: Arc::new(files),
             declaration: Declaration::default(),
         })
     }

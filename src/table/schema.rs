@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::file_format::csv::CsvFormat;
@@ -73,31 +73,68 @@ pub(super) async fn check_json_keys(
     if !table.format.is::<JsonFormat>() {
         return Ok(());
     }
-    let found = of_sample(session, table, sample)
-        .await
-        .unwrap_or_else(|_| Schema::empty());
-    for name in declared.fields().iter().map(|field| field.name()) {
-        if let Some((_, key)) =
-            find_field(&found, name, declared).filter(|(_, key)| key.name() != name)
-        {
-            return plan_err!(
-                "The JSON files of {} spell column '{name}' as \"{}\". Declare it so, in quotes",
-                table.layout.location,
-                key.name()
-            );
+    let files = sample.files();
+    let schemas = join_all(files.iter().map(|file| of_file(session, table, file))).await;
+    for (file, found) in files.into_iter().zip(schemas) {
+        let Ok(found) = found else { continue };
+        for field in declared.fields() {
+            check_json_key(field.name(), declared, &found, file, table)?;
         }
     }
     Ok(())
 }
 
-/// A text file's reader would drop the values of a column that was empty in the samples.
+/// Fails if `file`, whose keys are `found`, spells the column `name` of `owner` in another case.
+fn check_json_key(
+    name: &str,
+    owner: &Schema,
+    found: &Schema,
+    file: &ObjectMeta,
+    table: &TableFiles,
+) -> Result<()> {
+    match find_field(found, name, owner).filter(|(_, key)| key.name() != name) {
+        None => Ok(()),
+        Some((_, key)) => plan_err!(
+            "{} spells column '{name}' as \"{}\". Declare a column of each spelling, in quotes",
+            table.layout.location.describe(&file.location),
+            key.name()
+        ),
+    }
+}
+
+/// Whether `declared` is as wide as the sampled CSV headers, and shares only some of their names.
+pub(super) async fn renames_some_columns(
+    session: &dyn Session,
+    table: &TableFiles,
+    sample: &Sample,
+    declared: &Schema,
+) -> bool {
+    if !table.format.is::<CsvFormat>() {
+        return false;
+    }
+    let width = declared.fields().len();
+    of_sample(session, table, sample).await.is_ok_and(|found| {
+        let is_found = |field: &&FieldRef| find_field(&found, field.name(), declared).is_some();
+        let shared = declared.fields().iter().filter(is_found).count();
+        found.fields().len() == width && (1..width).contains(&shared)
+    })
+}
+
+/// A text file's reader would drop the values of a column that was empty in the samples, and
+/// fractions of a second that they lacked.
 fn finish(merged: Schema, table: &TableFiles) -> Schema {
     if !table.format.is::<CsvFormat>() && !table.format.is::<JsonFormat>() {
         return merged;
     }
-    let fields = merged.fields().iter().map(|field| match field.data_type() {
-        DataType::Null => field.as_ref().clone().with_data_type(DataType::Utf8),
-        _ => field.as_ref().clone(),
+    let fields = merged.fields().iter().map(|field| {
+        let data_type = match field.data_type() {
+            DataType::Null => DataType::Utf8,
+            DataType::Timestamp(unit, zone) => {
+                DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone())
+            }
+            other => other.clone(),
+        };
+        field.as_ref().clone().with_data_type(data_type)
     });
     Schema::new_with_metadata(fields.collect::<Vec<_>>(), merged.metadata().clone())
 }
@@ -130,8 +167,13 @@ fn merge(merged: Schema, next: &Schema, file: &ObjectMeta, table: &TableFiles) -
             table.layout.location.describe(&file.location)
         );
     }
+    if table.format.is::<JsonFormat>() {
+        for known in merged.fields() {
+            check_json_key(known.name(), &merged, next, file, table)?;
+        }
+    }
     for field in next.fields() {
-        // The JSON reader finds keys by their exact spelling, so each spelling is a column.
+        // One JSON object may have keys that differ only in case.
         let known = match table.format.is::<JsonFormat>() {
             true => merged.fields().find(field.name()),
             false => find_field(&merged, field.name(), next),

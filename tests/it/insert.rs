@@ -3,6 +3,7 @@
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 
+use crate::support::files::put;
 use crate::support::spy::Faults;
 use crate::support::{Lake, ORIGIN, assert_mentions};
 
@@ -24,7 +25,7 @@ async fn keys_are_written_as_hive_spells_them() {
         .unwrap();
     let inserted = lake
         .rows(
-            "INSERT INTO t VALUES (1, NULL, NULL), (2, 0, ''), (3, -1, 'a/b: 5%é'), (4, 0, 'NULL')",
+            "INSERT INTO t VALUES (1, NULL, NULL), (2, 0, ' '), (3, -1, 'a/b: 5%é'), (4, 0, 'NULL')",
         )
         .await;
     assert_eq!(inserted, ["4"]);
@@ -37,14 +38,14 @@ async fn keys_are_written_as_hive_spells_them() {
         folders,
         [
             "t/n=-1/s=a%2Fb%3A%205%25é",
+            "t/n=0/s=%20",
             "t/n=0/s=%4EULL",
-            "t/n=0/s=",
             "t/n=__HIVE_DEFAULT_PARTITION__/s=__HIVE_DEFAULT_PARTITION__",
         ]
     );
     assert_eq!(
         lake.rows("SELECT * FROM t").await,
-        ["1|∅|∅", "2|0|", "3|-1|a/b: 5%é", "4|0|NULL"]
+        ["1|∅|∅", "2|0| ", "3|-1|a/b: 5%é", "4|0|NULL"]
     );
 }
 
@@ -133,4 +134,38 @@ async fn new_directories_spell_the_key_as_the_old_ones_do() {
         .unwrap();
     lake.rows("INSERT INTO t VALUES (2, 2)").await;
     assert!(files(&lake).await[1].starts_with("t/Year=2/"));
+}
+
+#[tokio::test]
+async fn what_would_not_read_back_is_refused() {
+    let lake = Lake::new();
+    put(lake.store.as_ref(), "renamed/p=a/f", "v,Full Name\n1,x\n").await;
+    for (name, format, options, key, cause) in [
+        ("blank", "PARQUET", "", "", "NULLIF(p, '')"),
+        (
+            "ended",
+            "CSV",
+            "OPTIONS ('terminator' ';')",
+            "a",
+            "format.terminator",
+        ),
+        (
+            "arrays",
+            "JSON",
+            "OPTIONS ('newline_delimited' 'false')",
+            "a",
+            "format.newline_delimited",
+        ),
+        ("renamed", "CSV", "", "a", "headers"),
+    ] {
+        lake.rows(&format!(
+            "CREATE EXTERNAL TABLE {name} (v INT, name VARCHAR, p VARCHAR) STORED AS {format}
+             PARTITIONED BY (p) LOCATION '{ORIGIN}/{name}/' {options}"
+        ))
+        .await;
+        let insert = format!("INSERT INTO {name} VALUES (2, 'y', '{key}')");
+        assert_mentions(&lake.error(&insert).await, &[name, cause]);
+    }
+    assert_eq!(files(&lake).await, ["renamed/p=a/f"]);
+    assert_eq!(lake.rows("SELECT * FROM renamed").await, ["1|x|a"]);
 }

@@ -294,3 +294,13 @@ async fn the_latest_partition_is_found_from_names_and_footers() {
         3
     );
 }
+
+#[tokio::test]
+async fn keys_pass_beside_an_unnested_column_but_not_through_it() {
+    let lake = Lake::shapes().await;
+    let unnested = "(SELECT unnest([p, v]) AS u, p FROM f)";
+    for (key, touched) in [("p", 4), ("u", 40)] {
+        let sql = format!("SELECT u, p FROM {unnested} JOIN d ON {key} = k WHERE grp = 3");
+        assert_eq!(lake.touched(&sql).await, touched);
+    }
+}

@@ -151,3 +151,23 @@ async fn an_unresolved_plan_refuses_to_serialise() {
     .unwrap();
     assert_eq!(refusals, 2);
 }
+
+#[tokio::test]
+async fn a_window_may_rely_on_a_constant_column_of_the_source() {
+    let lake = resolving_lake().await;
+    for partitions in [1, 2] {
+        lake.set(&format!(
+            "datafusion.execution.target_partitions = {partitions}"
+        ))
+        .await;
+        for source in [
+            "(SELECT k, grp FROM d WHERE grp = 1)",
+            "(SELECT 3 AS k, 1 AS grp)",
+        ] {
+            let sql = format!(
+                "SELECT id, rank() OVER (PARTITION BY grp ORDER BY id DESC) FROM f JOIN {source} ON p = k"
+            );
+            assert!(lake.touched(&sql).await <= 4);
+        }
+    }
+}

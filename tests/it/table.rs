@@ -475,6 +475,24 @@ async fn a_nested_value_that_the_inferred_type_would_alter_is_an_error() {
             &["t/p=2/f", column],
         );
     }
+
+    lake.rows("DROP TABLE t").await;
+    lake.create("t", "(cased STRUCT<a BIGINT>)").await.unwrap();
+    assert_mentions(
+        &lake.error("SELECT cased FROM t").await,
+        &["t/p=2/f", "\"A\""],
+    );
+    lake.rows("DROP TABLE t").await;
+    lake.put("t/p=2/f", "SELECT {'A': 7, 'b': 1} AS cased")
+        .await;
+    lake.create("t", "(cased STRUCT<a BIGINT, \"A\" BIGINT>)")
+        .await
+        .unwrap();
+    assert_eq!(
+        lake.rows("SELECT sum(cased['a']), sum(cased['A']) FROM t")
+            .await,
+        ["4|7"]
+    );
 }
 
 #[tokio::test]
@@ -491,6 +509,11 @@ async fn text_files_are_not_misread_in_silence() {
         ("bare/p=1/f", "10,x\n11,y\n"),
         ("bare/p=2/f", "20,z\n21,w\n"),
         ("camel/p=1/f", r#"{"userId":1}"#),
+        ("mixed/p=1/f", r#"{"id":1}"#),
+        ("mixed/p=2/f", r#"{"ID":2}"#),
+        ("replaced/p=1/f", "a,b\n1,2\n"),
+        ("replaced/p=2/f", "a,c\n3,4\n"),
+        ("times/p=1/f", "at\n2024-01-01T00:00:00\n"),
     ] {
         put(lake.store.as_ref(), path, text).await;
     }
@@ -507,6 +530,31 @@ async fn text_files_are_not_misread_in_silence() {
     assert_mentions(
         &lake.error(&create("(userId INT)", "JSON", "camel")).await,
         &["\"userId\""],
+    );
+    for columns in ["", "(id INT)"] {
+        assert_mentions(
+            &lake.error(&create(columns, "JSON", "mixed")).await,
+            &["mixed/p=2/f", "\"ID\""],
+        );
+    }
+    lake.rows(&create("(id INT, \"ID\" INT)", "JSON", "mixed"))
+        .await;
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["1|∅|1", "∅|2|2"]);
+
+    lake.rows(&create("(a INT, b INT)", "CSV", "replaced"))
+        .await;
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["1|2|1", "3|∅|2"]);
+
+    lake.rows(&create("", "CSV", "times")).await;
+    put(
+        lake.store.as_ref(),
+        "times/p=2/f",
+        "at\n2024-01-01T00:00:00.789\n",
+    )
+    .await;
+    assert_eq!(
+        lake.rows("SELECT max(t.at) FROM t").await,
+        ["2024-01-01T00:00:00.789"]
     );
 }
 

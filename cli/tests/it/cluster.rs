@@ -1,6 +1,7 @@
 //! Queries on two worker processes.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -175,6 +176,78 @@ async fn overflow_and_no_survivors_give_the_right_answer() {
         "SELECT v, count(*) FROM (SELECT * FROM f WHERE p > 99 UNION ALL SELECT * FROM f2 WHERE p > 99) GROUP BY v",
     ] {
         assert_eq!(cluster.check(&[sql]).1.partitions(), 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn operators_planned_for_one_partition_still_see_all_its_rows() {
+    let cluster = Cluster::start().await;
+    let table = cluster.folder.path().join("lake/f/p=2");
+    for copy in 0..4 {
+        fs::copy(table.join("data.parquet"), table.join(copy.to_string())).unwrap();
+    }
+    cluster.check(&[
+        "SELECT count(id) FROM (SELECT id FROM f WHERE p = 2 LIMIT 2)",
+        "SELECT id FROM f WHERE p = 2 ORDER BY id LIMIT 2",
+        "SELECT row_number() OVER (ORDER BY id) FROM f WHERE p = 2",
+    ]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn text_files_give_the_single_process_answer_whatever_their_options() {
+    let cluster = Cluster::start().await;
+    let bare = "'has_header' 'false'";
+    for (name, format, options, text) in [
+        ("plain", "CSV", bare.to_owned(), "1,a\n2,b\n"),
+        (
+            "ended",
+            "CSV",
+            format!("{bare}, 'terminator' ';'"),
+            "1,a;2,b;",
+        ),
+        (
+            "long",
+            "CSV",
+            format!("{bare}, 'newlines_in_values' 'true'"),
+            "1,\"a\n2,a\n3,a\n4,a\"\n",
+        ),
+        (
+            "lines",
+            "JSON",
+            "'newline_delimited' 'true'".to_owned(),
+            "{\"v\":1}\n{\"v\":2}\n",
+        ),
+        (
+            "arrays",
+            "JSON",
+            "'newline_delimited' 'false'".to_owned(),
+            r#"[{"v":1},{"v":2}]"#,
+        ),
+        ("packed", "JSON", "'compression' 'gzip'".to_owned(), ""),
+    ] {
+        let table = cluster.folder.path().join(name);
+        let create = format!(
+            "CREATE EXTERNAL TABLE t (v INT, s VARCHAR, p INT) STORED AS {format}
+             PARTITIONED BY (p) LOCATION '{}/' OPTIONS ({options})",
+            table.display()
+        );
+        for p in 2..5 {
+            let folder = table.join(format!("p={p}"));
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("f"), text).unwrap();
+        }
+        if text.is_empty() {
+            run(&mut dpp(&[
+                "-c",
+                &create,
+                "-c",
+                "INSERT INTO t VALUES (1, 'a', 3), (2, 'b', 4)",
+            ]))
+            .success();
+        }
+        let (summary, _) =
+            cluster.check(&[&create, "SELECT v, s FROM t JOIN d ON p = k WHERE grp = 3"]);
+        assert!(summary.contains("kept 1 of 3"), "{name}: {summary}");
     }
 }
 

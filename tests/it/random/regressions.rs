@@ -106,3 +106,74 @@ async fn sampled_bounds_never_make_a_column_look_constant() {
         );
     }
 }
+
+#[tokio::test]
+async fn pruning_alters_no_group_on_which_an_expression_could_fail() {
+    let lake = Lake::shapes().await;
+    lake.set("datafusion.optimizer.enable_dynamic_filter_pushdown = false")
+        .await;
+    let both = "(SELECT p, v, 0 r FROM f UNION ALL SELECT k, 0, 1 FROM d WHERE k > 0)";
+    let chained = "d JOIN (SELECT a.k, v FROM d a LEFT JOIN f ON a.k = p) y ON d.k = y.k";
+    for inner in [
+        format!("SELECT p, 100 / (count(*) OVER (PARTITION BY p) - 1) z FROM {both}"),
+        format!("SELECT p, 100 * sum(r) / sum(v) z FROM {both} GROUP BY p"),
+        format!("SELECT week p, sum(100 / coalesce(v, 0)) z FROM {chained} GROUP BY week"),
+        "SELECT k p, 100 / (count(*) - 3) z FROM d JOIN f ON p IN (k, k + 1) WHERE k < 40 GROUP BY k".to_owned(),
+    ] {
+        lake.check(&format!("SELECT z FROM (SELECT k FROM d WHERE grp = 3) x JOIN ({inner}) y ON x.k = y.p")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_limit_does_not_wait_for_an_endless_source() {
+    let lake = Lake::shapes().await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    for source in [
+        "WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT n + 1 FROM r) SELECT * FROM r",
+        "SELECT value n FROM range(1000000000000) WHERE value % 1000 < 5",
+    ] {
+        let sql = format!("SELECT n - p FROM f JOIN ({source}) s ON p = n LIMIT 1");
+        assert_eq!(lake.rows(&sql).await, ["0"]);
+    }
+    let sorted = "SELECT id FROM f JOIN range(3) s(n) ON p = n ORDER BY id LIMIT 1";
+    assert_eq!(lake.touched(sorted).await, 2);
+}
+
+#[tokio::test]
+async fn a_nested_loop_join_can_spill_before_its_source_has_ended() {
+    let lake = Lake::shapes().await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    lake.set("datafusion.optimizer.join_reordering = false")
+        .await;
+    lake.set("datafusion.runtime.memory_limit = '2M'").await;
+    let slow =
+        "SELECT id x FROM f JOIN (SELECT max(value) % 7 + 1 k FROM range(20000000)) s ON p = k";
+    lake.check(&format!(
+        "SELECT count(*) FROM ({slow} UNION ALL SELECT value FROM range(400000)) l
+         JOIN (SELECT k * 10 k FROM d WHERE k = 20) r ON x < k"
+    ))
+    .await;
+}
+
+#[tokio::test]
+async fn one_aggregate_s_bound_hides_no_rows_from_another() {
+    let lake = Lake::shapes().await;
+    lake.set("dpp.read_concurrency = 1").await;
+    let values = "SELECT y AS v, y, nullif(y, 1) AS m FROM range(1, 20) a(y)";
+    lake.add("t", batch_of(values).await, 2).await;
+    for sql in [
+        "SELECT min(p), max(p + 1) FROM f",
+        "SELECT min(v), min(m) FROM t",
+        "SELECT min(v), min(v) FILTER (WHERE y > 9) FROM t",
+    ] {
+        lake.check(sql).await;
+    }
+    assert!(
+        lake.check("SELECT min(y), min(m) FROM t")
+            .await
+            .0
+            .reads
+            .len()
+            <= 4
+    );
+}
