@@ -61,9 +61,11 @@ def partitions(report: Report) -> None:
             _, run = run_in_one_process(OURS, store, [f"EXPLAIN {sql}", sql])
             report.check(name, agree(run.rows, answer(STOCK, disk, sql), (OURS, STOCK), disk, sql))
             nulls = sum(bool(re.search(rf"\b{t}\b", sql)) for t in WITH_NULL_PARTITION)
-            report.at_most(
-                f"{name} partitions", run.counts["partitions_read"], targets[name] + nulls
-            )
+            read, most = run.counts["partitions_read"], targets[name] + nulls
+            report.at_most(f"{name} partitions", read, most)
+            if read > most:
+                _, warm = run_in_one_process(OURS, store, [sql, sql])
+                print(f"         {warm.counts['partitions_read']} once their footers are known")
 
 
 def times(report: Report) -> None:
@@ -123,11 +125,12 @@ def on_cluster(report: Report) -> None:
                 try:
                     answer(STOCK.plus(workers), store, sql)
                 except QueryFailed as stock:
-                    print(f"{name} fails in the engine without pruning too: {stock}")
+                    print(f"\n{name} fails in the engine without pruning too: {stock}")
                 else:
                     report.check(f"{name} on workers: {ours}", False)
                 continue
             is_right = agree(rows, answer(OURS, store, sql), (spread, OURS), store, sql)
         report.check(f"{name} on workers", is_right)
         agreeing += is_right
-    print(f"  {agreeing} queries give the single-process answer")
+        print(name, end=" ", flush=True)
+    print(f"\n  {agreeing} queries give the single-process answer")

@@ -1,6 +1,7 @@
 //! Random queries over random tables, against stock DataFusion over copies in memory.
 //!
-//! For a longer run: `DPP_QUERIES=20000 DPP_SEED=1 cargo test --release random`.
+//! For a longer run: `DPP_QUERIES=20000 cargo test --release random`. To repeat a failure, give
+//! its seed as `DPP_SEED`, with `DPP_QUERIES=10`.
 
 mod query;
 mod regressions;
@@ -8,12 +9,14 @@ mod regressions;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::prelude::SessionContext;
 use datafusion_dpp::ResolvingQueryPlanner;
 use object_store::memory::InMemory;
 use rand::prelude::*;
 
 use crate::support::files::{parquet, put, write_table};
-use crate::support::{Lake, try_rows};
+use crate::support::{Lake, ORIGIN, try_rows};
 use query::{Queries, TABLES};
 
 const QUERIES_PER_LAKE: u64 = 10;
@@ -72,12 +75,16 @@ async fn random_lake(rng: &mut StdRng) -> Lake {
 
 fn random_settings(rng: &mut StdRng) -> Vec<String> {
     let threshold = *["0", "1000000"].choose(rng).unwrap();
+    // DataFusion's piecewise-merge join spins for ever if its unmatched rows fill their last batch.
+    let (batch_size, piecewise) = *[("2", "false"), ("8192", "false"), ("8192", "true")]
+        .choose(rng)
+        .unwrap();
     let choices: [(&str, &[&str]); 14] = [
         (
             "datafusion.execution.target_partitions",
             &["1", "2", "3", "7"],
         ),
-        ("datafusion.execution.batch_size", &["2", "8192"]),
+        ("datafusion.execution.batch_size", &[batch_size]),
         (
             "datafusion.execution.parquet.pushdown_filters",
             &["true", "false", "false"],
@@ -88,7 +95,7 @@ fn random_settings(rng: &mut StdRng) -> Vec<String> {
         ),
         (
             "datafusion.optimizer.enable_piecewise_merge_join",
-            &["true", "false"],
+            &[piecewise],
         ),
         ("datafusion.optimizer.join_reordering", &["true", "false"]),
         (
@@ -122,33 +129,38 @@ struct Tally {
     unsupported: u64,
     /// DataFusion gets these wrong by itself, under the same settings.
     stock_faults: u64,
-    failures: Vec<String>,
+    failures: u64,
 }
 
-/// Runs `sql` with stock tables over the same files and with the same settings.
-async fn stock_answer(lake: &Lake, sql: &str) -> Option<Vec<String>> {
-    let mut config = lake.ctx.copied_config();
-    config.options_mut().execution.collect_statistics = true;
-    let ctx = datafusion::prelude::SessionContext::new_with_config(config);
-    ctx.register_object_store(
-        &crate::support::ORIGIN.parse().unwrap(),
-        Arc::clone(&lake.store) as _,
-    );
-    for (name, levels) in TABLES {
-        let keys = ["", "PARTITIONED BY (q)", "PARTITIONED BY (p, q)"][levels];
-        let create = format!(
-            "CREATE EXTERNAL TABLE {name} (a BIGINT, b BIGINT, p BIGINT, q BIGINT) {keys} STORED AS PARQUET LOCATION 'spy://lake/{name}/'"
-        );
-        try_rows(&ctx, &create).await.unwrap();
+/// Whether stock DataFusion misses `expected` under the same settings, in memory or on Parquet.
+async fn stock_errs_too(lake: &Lake, sql: &str, expected: &Vec<String>) -> bool {
+    let [in_memory, on_parquet] =
+        [(); 2].map(|()| SessionContext::new_with_config(lake.ctx.copied_config()));
+    let store = Arc::new(InMemory::new());
+    on_parquet.register_object_store(&ORIGIN.parse().unwrap(), Arc::clone(&store) as _);
+    for (name, _) in TABLES {
+        let table = lake.reference.table_provider(name).await.unwrap();
+        in_memory.register_table(name, table).unwrap();
+        // Stock tables cannot read the NULL partition, so each row is a plain file.
+        let copy = in_memory.table(name).await.unwrap();
+        let schema = Arc::clone(copy.schema().inner());
+        let batch = concat_batches(&schema, &copy.collect().await.unwrap()).unwrap();
+        for row in 0..=batch.num_rows() {
+            let file = parquet(&batch.slice(row, 1.min(batch.num_rows() - row)));
+            put(store.as_ref(), &format!("{name}/{row}.parquet"), file).await;
+        }
+        let url = format!("{ORIGIN}/{name}/");
+        on_parquet
+            .register_parquet(name, url, Default::default())
+            .await
+            .unwrap();
     }
-    answer(&ctx, sql).await.ok()
+    answer(&in_memory, sql).await.as_ref() != Ok(expected)
+        || answer(&on_parquet, sql).await.as_ref() != Ok(expected)
 }
 
 /// DataFusion panics on a few plans, which must not end the run.
-async fn answer(
-    ctx: &datafusion::prelude::SessionContext,
-    sql: &str,
-) -> Result<Vec<String>, String> {
+async fn answer(ctx: &SessionContext, sql: &str) -> Result<Vec<String>, String> {
     let (ctx, sql) = (ctx.clone(), sql.to_owned());
     match tokio::spawn(async move { try_rows(&ctx, &sql).await }).await {
         Ok(rows) => rows.map_err(|error| error.to_string()),
@@ -189,12 +201,13 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         let hangs = actual.as_ref().is_err_and(|error| error.contains("hangs"));
         if !hangs
             && unpruned.as_ref() != Ok(&expected)
-            && stock_answer(&lake, &sql).await.as_ref() != Some(&expected)
+            && stock_errs_too(&lake, &sql, &expected).await
         {
             println!("STOCK FAULT {report}");
             tally.stock_faults += 1;
         } else {
-            tally.failures.push(report);
+            println!("FAILURE {report}");
+            tally.failures += 1;
         }
     }
 }
@@ -209,19 +222,13 @@ fn random_queries_give_stock_s_answers() {
         .build()
         .unwrap();
     let queries = from_environment("DPP_QUERIES", 200);
-    let first = from_environment("DPP_SEED", 0) * 1_000_000;
+    let first = from_environment("DPP_SEED", 0);
     let mut tally = Tally::default();
     for seed in first..first + queries.div_ceil(QUERIES_PER_LAKE) {
         runtime.block_on(check_lake(seed, &mut tally));
     }
-    let failures = std::mem::take(&mut tally.failures);
     println!("{tally:?}");
-    assert!(
-        failures.is_empty(),
-        "{} failures:\n{}",
-        failures.len(),
-        failures.join("\n\nFAILURE ")
-    );
+    assert_eq!(tally.failures, 0);
     assert!(tally.compared * 10 >= queries * 9, "{tally:?}");
     assert!(tally.pruned * 4 >= tally.compared, "{tally:?}");
     assert!(tally.stock_faults * 20 <= tally.compared, "{tally:?}");

@@ -1,5 +1,7 @@
 //! Writes tables without the code under test, and compares answers.
 
+use std::sync::Arc;
+
 use std::collections::BTreeMap;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
@@ -12,7 +14,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 pub(crate) async fn batch_of(sql: &str) -> RecordBatch {
     let frame = SessionContext::new().sql(sql).await.unwrap();
-    let planned = frame.schema().inner().clone();
+    let planned = Arc::clone(frame.schema().inner());
     let batches = frame.collect().await.unwrap();
     concat_batches(
         &batches.first().map_or(planned, RecordBatch::schema),
