@@ -113,7 +113,9 @@ impl Join {
         self.filter = filter.and_then(|filter| {
             let inputs = filter.column_indices().iter().map(|input| {
                 let side = side_of(input.side)?;
-                Some((side, column(&self.schemas[side], input.index)))
+                // DataFusion can narrow a sort-merge join's inputs and leave its filter as it was.
+                let schema = &self.schemas[side];
+                (input.index < schema.fields().len()).then(|| (side, column(schema, input.index)))
             });
             Some((
                 Arc::clone(filter.expression()),
