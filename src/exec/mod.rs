@@ -1,6 +1,7 @@
 //! Run time: collectors gather keys, and deferred scans wait for them before listing.
 
 mod adapter;
+mod backoff;
 mod channel;
 mod collect;
 mod csv;

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{DataFusionError, Result, Statistics, exec_err, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
 use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::{Morsel, MorselPlanner, Morselizer};
 use futures::stream::{self, BoxStream};
@@ -15,8 +15,9 @@ use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::ObjectStore;
 use object_store::path::Path;
 
+use super::backoff::{Backoff, without_hint};
 use super::csv::CsvHeaders;
-use super::parquet::ParquetFiles;
+use super::parquet::{ParquetFiles, SMALL_FILE};
 use super::{DeferredScan, TableFiles};
 
 pub(super) struct FileOpener {
@@ -26,6 +27,9 @@ pub(super) struct FileOpener {
     partition: usize,
     batch_size: usize,
     morselizer: Box<dyn Morselizer>,
+    /// Reads without the filter, where that is allowed and costs no request.
+    unfiltered: Option<Box<dyn Morselizer>>,
+    backoff: Backoff,
     parquet: Option<ParquetFiles>,
     csv: Option<CsvHeaders>,
     /// The output schema, if the query wants only the number of rows.
@@ -48,7 +52,12 @@ impl FileOpener {
         }
         let source = config.file_source.with_batch_size(batch_size);
         let schema = config.projected_schema()?;
+        let unfiltered = without_hint(&source).filter(|_| scan.table.layout.location.is_local());
+        let unfiltered = unfiltered
+            .map(|source| source.create_morselizer(Arc::clone(&store), &config, partition));
         Ok(Self {
+            unfiltered: unfiltered.transpose()?,
+            backoff: Backoff::default(),
             morselizer: source.create_morselizer(Arc::clone(&store), &config, partition)?,
             count_only: (schema.fields().is_empty() && source.filter().is_none()).then_some(schema),
             csv: CsvHeaders::of(scan),
@@ -130,6 +139,12 @@ impl FileOpener {
                 return Ok(stream::iter([Ok(batch)]).boxed());
             }
             file = parquet.plan_requests(file);
+            if let Some(unfiltered) = &self.unfiltered
+                && file.object_meta.size <= SMALL_FILE
+                && !self.backoff.filters_next_file()
+            {
+                return Ok(read(unfiltered.plan_file(file)?));
+            }
             if self.config.file_source.filter().is_some() {
                 let statistics = parquet.statistics(&file, self.config.file_schema());
                 file = file.with_statistics(Arc::new(statistics));
@@ -145,16 +160,20 @@ impl FileOpener {
                 .plan_file(file)?,
             None => self.morselizer.plan_file(file)?,
         };
-        Ok(morsels(planner)
-            .map_ok(Morsel::into_stream)
-            .try_flatten()
-            .boxed())
+        self.backoff.watch(read(planner)).await
     }
 
     fn failed(&self, path: &Path, error: DataFusionError) -> DataFusionError {
         let file = self.table.layout.location.describe(path);
         error.context(format!("Cannot read {file}"))
     }
+}
+
+fn read(planner: Box<dyn MorselPlanner>) -> BoxStream<'static, Result<RecordBatch>> {
+    morsels(planner)
+        .map_ok(Morsel::into_stream)
+        .try_flatten()
+        .boxed()
 }
 
 /// Steps a file's planner through its I/O until it has yielded every piece of work.

@@ -39,7 +39,7 @@ use super::adapter::check_readable;
 use super::{DeferredScan, find_field};
 
 /// Up to this size, one request for the file beats one for its footer and more for its pages.
-const SMALL_FILE: u64 = 1 << 20;
+pub(super) const SMALL_FILE: u64 = 1 << 20;
 /// Up to this size, that holds on a remote store even when the footer is cached.
 const TINY_FILE: u64 = 256 << 10;
 

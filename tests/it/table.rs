@@ -574,3 +574,33 @@ async fn a_scan_that_stops_early_still_fills_the_listing_cache() {
         assert_eq!(lake.store.take().listings, [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn a_filter_that_rules_out_no_local_file_is_set_aside_until_it_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = LocalFileSystem::new_with_prefix(folder.path()).unwrap();
+    let rows = batch_of("SELECT p AS v, p FROM range(100, 200) a(p)").await;
+    write_table(&store, "t", &rows, 1).await;
+    let lake = Lake::new();
+    lake.reference.register_batch("t", rows).unwrap();
+    let location = folder.path().join("t");
+    lake.rows(&format!(
+        "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}/'",
+        location.display()
+    ))
+    .await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    lake.set("dpp.read_concurrency = 1").await;
+    // The filter returns at the 49th file. One that the scan applies itself is never set aside.
+    for (pushdown, scanned) in [(false, 48), (true, 44)] {
+        lake.set(&format!(
+            "datafusion.execution.parquet.pushdown_filters = {pushdown}"
+        ))
+        .await;
+        let (_, mut plan) = lake.check("SELECT v FROM t WHERE v < 144").await;
+        while let [child] = plan.children()[..] {
+            plan = Arc::clone(child);
+        }
+        assert_eq!(plan.metrics().unwrap().output_rows(), Some(scanned));
+    }
+}
