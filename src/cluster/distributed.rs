@@ -8,6 +8,7 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::QueryPlanner;
@@ -17,6 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::SessionStateBuilderExt;
 
+use crate::exec::option_unknown_to_workers;
 use crate::{PartitionedListingTable, PruningMonitor, ResolvingQueryPlanner};
 
 /// Marks a session in which the planners are installed.
@@ -73,10 +75,12 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
             LogicalPlan::RecursiveQuery(_) => true,
             LogicalPlan::TableScan(scan) => {
                 source_as_provider(&scan.source).is_ok_and(|provider| {
-                    let table = provider.downcast_ref::<PartitionedListingTable>();
-                    table.is_some_and(|table| {
-                        table.files.option_unknown_to_workers(config).is_some()
-                    })
+                    let ours = provider.downcast_ref::<PartitionedListingTable>();
+                    let stock = provider.downcast_ref::<ListingTable>();
+                    (ours.map(|table| &table.files.format))
+                        .or(stock.map(|table| &table.options().format))
+                        .and_then(|format| option_unknown_to_workers(format.as_ref(), config))
+                        .is_some()
                 })
             }
             _ => false,

@@ -14,7 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::stock;
-use crate::exec::DeferredScan;
+use crate::exec::{DeferredScan, option_unknown_to_workers};
 use crate::rule::stored_size;
 use crate::{DppOptions, KeyCollectExec};
 
@@ -78,9 +78,8 @@ impl Resolver {
                 };
             }
             if let Some((scan, twin)) = DeferredScan::of(plan).zip(DeferredScan::of(twin)) {
-                if let Some(option) = scan
-                    .table
-                    .option_unknown_to_workers(self.context.session_config().options())
+                let config = self.context.session_config().options();
+                if let Some(option) = option_unknown_to_workers(scan.table.format.as_ref(), config)
                 {
                     let location = &scan.table.layout.location;
                     return plan_err!(

@@ -27,7 +27,7 @@ pub(crate) const NO_COMMON_HEADER: &str = "The file's first line names none of t
 pub(super) struct CsvHeaders {
     options: CsvOptions,
     schema_inferred: bool,
-    renames_some_columns: bool,
+    sampled_names: Vec<Option<String>>,
 }
 
 impl CsvHeaders {
@@ -40,7 +40,7 @@ impl CsvHeaders {
                 .with_has_header(true)
                 .with_newlines_in_values(source.newlines_in_values()),
             schema_inferred: scan.table.schema_inferred,
-            renames_some_columns: scan.table.renames_some_columns,
+            sampled_names: scan.table.header_names.clone(),
         })
     }
 
@@ -55,8 +55,12 @@ impl CsvHeaders {
         let table = config.file_source.table_schema();
         let (file_schema, all) = (table.file_schema(), table.table_schema());
         // Where each of the table's columns is in this file.
-        let found: Vec<_> = (all.fields().iter())
-            .map(|field| find_field(&header, field.name(), all).map(|(at, _)| at))
+        let found: Vec<_> = (all.fields().iter().enumerate())
+            .map(|(at, field)| {
+                let (place, _) = find_field(&header, field.name(), all)
+                    .or_else(|| find_field(&header, self.sampled_name(at)?, all))?;
+                Some(place)
+            })
             .collect();
         let width = file_schema.fields().len();
         let same_width = header.fields().len() == width;
@@ -65,14 +69,24 @@ impl CsvHeaders {
             .enumerate()
             .all(|(at, place)| place.is_none_or(|p| p == at));
         let all_found = found[..width].iter().all(Option::is_some);
-        // A declared schema may give the columns new names, and then position is all there is.
         let none_found = found[..width].iter().all(Option::is_none);
-        let may_be_renamed = !self.schema_inferred
-            && (none_found || self.renames_some_columns)
-            && found[width..].iter().all(Option::is_none);
-        if header.fields().is_empty() || (same_width && none_moved && (all_found || may_be_renamed))
-        {
+        let in_place = same_width && none_moved;
+        let may_be_renamed =
+            in_place && !self.schema_inferred && found[width..].iter().all(Option::is_none);
+        // A declared schema may give every column a new name, and then position is all there is.
+        let all_renamed = may_be_renamed
+            && (all.fields().iter()).all(|field| find_field(&header, field.name(), all).is_none());
+        if header.fields().is_empty() || (in_place && all_found) || all_renamed {
             return Ok(None);
+        }
+        let is_unsampled = |at: &usize| found[*at].is_none() && self.sampled_name(*at).is_none();
+        if may_be_renamed && let Some(at) = (0..width).find(is_unsampled) {
+            return exec_err!(
+                "The file has column '{}' where the table has '{}'. Declare it under the header's \
+                 name, or declare both",
+                header.field(at).name(),
+                file_schema.field(at).name()
+            );
         }
         if none_found {
             return exec_err!("{NO_COMMON_HEADER}");
@@ -118,6 +132,10 @@ impl CsvHeaders {
         let mut config = config.clone();
         config.file_source = file_source;
         Ok(Some(config))
+    }
+
+    fn sampled_name(&self, column: usize) -> Option<&str> {
+        self.sampled_names.get(column)?.as_deref()
     }
 
     async fn read_header(

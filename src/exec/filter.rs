@@ -100,7 +100,7 @@ fn match_directories(
 ) -> Vec<bool> {
     keep_failures(0..batch.num_rows(), &|rows| {
         let operands = Columns::evaluate(operands, &batch.slice(rows.start, rows.len()))?;
-        Ok(matcher.matches(&operands))
+        matcher.matches_consistently(&operands)
     })
 }
 

@@ -29,7 +29,7 @@ pub use metrics::{PruningMonitor, PruningSummary};
 pub(crate) use probe::{Feed, Probe};
 pub(crate) use read_ahead::OpenFiles;
 pub(crate) use scan::{DeferredScan, Pruning, ScanEstimate};
-pub(crate) use table_files::TableFiles;
+pub(crate) use table_files::{TableFiles, option_for_reading_only, option_unknown_to_workers};
 
 /// The answer of an unresolved node that is asked to serialise itself.
 #[cfg(feature = "distributed")]

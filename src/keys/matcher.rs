@@ -1,5 +1,6 @@
 //! Tests rows of operands against a key set.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,6 +11,7 @@ use datafusion::arrow::row::Rows;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
+use parking_lot::Mutex;
 
 use super::set::{Encoder, KeyRange};
 use super::{Columns, Condition, Equality, Keys, keep_failures};
@@ -24,6 +26,8 @@ pub(crate) struct Matcher {
     keys: Arc<Keys>,
     index: Option<TupleIndex>,
     pairs_left: AtomicUsize,
+    /// The filter's first verdict on each row, by its encoding.
+    verdicts: Mutex<HashMap<Box<[u8]>, bool>>,
 }
 
 /// The key tuples, sorted by their equality columns.
@@ -60,6 +64,7 @@ impl Matcher {
             keys: Arc::clone(keys),
             index,
             pairs_left: AtomicUsize::new(MAX_PAIRS),
+            verdicts: Mutex::default(),
         })
     }
 
@@ -74,6 +79,21 @@ impl Matcher {
             log::debug!("Keeping directories that cannot be compared with the keys: {error}");
             vec![true; operands.len]
         })
+    }
+
+    /// Like `matches`, but equal rows always fare alike, even after the pairs run out. Otherwise
+    /// a group could lose only some of its directories.
+    pub(crate) fn matches_consistently(&self, operands: &Columns) -> Result<Vec<bool>> {
+        let mut matched = self.matches(operands);
+        if self.condition.filter.is_some() && matches!(*self.keys, Keys::Tuples(_)) {
+            let arrays: Vec<_> = operands.arrays.iter().flatten().collect();
+            let rows = Encoder::like(&arrays)?.encode_exactly(&arrays)?;
+            let mut verdicts = self.verdicts.lock();
+            for (row, matched) in rows.iter().zip(&mut matched) {
+                *matched = *verdicts.entry(row.data().into()).or_insert(*matched);
+            }
+        }
+        Ok(matched)
     }
 
     fn match_tuples(&self, operands: &Columns, tuples: &Columns) -> Result<Vec<bool>> {
@@ -197,4 +217,33 @@ fn equality_columns<'a>(
 ) -> Result<Vec<&'a ArrayRef>> {
     let arrays: Option<_> = equalities.iter().map(|e| columns.get(e.position)).collect();
     arrays.ok_or_else(|| internal_datafusion_err!("An equality lacks its column"))
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::Int64Array;
+    use datafusion::logical_expr::Operator;
+    use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+
+    use super::*;
+
+    fn column(values: &[i64]) -> Columns {
+        Columns {
+            arrays: vec![Some(Arc::new(Int64Array::from(values.to_vec())))],
+            len: values.len(),
+        }
+    }
+
+    #[test]
+    fn a_value_keeps_its_verdict_when_the_pairs_run_out() {
+        let [operand, key] = [0, 1].map(|at| Arc::new(Column::new("", at)));
+        let below = Arc::new(BinaryExpr::new(operand, Operator::Lt, key));
+        let keys = Arc::new(Keys::Tuples(column(&[5])));
+        let matcher = Matcher::new(&Condition::of_predicate(below, 1), &keys, |_| true).unwrap();
+        matcher.pairs_left.store(3, Relaxed);
+        let test = |values| matcher.matches_consistently(&column(values)).unwrap();
+        assert_eq!(test(&[1, 7]), [true, false]);
+        assert_eq!(test(&[7, 8]), [false, true]);
+        assert_eq!(test(&[8]), [true]);
+    }
 }

@@ -97,6 +97,12 @@ impl Encoder {
         let normalized: Vec<_> = arrays.iter().map(|a| normalize_float_zero(a)).collect();
         Ok(self.0.convert_columns(&normalized)?)
     }
+
+    /// Keeps `-0.0` and `0.0` apart, as a filter can.
+    pub(super) fn encode_exactly(&self, arrays: &[&ArrayRef]) -> Result<Rows> {
+        let arrays: Vec<_> = arrays.iter().copied().map(Arc::clone).collect();
+        Ok(self.0.convert_columns(&arrays)?)
+    }
 }
 
 /// The distinct rows of some columns, or `None` if they pass `limit` bytes.

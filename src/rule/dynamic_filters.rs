@@ -66,14 +66,12 @@ fn landings(tree: &Tree) -> Landings {
     landings
 }
 
-/// An aggregate's filter leaves out each function that has seen only NULLs so far, or whose argument
-/// is not a bare column. So it is sound only where all of them see the same values.
+/// An aggregate's filter leaves out a function whose argument is not a bare column, and one that has
+/// met a batch of NULLs. So it is sound only for a single function.
 fn neglects_an_aggregate(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.downcast_ref::<AggregateExec>()
         .is_some_and(|aggregate| {
-            let mut pairs = aggregate.aggr_expr().windows(2);
-            pairs.any(|pair| pair[0].expressions() != pair[1].expressions())
-                || aggregate.filter_expr().iter().any(Option::is_some)
+            aggregate.aggr_expr().len() > 1 || aggregate.filter_expr().iter().any(Option::is_some)
         })
 }
 

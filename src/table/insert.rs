@@ -36,8 +36,8 @@ use uuid::Uuid;
 use super::PartitionedListingTable;
 use super::estimate::Estimates;
 use crate::DppOptions;
-use crate::exec::TableFiles;
-use crate::layout::Layout;
+use crate::exec::{TableFiles, option_for_reading_only};
+use crate::layout::{Layout, same_name};
 
 pub(super) async fn plan(
     table: &PartitionedListingTable,
@@ -48,13 +48,18 @@ pub(super) async fn plan(
         .schema()
         .logically_equivalent_names_and_types(&input.schema())?;
     let TableFiles { layout, format, .. } = table.files.as_ref();
-    if let Some(option) = table.files.option_for_reading_only() {
+    if let Some(option) = option_for_reading_only(format.as_ref()) {
         let location = &layout.location;
         return not_impl_err!(
             "INSERT INTO {location} cannot write files with its option '{option}'"
         );
     }
-    if table.files.renames_some_columns {
+    // Files with some of the old names could no longer be told from files that lack the others.
+    let names = (table.files.header_names.iter()).zip(table.schema.file_schema().fields());
+    let kept: Vec<_> = names
+        .filter_map(|(header, field)| Some(same_name(header.as_ref()?, field.name())))
+        .collect();
+    if kept.contains(&true) && kept.contains(&false) {
         return not_impl_err!(
             "INSERT INTO {} would write headers unlike those of its files. Declare the columns \
              under the headers' names",

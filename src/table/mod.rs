@@ -1,5 +1,6 @@
 //! The table provider: opening, schemas, estimates and inserts.
 
+mod declared;
 mod estimate;
 mod filters;
 mod insert;

@@ -13,7 +13,7 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::table_schema::TableSchema;
 
 use super::estimate::{Estimate, Estimates};
-use super::{Declaration, PartitionedListingOptions, PartitionedListingTable, schema};
+use super::{Declaration, PartitionedListingOptions, PartitionedListingTable, declared, schema};
 use crate::DppOptions;
 use crate::exec::TableFiles;
 use crate::layout::{
@@ -99,13 +99,13 @@ impl Survey {
             format,
             listings: Arc::new(ListingCache::new()),
             schema_inferred: declared.is_none(),
-            renames_some_columns: false,
+            header_names: vec![],
         };
         let file_schema = match declared {
             Some(declared) => {
-                schema::check_json_keys(session, &files, &sample, &declared).await?;
-                files.renames_some_columns =
-                    schema::renames_some_columns(session, &files, &sample, &declared).await;
+                declared::check_json_keys(session, &files, &sample, &declared).await?;
+                files.header_names =
+                    declared::header_names(session, &files, &sample, &declared).await?;
                 declared
             }
             None if sample.is_empty() => {

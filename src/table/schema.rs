@@ -11,6 +11,7 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
+use super::declared::check_spelling;
 use crate::DppOptions;
 use crate::exec::{NO_COMMON_HEADER, TableFiles, find_field, widen};
 use crate::layout::{KeepAll, Lister, Sample, WalkCounts, Walker};
@@ -63,63 +64,6 @@ pub(super) async fn of_every_file(session: &dyn Session, table: &TableFiles) -> 
     Ok(finish(merged, table))
 }
 
-/// JSON keys are matched by their exact spelling, so a column in another case would be all NULL.
-pub(super) async fn check_json_keys(
-    session: &dyn Session,
-    table: &TableFiles,
-    sample: &Sample,
-    declared: &Schema,
-) -> Result<()> {
-    if !table.format.is::<JsonFormat>() {
-        return Ok(());
-    }
-    let files = sample.files();
-    let schemas = join_all(files.iter().map(|file| of_file(session, table, file))).await;
-    for (file, found) in files.into_iter().zip(schemas) {
-        let Ok(found) = found else { continue };
-        for field in declared.fields() {
-            check_json_key(field.name(), declared, &found, file, table)?;
-        }
-    }
-    Ok(())
-}
-
-/// Fails if `file`, whose keys are `found`, spells the column `name` of `owner` in another case.
-fn check_json_key(
-    name: &str,
-    owner: &Schema,
-    found: &Schema,
-    file: &ObjectMeta,
-    table: &TableFiles,
-) -> Result<()> {
-    match find_field(found, name, owner).filter(|(_, key)| key.name() != name) {
-        None => Ok(()),
-        Some((_, key)) => plan_err!(
-            "{} spells column '{name}' as \"{}\". Declare a column of each spelling, in quotes",
-            table.layout.location.describe(&file.location),
-            key.name()
-        ),
-    }
-}
-
-/// Whether `declared` is as wide as the sampled CSV headers, and shares only some of their names.
-pub(super) async fn renames_some_columns(
-    session: &dyn Session,
-    table: &TableFiles,
-    sample: &Sample,
-    declared: &Schema,
-) -> bool {
-    if !table.format.is::<CsvFormat>() {
-        return false;
-    }
-    let width = declared.fields().len();
-    of_sample(session, table, sample).await.is_ok_and(|found| {
-        let is_found = |field: &&FieldRef| find_field(&found, field.name(), declared).is_some();
-        let shared = declared.fields().iter().filter(is_found).count();
-        found.fields().len() == width && (1..width).contains(&shared)
-    })
-}
-
 /// A text file's reader would drop the values of a column that was empty in the samples, and
 /// fractions of a second that they lacked.
 fn finish(merged: Schema, table: &TableFiles) -> Schema {
@@ -139,7 +83,7 @@ fn finish(merged: Schema, table: &TableFiles) -> Schema {
     Schema::new_with_metadata(fields.collect::<Vec<_>>(), merged.metadata().clone())
 }
 
-async fn of_file(
+pub(super) async fn of_file(
     session: &dyn Session,
     table: &TableFiles,
     file: &ObjectMeta,
@@ -168,9 +112,7 @@ fn merge(merged: Schema, next: &Schema, file: &ObjectMeta, table: &TableFiles) -
         );
     }
     if table.format.is::<JsonFormat>() {
-        for known in merged.fields() {
-            check_json_key(known.name(), &merged, next, file, table)?;
-        }
+        check_spelling(&merged, next, file, table)?;
     }
     for field in next.fields() {
         // One JSON object may have keys that differ only in case.

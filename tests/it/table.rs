@@ -509,6 +509,7 @@ async fn text_files_are_not_misread_in_silence() {
         ("bare/p=1/f", "10,x\n11,y\n"),
         ("bare/p=2/f", "20,z\n21,w\n"),
         ("camel/p=1/f", r#"{"userId":1}"#),
+        ("nested/p=1/f", r#"{"s":[{"A":1}]}"#),
         ("mixed/p=1/f", r#"{"id":1}"#),
         ("mixed/p=2/f", r#"{"ID":2}"#),
         ("replaced/p=1/f", "a,b\n1,2\n"),
@@ -530,6 +531,12 @@ async fn text_files_are_not_misread_in_silence() {
     assert_mentions(
         &lake.error(&create("(userId INT)", "JSON", "camel")).await,
         &["\"userId\""],
+    );
+    assert_mentions(
+        &lake
+            .error(&create("(s ARRAY<STRUCT<a INT>>)", "JSON", "nested"))
+            .await,
+        &["nested/p=1/f", "\"A\""],
     );
     for columns in ["", "(id INT)"] {
         assert_mentions(
@@ -555,6 +562,72 @@ async fn text_files_are_not_misread_in_silence() {
     assert_eq!(
         lake.rows("SELECT max(t.at) FROM t").await,
         ["2024-01-01T00:00:00.789"]
+    );
+}
+
+#[tokio::test]
+async fn a_renamed_csv_column_follows_its_header() {
+    let lake = Lake::new();
+    let store = lake.store.as_ref();
+    let create = format!(
+        "CREATE OR REPLACE EXTERNAL TABLE t (id INT, amount INT, note VARCHAR, p INT)
+         STORED AS CSV PARTITIONED BY (p) LOCATION '{ORIGIN}/t/'"
+    );
+    lake.rows(&create).await;
+    put(store, "t/p=1/f", "id,amt,note\n1,10,a\n").await;
+    assert_mentions(
+        &lake.error("SELECT * FROM t").await,
+        &["t/p=1/f", "'amt'", "'amount'"],
+    );
+
+    put(store, "t/p=2/f", "id,amt,note,extra\n2,20,b,x\n").await;
+    lake.rows(&create).await;
+    put(store, "t/p=3/f", "id,amt,other\n3,30,c\n").await;
+    put(store, "t/p=4/f", "amt,id,note\n40,4,d\n").await;
+    assert_eq!(
+        lake.rows("SELECT * FROM t").await,
+        ["1|10|a|1", "2|20|b|2", "3|30|∅|3", "4|40|d|4"]
+    );
+
+    put(store, "bare/p=1/f", "1,a\n").await;
+    lake.rows(&format!(
+        "CREATE EXTERNAL TABLE bare (column_1 INT, name VARCHAR) STORED AS CSV
+         LOCATION '{ORIGIN}/bare/' OPTIONS ('has_header' 'false')"
+    ))
+    .await;
+    lake.rows("INSERT INTO bare VALUES (2, 'b', 2)").await;
+    assert_eq!(lake.rows("SELECT * FROM bare").await, ["1|a|1", "2|b|2"]);
+}
+
+#[tokio::test]
+async fn csv_headers_that_disagree_are_followed_or_refused() {
+    let lake = Lake::new();
+    let store = lake.store.as_ref();
+    let create = |name: &str| {
+        format!(
+            "CREATE EXTERNAL TABLE {name} (id INT, amount INT) STORED AS CSV
+             LOCATION '{ORIGIN}/{name}/'"
+        )
+    };
+    put(store, "torn/p=1/f", "id,net\n1,10\n").await;
+    put(store, "torn/p=2/f", "id,gross\n2,20\n").await;
+    assert_mentions(
+        &lake.error(&create("torn")).await,
+        &["torn/p=", "'amount'", "'net'", "'gross'"],
+    );
+
+    put(store, "mixed/p=1/f", "key,amt\n1,10\n").await;
+    put(store, "mixed/p=2/f", "id,amt\n2,20\n").await;
+    lake.rows(&create("mixed")).await;
+    assert_eq!(lake.rows("SELECT * FROM mixed").await, ["1|10|1", "2|20|2"]);
+
+    put(store, "swapped/p=1/f", "x,y\n1,10\n").await;
+    lake.rows(&create("swapped")).await;
+    put(store, "swapped/p=2/f", "y,x\n20,2\n").await;
+    lake.rows("INSERT INTO swapped VALUES (3, 30, 3)").await;
+    assert_eq!(
+        lake.rows("SELECT * FROM swapped").await,
+        ["1|10|1", "2|20|2", "3|30|3"]
     );
 }
 

@@ -206,6 +206,12 @@ async fn text_files_give_the_single_process_answer_whatever_their_options() {
             "1,a;2,b;",
         ),
         (
+            "returns",
+            "CSV",
+            format!("{bare}, 'terminator' '10'"),
+            "1,a\rb\n2,c\n",
+        ),
+        (
             "long",
             "CSV",
             format!("{bare}, 'newlines_in_values' 'true'"),
@@ -248,6 +254,16 @@ async fn text_files_give_the_single_process_answer_whatever_their_options() {
         let (summary, _) =
             cluster.check(&[&create, "SELECT v, s FROM t JOIN d ON p = k WHERE grp = 3"]);
         assert!(summary.contains("kept 1 of 3"), "{name}: {summary}");
+
+        let stock = format!(
+            "CREATE EXTERNAL TABLE t (v INT, s VARCHAR) STORED AS {format}
+             LOCATION '{}/p=3/' OPTIONS ({options})",
+            table.display()
+        );
+        cluster.check(&[
+            &stock,
+            "SELECT v, s, count(*) FROM t FULL JOIN d ON v = k GROUP BY v, s",
+        ]);
     }
 }
 

@@ -161,7 +161,10 @@ async fn one_aggregate_s_bound_hides_no_rows_from_another() {
     lake.set("dpp.read_concurrency = 1").await;
     let values = "SELECT y AS v, y, nullif(y, 1) AS m FROM range(1, 20) a(y)";
     lake.add("t", batch_of(values).await, 2).await;
+    let falling = "SELECT CASE WHEN y > 13 THEN 40 - y END AS v, y FROM range(10, 40) a(y)";
+    lake.add("falling", batch_of(falling).await, 1).await;
     for sql in [
+        "SELECT min(v), max(v) FROM falling",
         "SELECT min(p), max(p + 1) FROM f",
         "SELECT min(v), min(m) FROM t",
         "SELECT min(v), min(v) FILTER (WHERE y > 9) FROM t",
