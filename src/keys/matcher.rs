@@ -1,13 +1,14 @@
 //! Tests rows of operands against a key set.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::row::Rows;
+use datafusion::arrow::row::{Row, Rows};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -30,11 +31,12 @@ pub(crate) struct Matcher {
     verdicts: Mutex<HashMap<Box<[u8]>, bool>>,
 }
 
-/// The key tuples, sorted by their equality columns.
+/// The key tuples, grouped by their equality columns.
 struct TupleIndex {
     encoder: Encoder,
     rows: Rows,
-    order: Vec<usize>,
+    /// Each tuple's hash and position. Sorted by hash first, so a search seldom reads a row.
+    order: Vec<(u64, usize)>,
 }
 
 impl Matcher {
@@ -127,7 +129,7 @@ impl Matcher {
         candidates: &[Range<usize>],
         tuples: &Columns,
     ) -> Result<Vec<bool>> {
-        let key_at = |at: usize| self.index.as_ref().map_or(at, |index| index.order[at]);
+        let key_at = |at: usize| self.index.as_ref().map_or(at, |index| index.order[at].1);
         let mut pairs = (rows.clone().zip(candidates))
             .flat_map(|(row, keys)| keys.clone().map(move |at| (row as u64, key_at(at) as u64)));
         let mut matched = vec![false; rows.len()];
@@ -182,8 +184,11 @@ impl TupleIndex {
         let arrays = equality_columns(equalities, tuples)?;
         let encoder = Encoder::like(&arrays)?;
         let rows = encoder.encode(&arrays)?;
-        let mut order: Vec<_> = (0..tuples.len).collect();
-        order.sort_unstable_by_key(|at| rows.row(*at));
+        let mut order: Vec<_> = rows.iter().map(hash).zip(0..).collect();
+        order.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0)
+                .then_with(|| rows.row(a.1).cmp(&rows.row(b.1)))
+        });
         Ok(Self {
             encoder,
             rows,
@@ -203,12 +208,22 @@ impl TupleIndex {
             if never_equal.iter().any(|nulls| nulls.is_null(at)) {
                 return 0..0;
             }
-            let start = self.order.partition_point(|key| self.rows.row(*key) < row);
-            let equal = self.order[start..].partition_point(|key| self.rows.row(*key) == row);
+            let hash = hash(row);
+            let compare = |key: &(u64, usize)| {
+                key.0
+                    .cmp(&hash)
+                    .then_with(|| self.rows.row(key.1).cmp(&row))
+            };
+            let start = self.order.partition_point(|key| compare(key).is_lt());
+            let equal = self.order[start..].partition_point(|key| compare(key).is_eq());
             start..start + equal
         };
         Ok(wanted.iter().enumerate().map(find).collect())
     }
+}
+
+fn hash(row: Row) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(row)
 }
 
 fn equality_columns<'a>(
