@@ -15,7 +15,8 @@ use futures::{StreamExt, TryStreamExt};
 
 /// The files in a row that the filter may fail to rule out before it is set aside.
 const PATIENCE: usize = 16;
-/// After that it is tried on one file in this many, since files that it rules out come in runs.
+/// After that it is still tried now and then, since files that it rules out come in runs: this
+/// many files apart at first, and then further the longer it has been useless.
 const RETRY_INTERVAL: usize = 8;
 
 /// `source` without its filter, if it has one and it is only a hint.
@@ -32,7 +33,8 @@ pub(super) struct Backoff(Arc<AtomicUsize>);
 impl Backoff {
     pub(super) fn filters_next_file(&self) -> bool {
         let misses = self.0.fetch_add(1, Relaxed);
-        misses < PATIENCE || misses.is_multiple_of(RETRY_INTERVAL)
+        let interval = (misses / PATIENCE).next_power_of_two().max(RETRY_INTERVAL);
+        misses < PATIENCE || misses.is_multiple_of(interval)
     }
 
     /// Passes on a filtered file's batches, and notes it if there are none.
@@ -45,5 +47,21 @@ impl Backoff {
             return Ok(stream::empty().boxed());
         };
         Ok(stream::iter([Ok(first)]).chain(batches).boxed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_useless_filter_is_tried_seldom_but_never_given_up() {
+        let backoff = Backoff::default();
+        let tried: Vec<_> = (0..2000).filter(|_| backoff.filters_next_file()).collect();
+        assert!(tried.len() < 80, "{tried:?}");
+        assert_eq!(tried.last(), Some(&1920));
+        for pair in tried.windows(2) {
+            assert!(pair[1] - pair[0] <= (pair[1] / 8).max(8), "{tried:?}");
+        }
     }
 }
