@@ -1,6 +1,7 @@
 """Benchmarks of one query each."""
 
 import re
+from itertools import product
 
 import chart
 import lakes
@@ -141,10 +142,11 @@ def cluster(report: Report) -> None:
         report.at_least(f"requests, {engine.name} / dpp", saved, 10)
         report.at_least(f"time, {engine.name} / dpp", other.seconds / ours.seconds, 1.98)
 
-    for size in (10_000, 100_000):
+    unmetered = OURS.plus("-cSET distributed.collect_metrics = false", name="dpp, no metrics")
+    for size, engine in product((10_000, 100_000), (STOCK, OURS, unmetered)):
         store = Store(str(lakes.wide(size)))
         with two_workers(store) as workers:
             sql = "SELECT sum(v) FROM t"
-            [scan] = report.measure(f"{size} files", [OURS.plus(workers)], store, sql, 0)
+            [scan] = report.measure(f"{size} files", [engine.plus(workers)], store, sql, 0)
         report.check("a scan of every file", scan.cold.runs[0].rows == [[str(size)]])
         print(f"  the coordinator used {scan.cold.runs[0].cpu_seconds:.2f} s of CPU")
