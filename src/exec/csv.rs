@@ -54,13 +54,11 @@ impl CsvHeaders {
         let header = self.read_header(file, config, store).await?;
         let table = config.file_source.table_schema();
         let (file_schema, all) = (table.file_schema(), table.table_schema());
+        let place_of = |name: &str| find_field(&header, name, all).map(|(at, _)| at);
+        let by_own_name: Vec<_> = all.fields().iter().map(|f| place_of(f.name())).collect();
         // Where each of the table's columns is in this file.
-        let found: Vec<_> = (all.fields().iter().enumerate())
-            .map(|(at, field)| {
-                let (place, _) = find_field(&header, field.name(), all)
-                    .or_else(|| find_field(&header, self.sampled_name(at)?, all))?;
-                Some(place)
-            })
+        let found: Vec<_> = (by_own_name.iter().enumerate())
+            .map(|(at, place)| place.or_else(|| place_of(self.sampled_name(at)?)))
             .collect();
         let width = file_schema.fields().len();
         let same_width = header.fields().len() == width;
@@ -74,8 +72,7 @@ impl CsvHeaders {
         let may_be_renamed =
             in_place && !self.schema_inferred && found[width..].iter().all(Option::is_none);
         // A declared schema may give every column a new name, and then position is all there is.
-        let all_renamed = may_be_renamed
-            && (all.fields().iter()).all(|field| find_field(&header, field.name(), all).is_none());
+        let all_renamed = may_be_renamed && by_own_name.iter().all(Option::is_none);
         if header.fields().is_empty() || (in_place && all_found) || all_renamed {
             return Ok(None);
         }

@@ -5,10 +5,9 @@ use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::file_format::json::JsonFormat;
-use futures::future::join_all;
 use object_store::ObjectMeta;
 
-use super::schema::of_file;
+use super::schema::of_each_sample;
 use crate::exec::{TableFiles, find_field};
 use crate::layout::{Sample, same_name};
 
@@ -120,10 +119,9 @@ async fn readable<'a>(
     table: &TableFiles,
     sample: &'a Sample,
 ) -> Vec<(&'a ObjectMeta, SchemaRef)> {
-    let files = sample.files();
-    let schemas = join_all(files.iter().map(|file| of_file(session, table, file))).await;
-    let pairs = files.into_iter().zip(schemas);
-    pairs
+    let schemas = of_each_sample(session, table, sample).await;
+    schemas
+        .into_iter()
         .filter_map(|(file, schema)| Some((file, schema.ok()?)))
         .collect()
 }

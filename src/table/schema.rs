@@ -21,12 +21,11 @@ pub(super) async fn of_sample(
     table: &TableFiles,
     sample: &Sample,
 ) -> Result<Schema> {
-    let files = sample.files();
-    let schemas = join_all(files.iter().map(|file| of_file(session, table, file))).await;
+    let schemas = of_each_sample(session, table, sample).await;
     // A damaged file should fail only the queries that need it.
-    let any_readable = schemas.iter().any(Result::is_ok);
+    let any_readable = schemas.iter().any(|(_, schema)| schema.is_ok());
     let mut merged = Schema::empty();
-    for (file, schema) in files.into_iter().zip(schemas) {
+    for (file, schema) in schemas {
         match schema {
             Err(error) if any_readable => {
                 log::warn!("Inferring a schema without one sample: {error}")
@@ -35,6 +34,16 @@ pub(super) async fn of_sample(
         }
     }
     Ok(finish(merged, table))
+}
+
+pub(super) async fn of_each_sample<'a>(
+    session: &dyn Session,
+    table: &TableFiles,
+    sample: &'a Sample,
+) -> Vec<(&'a ObjectMeta, Result<SchemaRef>)> {
+    let files = sample.files();
+    let schemas = join_all(files.iter().map(|file| of_file(session, table, file))).await;
+    files.into_iter().zip(schemas).collect()
 }
 
 pub(super) async fn of_every_file(session: &dyn Session, table: &TableFiles) -> Result<Schema> {
@@ -83,7 +92,7 @@ fn finish(merged: Schema, table: &TableFiles) -> Schema {
     Schema::new_with_metadata(fields.collect::<Vec<_>>(), merged.metadata().clone())
 }
 
-pub(super) async fn of_file(
+async fn of_file(
     session: &dyn Session,
     table: &TableFiles,
     file: &ObjectMeta,
