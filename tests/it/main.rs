@@ -6,6 +6,7 @@ mod insert;
 mod joins;
 mod layouts;
 mod random;
+mod release;
 mod resolve;
 mod session;
 mod shapes;
