@@ -17,20 +17,27 @@
 
 #![warn(missing_docs)]
 
-mod cluster;
-mod exec;
+mod collect;
+mod compat;
+mod format;
+mod hive;
 mod keys;
 mod layout;
+mod memory;
+mod metrics;
+mod optimizer;
+mod prunable;
+mod resolve;
 mod rule;
 mod session;
 mod settings;
-mod table;
 
-pub use cluster::ResolvingQueryPlanner;
+pub use collect::KeyCollectExec;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
-pub use exec::{KeyCollectExec, PruningMonitor, PruningSummary};
+pub use hive::{PartitionedListingOptions, PartitionedListingTable};
+pub use metrics::{PruningMonitor, PruningSummary};
+pub use resolve::ResolvingQueryPlanner;
 pub use rule::DynamicPartitionPruning;
 pub use session::{SessionContextExt, SessionStateBuilderExt};
 pub use settings::DppOptions;
-pub use table::{PartitionedListingOptions, PartitionedListingTable};

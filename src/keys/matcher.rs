@@ -14,8 +14,9 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 
-use super::set::{Encoder, KeyRange};
-use super::{Columns, Condition, Equality, Keys, keep_failures};
+use super::columns::{Columns, keep_failures};
+use super::condition::{Condition, Equality};
+use super::set::{Encoder, KeyRange, Keys};
 
 /// The most pairs of a row and a key on which one matcher evaluates its filter.
 const MAX_PAIRS: usize = 1 << 25;

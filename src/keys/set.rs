@@ -9,7 +9,8 @@ use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
 use datafusion::common::utils::normalize_float_zero;
 
-use super::{Columns, Condition};
+use super::columns::Columns;
+use super::condition::Condition;
 
 #[derive(Debug)]
 pub(crate) enum Keys {

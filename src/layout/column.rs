@@ -1,14 +1,19 @@
 //! A partition column: its values to and from directory names.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use bigdecimal::BigDecimal;
+use chrono::{NaiveDate, NaiveDateTime};
 use datafusion::arrow::array::{Array, ArrayRef, StringArray};
+use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 
-use super::name::{DEFAULT_PARTITION, decode, directory_name};
+use super::name::{DEFAULT_PARTITION, decode};
+use crate::keys::value_type;
 
 #[derive(Debug, Clone)]
 pub(crate) struct PartitionColumn {
@@ -16,10 +21,62 @@ pub(crate) struct PartitionColumn {
     pub(crate) data_type: DataType,
     /// The name as new directories spell it. Some readers refuse a mix of cases.
     pub(crate) key: String,
-    /// An inferred type takes only the spellings that it would write itself.
+    /// An inferred type takes only the spellings that it would write itself, and dates without zeros.
     inferred: bool,
+    /// Whether the sampled directories had such dates.
+    pub(super) has_short_dates: bool,
+    /// What the values seem to be, where the inferred type says otherwise.
+    pub(crate) lookalike: Option<Lookalike>,
     /// The zone of timestamps that name none. Without it, the type's own zone applies.
     time_zone: Option<Arc<str>>,
+}
+
+/// Values whose inferred type would compare them against their plain meaning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lookalike {
+    /// Integers such as `20240304`, with this many digits: also `202403` and `2024030417`.
+    CompactDates(usize),
+    /// Text such as `9.75`.
+    Fractions,
+    /// Text such as `2024-03-04 17:30:00`. All of one form, it sorts as the times do.
+    Timestamps { are_uniform: bool },
+}
+
+impl Lookalike {
+    fn of(data_type: &DataType, texts: &[Cow<str>]) -> Option<Self> {
+        let all = |fits: fn(&str) -> bool| !texts.is_empty() && texts.iter().all(|t| fits(t));
+        if *data_type == DataType::Int64 {
+            // Small numbers and runs of nines stand for "none" and "for ever".
+            let mut dates = texts
+                .iter()
+                .filter(|t| t.len() > 5 && !t.starts_with("9999"));
+            let digits = dates.clone().next()?.len();
+            let is_date = |text: &Cow<str>| {
+                let day = format!("{:.8}", format!("{text}01"));
+                text.len() == digits
+                    && ("19".."22").contains(&text.as_ref())
+                    && NaiveDate::parse_from_str(&day, "%Y%m%d").is_ok()
+            };
+            ([6, 8, 10].contains(&digits) && dates.all(is_date))
+                .then_some(Self::CompactDates(digits))
+        } else if *data_type != DataType::Utf8 {
+            None
+        } else if all(|text| text.parse::<BigDecimal>().is_ok()) {
+            texts
+                .iter()
+                .any(|text| text.contains('.'))
+                .then_some(Self::Fractions)
+        } else {
+            let form = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "0");
+            let has_offset =
+                |text: &str| text.get(10..).is_some_and(|time| time.contains(['+', '-']));
+            all(|text| string_to_timestamp_nanos(text).is_ok()).then(|| Self::Timestamps {
+                are_uniform: texts
+                    .iter()
+                    .all(|t| form(t) == form(&texts[0]) && !has_offset(t)),
+            })
+        }
+    }
 }
 
 impl PartitionColumn {
@@ -48,6 +105,8 @@ impl PartitionColumn {
             key: name.to_owned(),
             data_type: data_type.clone(),
             inferred: false,
+            has_short_dates: false,
+            lookalike: None,
             time_zone: time_zone.map(Arc::from),
         })
     }
@@ -59,14 +118,21 @@ impl PartitionColumn {
             key: name.to_owned(),
             data_type,
             inferred: true,
+            has_short_dates: false,
+            lookalike: None,
             time_zone: None,
         };
-        let has_value = raw_values.iter().any(|raw| !spells_null(raw));
-        [DataType::Int64, DataType::Date32]
+        let values = raw_values.iter().filter(|raw| !spells_null(raw));
+        let texts: Vec<_> = values.filter_map(|raw| decode(raw)).collect();
+        let mut column = [DataType::Int64, DataType::Date32]
             .map(of_type)
             .into_iter()
-            .find(|column| has_value && raw_values.iter().all(|raw| column.parse(raw).is_ok()))
-            .unwrap_or_else(|| of_type(DataType::Utf8))
+            .find(|c| !texts.is_empty() && raw_values.iter().all(|raw| c.parse(raw).is_ok()))
+            .unwrap_or_else(|| of_type(DataType::Utf8));
+        column.has_short_dates =
+            column.data_type == DataType::Date32 && texts.iter().any(|t| is_short_date(t));
+        column.lookalike = Lookalike::of(&column.data_type, &texts);
+        column
     }
 
     pub(crate) fn field(&self) -> FieldRef {
@@ -80,8 +146,9 @@ impl PartitionColumn {
             ScalarValue::try_new_null(&self.data_type).ok()
         } else {
             let text = decode(raw).ok_or_else(|| format!("'{raw}' does not decode to UTF-8"))?;
-            self.convert(&text)
-                .filter(|value| is_string || !self.inferred || value.to_string() == text)
+            self.convert(&text).filter(|value| {
+                is_string || !self.inferred || value.to_string() == text || is_short_date(&text)
+            })
         };
         value.ok_or_else(|| {
             let Self {
@@ -102,7 +169,7 @@ impl PartitionColumn {
         })
     }
 
-    fn convert(&self, text: &str) -> Option<ScalarValue> {
+    pub(super) fn convert(&self, text: &str) -> Option<ScalarValue> {
         // The commonest types skip Arrow's per-call cost, which tells on a million directories.
         match &self.data_type {
             DataType::Utf8 => return Some(ScalarValue::from(text)),
@@ -111,11 +178,18 @@ impl PartitionColumn {
             _ => {}
         }
         let plain = value_type(&self.data_type);
-        // Arrow would round away the digits that the scale has no room for.
-        if let (Some(scale), Some((_, fraction))) = (decimal_scale(plain), text.split_once('.'))
-            && fraction.trim_end_matches('0').len() > scale
-        {
-            return None;
+        let decimal;
+        let mut text = text;
+        if let Some(scale) = decimal_scale(plain) {
+            // Arrow would round away the digits that the scale has no room for, and it knows no
+            // exponents, such as that of Spark's zero, `0E-18`.
+            const MAX_DIGITS: i64 = 76;
+            let number = text.trim().parse::<BigDecimal>().ok()?.normalized();
+            (-MAX_DIGITS..=scale)
+                .contains(&number.fractional_digit_count())
+                .then_some(())?;
+            decimal = number.to_plain_string();
+            text = &decimal;
         }
         let parsed_as = match (plain, &self.time_zone) {
             (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
@@ -127,12 +201,12 @@ impl PartitionColumn {
         ScalarValue::try_from_array(&cast(&parsed, &self.data_type).ok()?, 0).ok()
     }
 
-    /// The name of the directory for the value at `row`.
-    pub(crate) fn directory_name(&self, values: &ArrayRef, row: usize) -> Result<String> {
+    /// The text that stands for `written` in a path, before it is encoded. `None` for NULL.
+    pub(super) fn text_of(&self, written: &ScalarValue) -> Result<Option<String>> {
         let plain = value_type(&self.data_type);
-        let value = cast(&values.slice(row, 1), plain)?;
+        let value = cast(&written.to_array()?, plain)?;
         if value.is_null(0) {
-            return Ok(directory_name(&self.key, None));
+            return Ok(None);
         }
         let text = match plain {
             // Hive and Spark want a space before the time, and UTC reads alike in every zone.
@@ -149,15 +223,29 @@ impl PartitionColumn {
                 self.name
             );
         }
-        let written = ScalarValue::try_from_array(values, row)?;
+
         let is_nan = plain.is_floating() && text == "NaN";
-        if !is_nan && self.convert(&text) != Some(written) {
+        if !is_nan && self.convert(&text).as_ref() != Some(written) {
             return exec_err!(
                 "The value '{text}' of partition column '{}' would not read back from a path",
                 self.name
             );
         }
-        Ok(directory_name(&self.key, Some(&text)))
+        Ok(Some(text))
+    }
+
+    /// The date and time that a path would name for `value`, which is of a temporal type.
+    pub(super) fn local_time(&self, value: &ScalarValue) -> Option<NaiveDateTime> {
+        let local = match (value_type(&self.data_type), &self.time_zone) {
+            (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
+                DataType::Timestamp(*unit, Some(Arc::clone(zone)))
+            }
+            (timestamp @ DataType::Timestamp(..), _) => timestamp.clone(),
+            _ => DataType::Timestamp(TimeUnit::Second, None),
+        };
+        let text = array_value_to_string(&cast(&value.to_array().ok()?, &local).ok()?, 0).ok()?;
+        let (time, _zone) = NaiveDateTime::parse_and_remainder(&text, "%FT%T%.f").ok()?;
+        Some(time)
     }
 }
 
@@ -166,20 +254,19 @@ pub(super) fn spells_null(raw: &str) -> bool {
     raw == DEFAULT_PARTITION || raw == "NULL"
 }
 
-fn decimal_scale(data_type: &DataType) -> Option<usize> {
+/// A date such as `2024-3-9`.
+fn is_short_date(text: &str) -> bool {
+    let lengths: Vec<_> = text.split('-').map(str::len).collect();
+    matches!(lengths[..], [4, 1, 1 | 2] | [4, 2, 1])
+}
+
+fn decimal_scale(data_type: &DataType) -> Option<i64> {
     use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
     match data_type {
         Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
-            Some(usize::try_from(*scale).unwrap_or(0))
+            Some(i64::from(*scale))
         }
         _ => None,
-    }
-}
-
-fn value_type(data_type: &DataType) -> &DataType {
-    match data_type {
-        DataType::Dictionary(_, values) => values,
-        other => other,
     }
 }
 
@@ -198,8 +285,10 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::name::{is_hidden_folder, split};
     use super::*;
+    use crate::layout::grammar::Grammar;
+    use crate::layout::key_value::KeyValue;
+    use crate::layout::name::{is_hidden_folder, split};
 
     fn any_value() -> impl Strategy<Value = ScalarValue> {
         let micros = -30_000_000_000_000_000..200_000_000_000_000_000_i64;
@@ -230,7 +319,8 @@ mod tests {
         #[test]
         fn values_survive_a_path(key in "(?s).{1,6}", value in any_value()) {
             let column = PartitionColumn::declared(&key, &value.data_type(), Some("+02:00")).unwrap();
-            let name = column.directory_name(&value.to_array().unwrap(), 0);
+            let grammar = KeyValue { columns: vec![column.clone()], ..KeyValue::default() };
+            let name = grammar.spell(std::slice::from_ref(&value)).map(|names| names.concat());
             if value.try_as_str() == Some(Some("")) {
                 prop_assert!(name.is_err());
                 return Ok(());
@@ -273,7 +363,7 @@ mod tests {
             "01234",
             "+1",
             "-0",
-            "2024-1-5",
+            "2024-1-32",
             "9223372036854775808",
             "NULL",
             "",

@@ -1,23 +1,18 @@
 //! Listing requests: counted, named in errors, and cached on request.
 
-use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use datafusion::common::instant::Instant;
-use datafusion::common::{DataFusionError, Result, TableReference};
-use datafusion::execution::cache::cache_manager::meta_heap_bytes;
-use datafusion::execution::cache::default_cache::DefaultCache;
-use datafusion::execution::cache::{Cache, CacheKey, CacheValue};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{ListResult, ObjectMeta, ObjectStore};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::Location;
-use crate::DppOptions;
+use super::directory::child_path;
+use super::listing_cache::{CacheAccess, ListingCache};
+use super::location::Location;
+use crate::settings::DppOptions;
 
 /// The entries that S3 and its kin return for one request.
 pub(super) const PAGE_SIZE: usize = 1000;
@@ -43,16 +38,7 @@ impl Lister {
 
     /// Uses `cache`, if the settings turn it on.
     pub(crate) fn with_cache(mut self, cache: &Arc<ListingCache>, options: &DppOptions) -> Self {
-        let ttl = Duration::from_secs(options.listing_cache_ttl);
-        if !ttl.is_zero() {
-            cache.entries.update_cache_limit(options.listing_cache_size);
-            self.cache = Some(CacheAccess {
-                cache: Arc::clone(cache),
-                generation: cache.generation.load(Ordering::SeqCst),
-                started: Instant::now(),
-                ttl,
-            });
-        }
+        self.cache = CacheAccess::new(cache, options);
         self
     }
 
@@ -62,7 +48,13 @@ impl Lister {
             return Ok(listing);
         }
         self.listings.add(1);
-        let listing = self.store.list_with_delimiter(Some(folder)).await;
+        let listing = match self.location.file() {
+            Some(file) => self.store.head(file).await.map(|file| ListResult {
+                common_prefixes: vec![],
+                objects: vec![file],
+            }),
+            None => self.store.list_with_delimiter(Some(folder)).await,
+        };
         let listing = Arc::new(listing.map_err(|e| self.failed(folder, e))?);
         if let Some(cache) = &self.cache {
             cache.put(folder, false, Arc::clone(&listing));
@@ -72,6 +64,11 @@ impl Lister {
 
     /// Every file below `folder`, a page at a time.
     pub(super) fn descendants(&self, folder: &Path) -> BoxStream<'static, Result<Vec<ObjectMeta>>> {
+        if self.location.file().is_some() {
+            let (this, folder) = (self.clone(), folder.clone());
+            return stream::once(async move { Ok(this.children(&folder).await?.objects.clone()) })
+                .boxed();
+        }
         if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, true)) {
             return stream::iter([Ok(listing.objects.clone())]).boxed();
         }
@@ -93,7 +90,7 @@ impl Lister {
                         objects,
                     };
                     cache.put(&folder, true, Arc::new(listing));
-                } else if size_of_val(objects.as_slice()) <= cache.cache.entries.cache_limit() {
+                } else if size_of_val(objects.as_slice()) <= cache.limit() {
                     to_cache = Some(objects);
                 }
             }
@@ -102,104 +99,47 @@ impl Lister {
         .boxed()
     }
 
+    /// The children of `folder` that the first pages of a flat listing show, up to the first page
+    /// with a file that `is_wanted`, and whether those are all.
+    pub(super) async fn first_children(
+        &self,
+        folder: &Path,
+        is_wanted: impl Fn(&ObjectMeta) -> Result<bool>,
+    ) -> Result<(ListResult, bool)> {
+        let mut listing = ListResult {
+            common_prefixes: vec![],
+            objects: vec![],
+        };
+        let (mut pages, mut has_wanted, mut is_whole) = (self.descendants(folder), false, true);
+        while !has_wanted && let Some(page) = pages.try_next().await? {
+            is_whole = page.len() < PAGE_SIZE;
+            for object in page {
+                has_wanted |= is_wanted(&object)?;
+                let names: Vec<_> = object
+                    .location
+                    .prefix_match(folder)
+                    .into_iter()
+                    .flatten()
+                    .collect();
+                match &names[..] {
+                    [child, _, ..] => listing
+                        .common_prefixes
+                        .push(child_path(folder.clone(), child.as_ref())?),
+                    _ => listing.objects.push(object.clone()),
+                }
+            }
+        }
+        listing.common_prefixes.sort_unstable();
+        listing.common_prefixes.dedup();
+        Ok((listing, is_whole || !has_wanted))
+    }
+
+    pub(super) fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
+    }
+
     fn failed(&self, folder: &Path, error: object_store::Error) -> DataFusionError {
         let folder = self.location.describe(folder);
         DataFusionError::from(error).context(format!("Cannot list {folder}"))
-    }
-}
-
-/// One table's recent listings.
-pub(crate) struct ListingCache {
-    entries: DefaultCache<Key, Entry>,
-    /// Part of each key, so that a listing which began before a write is not used after it.
-    generation: AtomicU64,
-}
-
-impl ListingCache {
-    pub(crate) fn new() -> Self {
-        Self {
-            entries: DefaultCache::new(0),
-            generation: AtomicU64::new(0),
-        }
-    }
-
-    pub(crate) fn clear(&self) {
-        self.generation.fetch_add(1, Ordering::SeqCst);
-        self.entries.clear();
-    }
-}
-
-impl fmt::Debug for ListingCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ListingCache({} listings)", self.entries.len())
-    }
-}
-
-/// One scan's view of the cache.
-#[derive(Debug, Clone)]
-struct CacheAccess {
-    cache: Arc<ListingCache>,
-    generation: u64,
-    started: Instant,
-    ttl: Duration,
-}
-
-impl CacheAccess {
-    fn key(&self, folder: &Path, recursive: bool) -> Key {
-        Key {
-            folder: folder.clone(),
-            recursive,
-            generation: self.generation,
-        }
-    }
-
-    fn get(&self, folder: &Path, recursive: bool) -> Option<Arc<ListResult>> {
-        let entry = self.cache.entries.get(&self.key(folder, recursive))?;
-        (entry.as_of.elapsed() < self.ttl).then_some(entry.listing)
-    }
-
-    fn put(&self, folder: &Path, recursive: bool, listing: Arc<ListResult>) {
-        let folders = listing.common_prefixes.iter().map(CacheKey::size);
-        let files = listing.objects.iter().map(meta_heap_bytes);
-        let bytes = size_of::<ListResult>()
-            + size_of_val(listing.common_prefixes.as_slice())
-            + size_of_val(listing.objects.as_slice())
-            + folders.chain(files).sum::<usize>();
-        let entry = Entry {
-            listing,
-            bytes,
-            as_of: self.started,
-        };
-        self.cache.entries.put(&self.key(folder, recursive), entry);
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Key {
-    folder: Path,
-    recursive: bool,
-    generation: u64,
-}
-
-impl CacheKey for Key {
-    fn size(&self) -> usize {
-        size_of::<Self>() + CacheKey::size(&self.folder)
-    }
-
-    fn table_ref(&self) -> Option<&TableReference> {
-        None
-    }
-}
-
-#[derive(Clone)]
-struct Entry {
-    listing: Arc<ListResult>,
-    bytes: usize,
-    as_of: Instant,
-}
-
-impl CacheValue for Entry {
-    fn size(&self) -> usize {
-        self.bytes
     }
 }

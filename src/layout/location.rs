@@ -3,53 +3,105 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_err, plan_datafusion_err, plan_err};
+use datafusion::common::DataFusionError;
+use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use object_store::path::Path;
 use url::Url;
 
+use super::glob::Glob;
+
 /// A table's root. It prints without the parts of a URL that can hold credentials.
 #[derive(Clone)]
-pub(crate) struct Location(ListingTableUrl);
+pub(crate) struct Location {
+    /// The folder, or the one file. With a glob, the folder above its first wildcard.
+    url: ListingTableUrl,
+    glob: Option<Glob>,
+    /// The folder of the one file, if that is what this is.
+    folder_of_file: Option<Path>,
+}
 
 impl Location {
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        // An existing folder is taken literally, even if its name looks like a pattern.
-        let folder = std::path::absolute(text).ok().filter(|path| path.is_dir());
-        let folder = folder.and_then(|path| Url::from_directory_path(path).ok());
-        let url = ListingTableUrl::parse(folder.as_ref().map_or(text, Url::as_str))?;
-        if url.get_glob().is_some() {
-            return plan_err!("A partitioned table needs a directory, not the pattern {text}");
-        }
-        Ok(Self(url))
+        let (fixed, glob) = match std::path::absolute(text).ok().filter(|path| path.exists()) {
+            // An existing name is taken literally, even if it looks like a pattern.
+            Some(path) => {
+                let url = if path.is_dir() {
+                    Url::from_directory_path(path)
+                } else {
+                    Url::from_file_path(path)
+                };
+                (url.map_or(text.to_owned(), String::from), None)
+            }
+            None => split_pattern(text),
+        };
+        // The fixed part may be an existing folder with brackets in its name.
+        let url = match glob {
+            Some(_) => Self::parse(&fixed)?.url,
+            None => ListingTableUrl::parse(fixed)?,
+        };
+        Ok(Self {
+            url,
+            glob: glob.map(Glob::parse).transpose()?,
+            folder_of_file: None,
+        })
+    }
+
+    /// The same location, taken as the name of one file.
+    pub(crate) fn into_file(mut self) -> Self {
+        self.folder_of_file = Some(self.url.prefix().parent().unwrap_or_default());
+        self
     }
 
     pub(crate) fn url(&self) -> &ListingTableUrl {
-        &self.0
+        &self.url
     }
 
+    /// The folder from which paths are interpreted.
     pub(crate) fn root(&self) -> &Path {
-        self.0.prefix()
+        self.folder_of_file.as_ref().unwrap_or(self.url.prefix())
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.folder_of_file.is_some().then(|| self.url.prefix())
+    }
+
+    pub(crate) fn glob(&self) -> Option<&Glob> {
+        self.glob.as_ref()
+    }
+
+    /// The last name in the location, before any wildcard.
+    pub(crate) fn name(&self) -> &str {
+        self.url.prefix().filename().unwrap_or("/")
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.0.scheme() == "file"
+        self.url.scheme() == "file"
     }
 
     pub(crate) fn store(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn ObjectStore>> {
-        // The registry's own message would quote the whole URL.
-        runtime.object_store(&self.0).map_err(|_| {
-            plan_datafusion_err!(
-                "No object store is registered for {self}; see RuntimeEnv::register_object_store"
-            )
-        })
+        runtime
+            .object_store(self.url.object_store())
+            .map_err(|error| {
+                let advice =
+                    format!("No object store serves {self}; see RuntimeEnv::register_object_store");
+                // The stock registry quotes the URL, credentials and all.
+                let url = self.url.get_url();
+                match url
+                    .password()
+                    .filter(|secret| error.to_string().contains(secret))
+                {
+                    Some(_) => plan_datafusion_err!("{advice}"),
+                    None => error.context(advice),
+                }
+            })
     }
 
     /// A path in this store, as its user would write it.
     pub(crate) fn describe(&self, path: &Path) -> String {
-        let url = self.0.get_url();
+        let url = self.url.get_url();
         match url.scheme() {
             "file" => format!("/{path}"),
             scheme => format!("{scheme}://{}/{path}", url.host_str().unwrap_or_default()),
@@ -58,18 +110,64 @@ impl Location {
 
     /// Explains an empty listing. Only a disk can tell a missing folder from an empty one.
     pub(crate) fn check_exists(&self) -> Result<()> {
-        match self.0.get_url().to_file_path() {
-            Ok(path) if self.is_local() && !path.exists() => {
-                exec_err!("The table location {self} does not exist")
-            }
+        match self.url.get_url().to_file_path() {
+            Ok(path) if self.is_local() && !path.exists() => Err(self
+                .not_found()
+                .context(format!("The table location {self} does not exist"))),
             _ => Ok(()),
         }
+    }
+    /// The error for a table whose columns are to be inferred, or whose glob must match.
+    pub(crate) fn nothing_found(&self) -> DataFusionError {
+        self.not_found().context(match self.glob {
+            Some(_) => format!("The pattern {self} matches no data file"),
+            None => format!(
+                "{self} does not exist or has no data files, so its columns cannot be inferred. \
+                 Check the location, or declare the schema"
+            ),
+        })
+    }
+
+    /// The error by which a caller can tell that there is nothing here.
+    fn not_found(&self) -> DataFusionError {
+        let source = Box::new(std::io::Error::from(std::io::ErrorKind::NotFound));
+        let path = self.to_string();
+        object_store::Error::NotFound { path, source }.into()
+    }
+}
+
+/// `("sales/", Some("*/a.csv"))` for `sales/*/a.csv`.
+fn split_pattern(text: &str) -> (String, Option<&str>) {
+    let wildcard = match text.split_once("://") {
+        None => text
+            .match_indices(['*', '?', '['])
+            .map(|(at, _)| at)
+            .find(|at| {
+                let end = text[*at..]
+                    .find('/')
+                    .map_or(text.len(), |length| at + length);
+                !std::path::Path::new(&text[..end]).exists()
+            }),
+        // A `?` begins the query. Brackets are common in names, so only a star makes a pattern.
+        Some((scheme, rest)) => {
+            let path = rest.split('?').next().unwrap_or_default();
+            let start = path.find('/').filter(|start| path[*start..].contains('*'));
+            start.and_then(|at| Some(scheme.len() + 3 + at + path[at..].find(['*', '['])?))
+        }
+    };
+    match wildcard.map(|at| text[..at].rfind('/')) {
+        None => (text.to_owned(), None),
+        Some(None) => ("./".to_owned(), Some(text)),
+        Some(Some(slash)) => (text[..=slash].to_owned(), Some(&text[slash + 1..])),
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.describe(self.root()))
+        f.write_str(&self.describe(self.url.prefix()))?;
+        self.glob
+            .iter()
+            .try_for_each(|glob| write!(f, "/{}", glob.text))
     }
 }
 

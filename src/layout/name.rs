@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use object_store::ObjectMeta;
-use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 
 /// Hive's spelling of a NULL value.
@@ -26,21 +24,22 @@ pub(super) fn decode(raw: &str) -> Option<Cow<'_, str>> {
     percent_decode_str(raw).decode_utf8().ok()
 }
 
-pub(super) fn directory_name(key: &str, value: Option<&str>) -> String {
-    let key = encode(key, key.starts_with('.'));
-    match value {
-        None => format!("{key}={DEFAULT_PARTITION}"),
-        Some(text) => {
-            // Escaping the first letter keeps readers from taking these texts for NULL.
-            let looks_null = text == DEFAULT_PARTITION || text.eq_ignore_ascii_case("null");
-            format!("{key}={}", encode(text, looks_null))
-        }
-    }
+/// A value as part of a name. If it `starts_name`, it must not make that a hidden one.
+pub(super) fn encode_value(value: Option<&str>, starts_name: bool) -> String {
+    let Some(text) = value else {
+        return DEFAULT_PARTITION.to_owned();
+    };
+    // Escaping the first letter keeps readers from taking these texts for NULL.
+    let looks_null = text == DEFAULT_PARTITION || text.eq_ignore_ascii_case("null");
+    encode(
+        text,
+        looks_null || (starts_name && text.starts_with(['.', '_'])),
+    )
 }
 
 /// Letters beyond ASCII stay as they are, because Hive and Spark decode each escape as one
 /// character and would garble UTF-8.
-fn encode(text: &str, escape_first: bool) -> String {
+pub(super) fn encode(text: &str, escape_first: bool) -> String {
     let mut encoded = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
         let plain = c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -57,19 +56,39 @@ pub(super) fn is_hidden_folder(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
 
-/// The folders between `parent` and a data file, or `None` if `object` holds no table data.
-pub(super) fn folders_of_data<'a>(
-    parent: &Path,
-    object: &'a ObjectMeta,
-    extension: &str,
-) -> Option<Vec<&'a str>> {
-    let relative = object.location.as_ref().strip_prefix(parent.as_ref())?;
-    let mut folders: Vec<_> = relative.split('/').filter(|s| !s.is_empty()).collect();
-    let name = folders.pop()?;
-    let is_data = object.size > 0
-        && !name.starts_with(['.', '_'])
-        && !name.ends_with("_$folder$")
-        && name.ends_with(extension)
-        && !folders.iter().any(|folder| is_hidden_folder(folder));
-    is_data.then_some(folders)
+pub(super) fn is_hidden_file(name: &str) -> bool {
+    name.starts_with(['.', '_']) || name.ends_with("_$folder$")
+}
+
+/// Whether a file is an upload in progress, a backup, or a note to people.
+pub(super) fn is_beside_the_data(name: &str) -> bool {
+    const ENDINGS: [&str; 19] = [
+        "._copying_",
+        ".inprogress",
+        ".tmp",
+        ".temp",
+        ".part",
+        ".partial",
+        ".filepart",
+        ".crdownload",
+        ".download",
+        ".bak",
+        ".backup",
+        ".old",
+        ".orig",
+        ".swp",
+        "~",
+        ".crc",
+        ".md",
+        "thumbs.db",
+        "desktop.ini",
+    ];
+    let ends_with = |ending: &&str| {
+        let start = name.len().checked_sub(ending.len());
+        start.is_some_and(|at| name.as_bytes()[at..].eq_ignore_ascii_case(ending.as_bytes()))
+    };
+    let is_readme = ["readme", "readme.txt", "readme.rst"]
+        .iter()
+        .any(|n| name.eq_ignore_ascii_case(n));
+    is_readme || ENDINGS.iter().any(ends_with)
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, ScalarValue, exec_err};
-use datafusion::physical_plan::metrics::Count;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta};
 
-use super::lister::PAGE_SIZE;
-use super::name::{folders_of_data, is_hidden_folder};
-use super::{DataFile, Directory, Layout, Lister, MAX_DEPTH, Misfit};
-use crate::DppOptions;
+use super::directory::{DataFile, Directory, Misfit, child_path};
+use super::lister::{Lister, PAGE_SIZE};
+use super::table_layout::Layout;
+use crate::metrics::ScanMetrics;
+use crate::settings::DppOptions;
 
 /// Below this many survivors, a request for each is quick enough to leave the rest unlisted.
 const FEW_DIRECTORIES: usize = 128;
@@ -23,33 +23,38 @@ const FEW_DIRECTORIES: usize = 128;
 /// Each listing of a disk takes a thread, and more of them gain nothing.
 const LOCAL_LISTINGS: usize = 4;
 
+/// The most directories that are named rather than listed. One that does not exist wastes a request.
+const MAX_GUESSES: usize = 1024;
+/// So many are named even on a level that seems to have fewer.
+const FEW_GUESSES: usize = 16;
+
 /// Decides which directories to enter.
 pub(crate) trait DirectoryFilter: Send + Sync {
-    /// Whether any level from `level` down has a test.
-    fn tests_from(&self, level: usize) -> bool;
+    /// Whether any partition column from `column` on has a test.
+    fn tests_from(&self, column: usize) -> bool;
 
-    /// Tests directories of one level. `values` has a column for each level down to theirs.
-    fn keep(&self, values: &[ArrayRef]) -> Result<Vec<bool>>;
+    /// Tests rows of the first partition columns, of which those before `from` have passed.
+    fn keep(&self, values: &[ArrayRef], from: usize) -> Result<Vec<bool>>;
+
+    /// All the values of `column` that can pass, if they are single ones.
+    fn wanted(&self, column: usize) -> Option<Vec<ScalarValue>>;
 }
 
 #[derive(Debug)]
 pub(crate) struct KeepAll;
 
 impl DirectoryFilter for KeepAll {
-    fn tests_from(&self, _level: usize) -> bool {
+    fn tests_from(&self, _column: usize) -> bool {
         false
     }
 
-    fn keep(&self, values: &[ArrayRef]) -> Result<Vec<bool>> {
+    fn keep(&self, values: &[ArrayRef], _from: usize) -> Result<Vec<bool>> {
         Ok(vec![true; values.first().map_or(0, |column| column.len())])
     }
-}
 
-/// Directories, counted over all levels.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct WalkCounts {
-    pub(crate) seen: Count,
-    pub(crate) kept: Count,
+    fn wanted(&self, _column: usize) -> Option<Vec<ScalarValue>> {
+        None
+    }
 }
 
 pub(crate) struct Walker {
@@ -57,9 +62,9 @@ pub(crate) struct Walker {
     pub(crate) lister: Lister,
     pub(crate) filter: Arc<dyn DirectoryFilter>,
     pub(crate) options: DppOptions,
-    /// The estimated number of files below one directory of each level.
-    pub(crate) files_below: Vec<usize>,
-    pub(crate) counts: WalkCounts,
+    /// For each level, the estimated number of directories in one parent, and of files below one.
+    pub(crate) sizes: Vec<(usize, usize)>,
+    pub(crate) metrics: Arc<ScanMetrics>,
 }
 
 enum Step {
@@ -106,11 +111,17 @@ impl Walker {
         .boxed()
     }
 
-    /// The surviving directories of `level`.
-    pub(crate) async fn directories(&self, level: usize) -> Result<Vec<Directory>> {
-        let mut directories = vec![self.layout.root()];
-        for _ in 0..=level {
-            directories = stream::iter(directories)
+    /// The surviving directories below `start` at which the first `columns` are known.
+    pub(crate) async fn directories(
+        &self,
+        mut start: Vec<Directory>,
+        columns: usize,
+    ) -> Result<Vec<Directory>> {
+        while start
+            .first()
+            .is_some_and(|first| first.position.values.len() < columns)
+        {
+            start = stream::iter(start)
                 .map(
                     |parent| async move { Ok(self.survivors(&parent, None).await?.0) as Result<_> },
                 )
@@ -118,15 +129,23 @@ impl Walker {
                 .try_concat()
                 .await?;
         }
-        Ok(directories)
+        Ok(start)
     }
 
     fn enter(&self, directory: Directory, listing: Option<Arc<ListResult>>) -> Step {
-        if self.filter.tests_from(directory.values.len()) {
+        if self.is_selective(&directory) {
             Step::Descend(directory, listing)
         } else {
             self.flatten(directory, None)
         }
+    }
+
+    /// Whether some directory below this one may be ruled out.
+    fn is_selective(&self, directory: &Directory) -> bool {
+        let (position, glob) = (&directory.position, self.layout.location.glob());
+        position.depth < self.layout.grammar.depth()
+            && (self.filter.tests_from(position.values.len())
+                || glob.is_some_and(|glob| glob.chooses_from(position.depth)))
     }
 
     fn flatten(&self, parent: Directory, survivors: Option<HashSet<String>>) -> Step {
@@ -146,7 +165,7 @@ impl Walker {
         match step {
             Step::Descend(parent, listing) => {
                 let (kept, seen) = self.survivors(&parent, listing).await?;
-                let steps = if self.flat_is_cheaper(parent.values.len(), kept.len(), seen) {
+                let steps = if seen.is_some_and(|seen| self.flat_is_cheaper(&kept, seen)) {
                     let names = kept.iter().filter_map(|child| child.path.filename());
                     vec![self.flatten(parent, Some(names.map(String::from).collect()))]
                 } else {
@@ -160,7 +179,7 @@ impl Walker {
                     Ok((files, vec![Step::Flatten(listing)]))
                 }
                 None => {
-                    if listing.is_empty && listing.parent.values.is_empty() {
+                    if listing.is_empty && listing.parent.position.depth == 0 {
                         self.layout.location.check_exists()?;
                     }
                     Ok((vec![], vec![]))
@@ -169,23 +188,25 @@ impl Walker {
         }
     }
 
-    /// Whether one listing of the parent beats a listing of each surviving child at `level`.
-    fn flat_is_cheaper(&self, level: usize, kept: usize, seen: usize) -> bool {
-        if kept < 2 || self.filter.tests_from(level + 1) {
+    /// Whether one listing of the parent beats a listing of each child that is `kept`.
+    fn flat_is_cheaper(&self, kept: &[Directory], seen: usize) -> bool {
+        let [first, _, ..] = kept else { return false };
+        if self.is_selective(first) {
             return false;
         }
+        let (kept, sizes) = (kept.len(), self.sizes.get(first.position.depth - 1));
         let is_cheaper = if self.layout.location.is_local() {
             // A disk charges by the entry, and a little for each call.
             kept * 4 >= seen * 3
         } else {
             // Pages come one after another, while directories are listed side by side.
-            let files = seen.saturating_mul(self.files_below.get(level).copied().unwrap_or(1));
+            let files = seen.saturating_mul(sizes.map_or(1, |(_, files)| *files));
             files.div_ceil(PAGE_SIZE) <= kept / self.concurrency()
         };
         kept == seen || (kept >= FEW_DIRECTORIES && is_cheaper)
     }
 
-    fn concurrency(&self) -> usize {
+    pub(crate) fn concurrency(&self) -> usize {
         let most = if self.layout.location.is_local() {
             LOCAL_LISTINGS
         } else {
@@ -194,8 +215,62 @@ impl Walker {
         self.options.list_concurrency.clamp(1, most)
     }
 
-    /// The children of `parent` that the filter keeps, and how many it saw.
+    /// The children of `parent` that the filter keeps and, if it was listed, how many it has.
     async fn survivors(
+        &self,
+        parent: &Directory,
+        listing: Option<Arc<ListResult>>,
+    ) -> Result<(Vec<Directory>, Option<usize>)> {
+        let (mut children, seen) = match self.named_children(parent) {
+            Some(named) => (named, None),
+            None => self
+                .listed_children(parent, listing)
+                .await
+                .map(|(children, seen)| (children, Some(seen)))?,
+        };
+        self.count_seen(children.len())?;
+        let mut verdicts = self.verdicts(parent, &children)?.into_iter();
+        children.retain(|_| verdicts.next() != Some(false));
+        children.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        let guesses = seen.map_or(parent.guesses * children.len(), |_| 1);
+        children
+            .iter_mut()
+            .for_each(|child| child.guesses = guesses);
+        self.metrics.directories_kept.add(children.len());
+        Ok((children, seen))
+    }
+
+    /// The children that the filter's keys name, if that is cheaper than a listing.
+    fn named_children(&self, parent: &Directory) -> Option<Vec<Directory>> {
+        let (grammar, depth) = (&self.layout.grammar, parent.position.depth);
+        // Elsewhere a disk may ignore case, and answer for `a` with the rows of `A`.
+        let is_exact = cfg!(target_os = "linux") || !self.layout.location.is_local();
+        let wanted = |column| {
+            self.filter
+                .wanted(column)
+                .filter(|values| values.len() <= MAX_GUESSES)
+        };
+        let names = is_exact.then(|| grammar.names(depth, &wanted))??;
+        let width = self
+            .sizes
+            .get(depth)
+            .map_or(0, |(directories, _)| *directories);
+        if names.len() > width.max(FEW_GUESSES) || names.len() * parent.guesses > MAX_GUESSES {
+            return None;
+        }
+        let child = |name: &String| {
+            let mut child = parent.clone();
+            // No file can lie under a name that does not fit, or that a disk cannot hold.
+            grammar.enter(&mut child.position, name).ok()?;
+            (name.len() <= 255 || !self.layout.location.is_local()).then_some(())?;
+            child.path = child_path(child.path, name).ok()?;
+            self.layout.is_searched(&child.path).ok()?.then_some(child)
+        };
+        Some(names.iter().filter_map(child).collect())
+    }
+
+    /// The children that fit the layout, and the number of all that a flat listing would pass.
+    async fn listed_children(
         &self,
         parent: &Directory,
         listing: Option<Arc<ListResult>>,
@@ -205,58 +280,92 @@ impl Walker {
             Some(listing) => listing,
             None => self.lister.children(&parent.path).await?,
         };
-        let level = parent.values.len();
-        if level == 0 && listing.common_prefixes.is_empty() && listing.objects.is_empty() {
+        if parent.position.depth == 0
+            && listing.common_prefixes.is_empty()
+            && listing.objects.is_empty()
+        {
             layout.location.check_exists()?;
         }
         for object in &listing.objects {
-            if folders_of_data(&parent.path, object, &layout.file_extension).is_some()
-                && let Err(misfit) = layout.values_of(parent, &[])
-            {
-                layout.reject(&object.location, &misfit)?;
+            if layout.is_data(object)? {
+                layout.values_of(&parent.position, &object.location)?;
             }
         }
-
         let mut children = Vec::with_capacity(listing.common_prefixes.len());
         for path in &listing.common_prefixes {
-            let Some(name) = path.filename().filter(|name| !is_hidden_folder(name)) else {
+            if !layout.is_searched(path)? {
                 continue;
-            };
-            match layout.value_of(level, name) {
-                Ok(value) => children.push((path, value)),
+            }
+            let mut position = parent.position.clone();
+            match layout
+                .grammar
+                .enter(&mut position, path.filename().unwrap_or_default())
+            {
+                Ok(()) => children.push(Directory {
+                    path: path.clone(),
+                    position,
+                    guesses: 1,
+                }),
                 Err(misfit) => self.reject_data_in(path, &misfit).await?,
             }
         }
-        let seen = children.len();
-        self.count_seen(seen)?;
-        if children.is_empty() {
-            return Ok((vec![], 0));
-        }
+        let seen = layout
+            .location
+            .glob()
+            .map_or(children.len(), |_| listing.common_prefixes.len());
+        Ok((children, seen))
+    }
 
-        let above = parent.values.iter().map(|v| v.to_array_of_size(seen));
-        let own = ScalarValue::iter_to_array(children.iter().map(|(_, value)| value.clone()));
-        let values = above.chain([own]).collect::<Result<Vec<_>>>()?;
-        let mut kept: Vec<_> = (children.into_iter().zip(self.filter.keep(&values)?))
-            .filter(|(_, keep)| *keep)
-            .map(|((path, value), _)| Directory {
-                path: path.clone(),
-                values: parent.values.iter().cloned().chain([value]).collect(),
-            })
-            .collect();
-        kept.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        self.counts.kept.add(kept.len());
-        Ok((kept, seen))
+    /// Whether the filter keeps each of the `children`, which are all on one level.
+    fn verdicts(&self, parent: &Directory, children: &[Directory]) -> Result<Vec<bool>> {
+        let from = parent.position.values.len();
+        let known = children
+            .first()
+            .map_or(from, |child| child.position.values.len());
+        let mut verdicts = vec![true; children.len()];
+        if known > from {
+            let column = |at: usize| {
+                ScalarValue::iter_to_array(children.iter().map(|c| c.position.values[at].clone()))
+            };
+            verdicts = self
+                .filter
+                .keep(&(0..known).map(column).collect::<Result<Vec<_>>>()?, from)?;
+        }
+        if !self.filter.tests_from(known) {
+            return Ok(verdicts);
+        }
+        // A year is kept if any of its days would be.
+        for (child, verdict) in children
+            .iter()
+            .zip(&mut verdicts)
+            .filter(|(_, keep)| **keep)
+        {
+            let possible = self.layout.grammar.possible_values(&child.position);
+            if let Some(possible) = possible.filter(|values| !values.is_empty()) {
+                let count = possible.len();
+                let above = child
+                    .position
+                    .values
+                    .iter()
+                    .map(|value| value.to_array_of_size(count));
+                let values = above.chain([ScalarValue::iter_to_array(possible)]);
+                *verdict = self
+                    .filter
+                    .keep(&values.collect::<Result<Vec<_>>>()?, known)?
+                    .contains(&true);
+            }
+        }
+        Ok(verdicts)
     }
 
     /// A folder that does not fit is harmless while it holds no data.
     async fn reject_data_in(&self, folder: &Path, misfit: &Misfit) -> Result<()> {
-        let extension = &self.layout.file_extension;
         let mut pages = self.lister.descendants(folder);
         while let Some(page) = pages.try_next().await? {
-            let is_data =
-                |object: &&ObjectMeta| folders_of_data(folder, object, extension).is_some();
-            if let Some(object) = page.iter().find(is_data) {
-                return self.layout.reject(&object.location, misfit);
+            for object in page {
+                if self.layout.is_data(&object)? {
+                    return self.layout.reject(&object.location, misfit);
+                }
             }
         }
         Ok(())
@@ -267,42 +376,35 @@ impl Walker {
         listing: &mut FlatListing,
         page: Vec<ObjectMeta>,
     ) -> Result<Vec<DataFile>> {
-        let layout = &self.layout;
-        let levels = layout.columns.len() - listing.parent.values.len();
+        let (layout, parent) = (&self.layout, &listing.parent.position);
+        let levels = layout.grammar.depth() - parent.depth;
         let counted_levels = usize::from(listing.survivors.is_some());
         listing.is_empty = false;
         let mut files = Vec::with_capacity(page.len());
         for object in page {
-            let Some(folders) =
-                folders_of_data(&listing.parent.path, &object, &layout.file_extension)
-            else {
-                continue;
+            let folders = || {
+                layout
+                    .names_of(&object.location)
+                    .skip(parent.depth)
+                    .take(levels)
             };
-            if let Some(survivors) = &listing.survivors
-                && !folders
-                    .first()
-                    .is_some_and(|name| survivors.contains(*name))
-            {
+            let is_survivor =
+                |names: &HashSet<String>| folders().next().is_some_and(|name| names.contains(name));
+            if !listing.survivors.as_ref().is_none_or(is_survivor) || !layout.is_data(&object)? {
                 continue;
             }
-            if listing.parent.values.len() + folders.len() > MAX_DEPTH {
-                let file = layout.location.describe(&object.location);
-                return exec_err!("{file} is more than {MAX_DEPTH} folders deep");
-            }
-            let values = match layout.values_of(&listing.parent, &folders) {
-                Ok(values) => values,
-                Err(misfit) => {
-                    layout.reject(&object.location, &misfit)?;
-                    continue;
-                }
+            let Some(values) = layout.values_of(parent, &object.location)? else {
+                continue;
             };
-            let pairs = folders.iter().zip(&listing.previous);
-            let shared = pairs.take_while(|(a, b)| a == b).count();
+            let shared = folders()
+                .zip(&listing.previous)
+                .take_while(|(a, b)| a == b)
+                .count();
             if shared < levels {
                 let new = levels - shared.max(counted_levels);
                 self.count_seen(new)?;
-                self.counts.kept.add(new);
-                listing.previous = folders[..levels].iter().map(|s| s.to_string()).collect();
+                self.metrics.directories_kept.add(new);
+                listing.previous = folders().map(str::to_owned).collect();
             }
             files.push(DataFile { object, values });
         }
@@ -311,9 +413,9 @@ impl Walker {
     }
 
     fn count_seen(&self, directories: usize) -> Result<()> {
-        self.counts.seen.add(directories);
+        self.metrics.directories_seen.add(directories);
         let limit = self.options.max_directories;
-        if self.counts.seen.value() > limit {
+        if self.metrics.directories_seen.value() > limit {
             return exec_err!(
                 "A scan of {} saw more than {limit} directories; raise dpp.max_directories",
                 self.layout.location

@@ -1,26 +1,28 @@
-//! `CREATE EXTERNAL TABLE`: our table for a partitioned location, the stock one otherwise.
+//! `CREATE EXTERNAL TABLE`: our table where it reads better than the stock one, else that one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::{Constraint, Constraints, Result, config_datafusion_err, config_err};
+use datafusion::common::{Constraint, Constraints, Result, config_err};
+use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::provider::DefaultTableFactory;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
-use object_store::ObjectStoreExt;
+use futures::future::{try_join, try_join_all};
 
-use crate::PartitionedListingOptions;
+use super::sql_options::{IGNORE_TABLE_FORMAT, MERGE_SCHEMAS, flag, format_of, options_of};
+use crate::format;
+use crate::hive::{Declaration, PartitionedListingTable, SampledTable, check_table_format};
 use crate::layout::Location;
-use crate::table::{Declaration, Survey};
 
 pub(super) fn install(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
     for file_type in ["PARQUET", "CSV", "JSON", "NDJSON"] {
         let stock = factories
             .remove(file_type)
             .unwrap_or_else(|| Arc::new(DefaultTableFactory::new()));
-        // Factories cannot be downcast, so ours is known by how it prints.
+        // Unlike rules, factories cannot be downcast, so ours is known by how it prints.
         let is_ours = format!("{stock:?}").starts_with(stringify!(PartitionedTableFactory));
         let factory = if is_ours {
             stock
@@ -43,16 +45,24 @@ impl TableProviderFactory for PartitionedTableFactory {
         session: &dyn Session,
         command: &CreateExternalTable,
     ) -> Result<Arc<dyn TableProvider>> {
-        let Some(survey) = survey_if_ours(session, command).await? else {
-            if let Some(option) = command.options.keys().find(|key| key.starts_with("dpp.")) {
-                return config_err!(
-                    "The table option '{option}' needs one directory as the location, and no \
-                     WITH ORDER or UNBOUNDED clause"
-                );
-            }
-            return self.stock.create(session, command).await;
+        let Some(format) = format_of(session, command)?.filter(|_| can_honour(session, command))
+        else {
+            return self.create_unsampled(session, command).await;
         };
-        let mut table = survey.into_table(session).await?;
+        let options = options_of(session, command, &format)?;
+        let mut sampled = SampledTable::find(session, &command.locations[0], options).await?;
+        if !is_asked_for(command) && !reads_better(&sampled, &format, command) {
+            return self.stock.create(session, command).await;
+        }
+        if is_stock_pattern(&sampled.layout.location) {
+            // Its columns stay what the stock table made them.
+            let keys = DataType::Dictionary(Box::new(DataType::UInt16), Box::new(DataType::Utf8));
+            sampled.options.default_partition_type = Some(keys);
+            if !command.options.contains_key(MERGE_SCHEMAS) {
+                sampled.options = sampled.options.with_merge_schemas(true);
+            }
+        }
+        let mut table = PartitionedListingTable::from_sample(session, sampled).await?;
         table.declaration = Declaration {
             sql: command.definition.clone(),
             constraints: renumbered_constraints(command, &table),
@@ -62,110 +72,86 @@ impl TableProviderFactory for PartitionedTableFactory {
     }
 }
 
-async fn survey_if_ours(
-    session: &dyn Session,
-    command: &CreateExternalTable,
-) -> Result<Option<Survey>> {
+impl PartitionedTableFactory {
+    /// A stock table, unless a location turns out to be of a table format.
+    async fn create_unsampled(
+        &self,
+        session: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let mut command = command.clone();
+        let ignore = command.options.remove(IGNORE_TABLE_FORMAT);
+        let is_checked = !command.unbounded
+            && !ignore.map_or(Ok(false), |value| flag(IGNORE_TABLE_FORMAT, &value))?;
+        if let Some(option) = command.options.keys().find(|key| key.starts_with("dpp.")) {
+            return config_err!(
+                "The table option '{option}' needs one location, and no WITH ORDER or UNBOUNDED clause"
+            );
+        }
+        let locations = command.locations.iter().filter(|_| is_checked);
+        let checks: Vec<_> = locations
+            .map(|url| check_table_format(session, url))
+            .collect();
+        Ok(
+            try_join(try_join_all(checks), self.stock.create(session, &command))
+                .await?
+                .1,
+        )
+    }
+}
+
+fn is_asked_for(command: &CreateExternalTable) -> bool {
+    !command.table_partition_cols.is_empty()
+        || command.options.keys().any(|key| key.starts_with("dpp."))
+}
+
+fn can_honour(session: &dyn Session, command: &CreateExternalTable) -> bool {
     let [url] = command.locations.as_slice() else {
-        return Ok(None);
+        return false;
     };
-    // Our scans promise no order, and end.
-    let can_honour = !command.unbounded && !command.temporary && command.order_exprs.is_empty();
-    let is_asked_for = !command.table_partition_cols.is_empty()
-        || command.options.keys().any(|key| key.starts_with("dpp."));
-    let may_infer = session
-        .config_options()
-        .execution
-        .listing_table_factory_infer_partitions;
     let Ok(location) = Location::parse(url) else {
-        return Ok(None);
+        return false;
     };
-    let Some(options) =
-        options_of(session, command)?.filter(|_| can_honour && (is_asked_for || may_infer))
-    else {
-        return Ok(None);
-    };
-    if !location.url().is_collection() {
-        let store = location.store(session.runtime_env())?;
-        if store
-            .head(location.root())
-            .await
-            .is_ok_and(|object| object.size > 0)
-        {
-            return Ok(None);
-        }
-    }
-
-    let survey = Survey::take(session, url, options).await?;
-    let is_partitioned = !survey.keys().is_empty();
-    // Stock DataFusion would make a table of no columns from a mistyped location.
-    let is_missing = !survey.found_data() && command.schema.fields().is_empty();
-    Ok((is_asked_for || is_partitioned || is_missing).then_some(survey))
+    let execution = &session.config_options().execution;
+    // Over such a pattern, a stock table adds no column to declared ones, and may enter subfolders.
+    let means_otherwise = is_stock_pattern(&location)
+        && (!execution.listing_table_ignore_subdirectory
+            || (!command.schema.fields().is_empty() && !is_asked_for(command)));
+    // Our scans promise no order, and end.
+    !command.unbounded
+        && !command.temporary
+        && command.order_exprs.is_empty()
+        && !means_otherwise
+        && (is_asked_for(command) || execution.listing_table_factory_infer_partitions)
 }
 
-/// `None` if the session cannot tell us the file format.
-fn options_of(
-    session: &dyn Session,
+/// Whether the location is a glob that a stock table can read, such as `sales/*.parquet`.
+fn is_stock_pattern(location: &Location) -> bool {
+    location.is_local() && location.glob().is_some_and(|glob| glob.is_for_file_names())
+}
+
+fn reads_better(
+    sampled: &SampledTable,
+    format: &Arc<dyn FileFormat>,
     command: &CreateExternalTable,
-) -> Result<Option<PartitionedListingOptions>> {
-    let state = session.as_any().downcast_ref::<SessionState>();
-    let file_type = command.file_type.to_lowercase().replace("ndjson", "json");
-    let Some(factory) = state.and_then(|state| state.get_file_format_factory(&file_type)) else {
-        return Ok(None);
-    };
-    let (ours, theirs): (HashMap<_, _>, _) =
-        (command.options.clone().into_iter()).partition(|(key, _)| key.starts_with("dpp."));
-    let mut options = PartitionedListingOptions::new(factory.create(session, &theirs)?);
-    for (key, value) in ours {
-        let flag = || {
-            let parsed = value.to_ascii_lowercase().parse();
-            parsed
-                .map_err(|_| config_datafusion_err!("'{key}' must be true or false, not '{value}'"))
-        };
-        options = match key.as_str() {
-            "dpp.file_extension" => options.with_file_extension(&value),
-            "dpp.merge_schemas" => options.with_merge_schemas(flag()?),
-            "dpp.skip_stray_files" => options.with_skip_stray_files(flag()?),
-            _ => {
-                return config_err!(
-                    "'{key}' is not a table option; choose from dpp.file_extension, \
-                     dpp.merge_schemas, dpp.skip_stray_files"
-                );
-            }
-        };
+) -> bool {
+    let (location, is_inferred) = (&sampled.layout.location, command.schema.fields().is_empty());
+    if sampled.sample.is_empty() {
+        // Stock DataFusion would make a table of no columns from a mistyped location.
+        return is_inferred || location.glob().is_some();
     }
-    if !command.schema.fields().is_empty() {
-        options = options.with_schema(Arc::clone(command.schema.inner()));
+    let (has_files, has_folders, has_uploads) = sampled.sample.root_contents();
+    // A stock table does not look into plain folders.
+    if !sampled.sample.keys().is_empty()
+        || !has_files
+        || (location.glob().is_some() && !is_stock_pattern(location))
+    {
+        return true;
     }
-    if !command.table_partition_cols.is_empty() {
-        let normalize = session
-            .config_options()
-            .sql_parser
-            .enable_ident_normalization;
-        let names = command
-            .table_partition_cols
-            .iter()
-            .map(|name| identifier(name, normalize));
-        options = options.with_table_partition_names(names.collect());
-    }
-    Ok(Some(options))
-}
-
-/// The parser hands over the names in `PARTITIONED BY` as they were typed, quotes and all.
-fn identifier(typed: &str, normalize: bool) -> String {
-    for quote in ["\"", "`", "'"] {
-        if let Some(inner) = typed
-            .strip_prefix(quote)
-            .and_then(|rest| rest.strip_suffix(quote))
-        {
-            return inner.replace(&quote.repeat(2), quote);
-        }
-    }
-    if normalize {
-        typed.to_ascii_lowercase()
-    } else {
-        typed.to_owned()
-    }
+    // To keep its choice of files: on a disk it infers from, and reads, those named for the format.
+    let (are_all_named, is_any_named) = sampled.names_for(format);
+    let chooses_by_name = is_inferred && location.is_local() && is_any_named && !are_all_named;
+    !has_folders && !chooses_by_name && (has_uploads || format::for_stock_format(format).is_text())
 }
 
 /// Constraints name columns by position, and partition columns have moved to the end.

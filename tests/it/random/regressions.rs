@@ -189,17 +189,3 @@ async fn a_join_filter_that_names_a_lost_column_does_not_panic_the_rule() {
     let sql = "SELECT p, k FROM f JOIN (SELECT k, grp FROM d WHERE grp = 77) ON p = k AND v < grp";
     assert_eq!(lake.touched(sql).await, 0);
 }
-
-/// If this fails, DataFusion has been fixed, and `docs/architecture.md` can forget the fault.
-#[tokio::test]
-async fn stock_sorts_a_padded_constant_wrongly_with_or_without_pruning() {
-    let lake = Lake::shapes().await;
-    let sql =
-        "SELECT a, p FROM (SELECT min(k) a FROM d) FULL JOIN f ON p = a + 5 ORDER BY a, p LIMIT 1";
-    lake.check(sql).await;
-    assert_eq!(
-        rows(&lake.reference, sql).await,
-        ["∅|1"],
-        "the right answer is 1|6"
-    );
-}

@@ -1,0 +1,178 @@
+//! Buffers a source's rows, and takes from them the keys that scans have asked for.
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+
+use super::drain::{Buffered, Limit, drain, value_bytes};
+use crate::keys::{Columns, Condition, Keys};
+use crate::metrics::counter;
+use crate::settings::DppOptions;
+
+/// The most bytes of rows that a request holds while it waits for the keys that will filter them.
+const MAX_CHAINED_BYTES: usize = 16 << 20;
+
+/// The most bytes of rows that are kept in case a join reads them again.
+const MAX_KEPT_BYTES: usize = 1 << 20;
+
+/// One set of keys to take from the source's rows.
+#[derive(Debug)]
+pub(crate) struct KeyRequest {
+    pub(crate) condition: Condition,
+    pub(crate) keys: Vec<Option<PhysicalExprRef>>,
+    /// The operands of each upper join whose keys decide which rows yield keys here.
+    pub(crate) chained: Vec<Vec<Option<PhysicalExprRef>>>,
+}
+
+/// What a request took.
+pub(super) enum Collected {
+    Keys(Arc<Keys>),
+    /// Rows that the chained tests have yet to filter, and the keys once they have.
+    Rows(Vec<ChainedRows>, OnceLock<Arc<Keys>>),
+}
+
+pub(super) struct ChainedRows {
+    pub(super) keys: Columns,
+    pub(super) operands: Vec<Columns>,
+}
+
+/// The result for each request, or `None` if the source did not fit.
+pub(super) type Published = Option<Arc<[Collected]>>;
+pub(super) type Outcome = Result<Published, Arc<DataFusionError>>;
+
+pub(super) struct Collector {
+    pub(super) requests: Vec<KeyRequest>,
+    may_be_reread: bool,
+    /// The rows of each partition, if they must be kept for a second reading.
+    pub(super) kept_rows: OnceLock<Vec<Vec<RecordBatch>>>,
+    pub(super) outcome: OnceLock<Outcome>,
+    pub(super) metrics: ExecutionPlanMetricsSet,
+}
+
+impl Collector {
+    pub(super) fn new(requests: Vec<KeyRequest>, may_be_reread: bool) -> Self {
+        Self {
+            requests,
+            may_be_reread,
+            kept_rows: OnceLock::new(),
+            outcome: OnceLock::new(),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    pub(super) fn keeps_rows(&self, context: &TaskContext) -> bool {
+        self.may_be_reread && !matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite)
+    }
+
+    pub(super) async fn collect(
+        &self,
+        streams: Vec<SendableRecordBatchStream>,
+        max_bytes: usize,
+        context: &TaskContext,
+    ) -> Result<(Vec<Buffered>, Published)> {
+        let pool = Arc::clone(context.memory_pool());
+        let keeps_rows = self.keeps_rows(context);
+        let max_bytes = if keeps_rows {
+            max_bytes.min(MAX_KEPT_BYTES)
+        } else {
+            max_bytes
+        };
+        let (partitions, limit) = drain(streams, pool, max_bytes).await?;
+        if keeps_rows && limit.is_none() {
+            self.kept_rows.get_or_init(|| rows_of(&partitions));
+        }
+        let batches: Vec<_> = partitions.iter().flat_map(Buffered::batches).collect();
+        counter(&self.metrics, "rows_buffered").add(batches.iter().map(|b| b.num_rows()).sum());
+        let options = DppOptions::of(context.session_config().options());
+        let published = match limit {
+            None => Some(
+                self.requests
+                    .iter()
+                    .map(|request| self.take(request, &batches, &options))
+                    .collect(),
+            ),
+            Some(limit) => {
+                let name = match limit {
+                    Limit::Size => "max_data_size_hit",
+                    Limit::MemoryPool => "memory_limit_hit",
+                };
+                counter(&self.metrics, name).add(1);
+                None
+            }
+        };
+        Ok((partitions, published))
+    }
+
+    fn take(
+        &self,
+        request: &KeyRequest,
+        batches: &[&RecordBatch],
+        options: &DppOptions,
+    ) -> Collected {
+        let keys = batches
+            .iter()
+            .map(|batch| Columns::evaluate(&request.keys, batch));
+        // If the join evaluates these rows too, it will report the error.
+        let Ok(keys) = keys.collect::<Result<Vec<_>>>() else {
+            return Collected::Keys(Arc::new(Keys::All));
+        };
+        match chained_rows(request, batches, &keys) {
+            Some(rows) => Collected::Rows(rows, OnceLock::new()),
+            None => Collected::Keys(self.keys(request, &keys, options)),
+        }
+    }
+
+    pub(super) fn keys(
+        &self,
+        request: &KeyRequest,
+        batches: &[Columns],
+        options: &DppOptions,
+    ) -> Arc<Keys> {
+        let (keys, overflowed) = Keys::collect(batches, &request.condition, options.max_event_size)
+            .unwrap_or((Keys::All, false));
+        counter(&self.metrics, "keys_collected").add(keys.count());
+        if overflowed {
+            counter(&self.metrics, "max_event_size_hit").add(1);
+        }
+        Arc::new(keys)
+    }
+}
+
+/// The rows for a request's chained filters, if it has some and they are small enough to hold.
+fn chained_rows(
+    request: &KeyRequest,
+    batches: &[&RecordBatch],
+    keys: &[Columns],
+) -> Option<Vec<ChainedRows>> {
+    if request.chained.is_empty() {
+        return None;
+    }
+    let mut bytes = 0;
+    let rows = batches.iter().zip(keys).map(|(batch, keys)| {
+        let operands = request
+            .chained
+            .iter()
+            .map(|exprs| Columns::evaluate(exprs, batch).ok());
+        let operands: Vec<_> = operands.collect::<Option<_>>()?;
+        let arrays = operands
+            .iter()
+            .chain([keys])
+            .flat_map(|c| c.arrays.iter().flatten());
+        bytes += arrays.map(value_bytes).sum::<usize>();
+        let keys = keys.clone();
+        (bytes <= MAX_CHAINED_BYTES).then_some(ChainedRows { keys, operands })
+    });
+    rows.collect()
+}
+
+pub(super) fn rows_of(partitions: &[Buffered]) -> Vec<Vec<RecordBatch>> {
+    partitions
+        .iter()
+        .map(|rows| rows.batches().cloned().collect())
+        .collect()
+}

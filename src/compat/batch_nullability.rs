@@ -1,0 +1,20 @@
+//! A text scan puts each file's partition values into its projection as literals. A literal that is
+//! not NULL makes its column non-nullable in that file's batches, and an operator that joins those
+//! to the NULL partition's batches then fails.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+
+/// `batch` under the schema that its scan declared.
+pub(crate) fn with_declared_schema(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    let (_, columns, _) = batch.into_parts();
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns,
+        &options,
+    )?)
+}

@@ -1,0 +1,13 @@
+//! CSV, as programs write it and as people save it.
+//!
+//! DataFusion's reader takes one dialect and one order of columns for a whole table. This one
+//! settles both for each file.
+
+mod decoder;
+mod dialect;
+mod format;
+mod header;
+mod records;
+mod rows;
+
+pub(super) use format::CSV;

@@ -1,0 +1,277 @@
+//! The header and the data rows of one file, without what a spreadsheet leaves around them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Buf;
+use datafusion::common::config::CsvOptions;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::datasource::listing::FileRange;
+use futures::{StreamExt, stream};
+
+use super::dialect;
+use super::records::Records;
+use crate::format::pinned::PinnedFile;
+use crate::format::text::{TextFile, is_engine_output};
+
+const EXACT: &str = "set the table option 'dpp.exact_text'";
+const NOT_A_HEADER: &str = "If a title or another line stands above the header, remove it";
+
+/// How a table's files are to be read.
+#[derive(Debug, Clone)]
+pub(super) struct RowOptions {
+    /// With the session's defaults filled in.
+    pub(super) csv: CsvOptions,
+    pub(super) exact_text: bool,
+    pub(super) is_inferred: bool,
+}
+
+pub(super) struct Rows {
+    records: Records,
+    pub(super) header: Option<Vec<String>>,
+    /// The number of cells in a row. Without a header it is that of the first row, or is given.
+    pub(super) width: Option<usize>,
+    /// Whether every record is a row, and every cell is meant as it stands.
+    pub(super) is_exact: bool,
+    /// Whether DataFusion's reader, told the table's options, would have found the same so far.
+    pub(super) is_plain: bool,
+    options: CsvOptions,
+    /// Whether a space follows each separator.
+    is_spaced: bool,
+    /// Whether these rows are the file's first, and whether they are its last.
+    starts_file: bool,
+    ends_file: bool,
+    count: usize,
+    /// The first row's cells, while it may still turn out to hold units.
+    first_row: Option<Vec<String>>,
+    is_totals_row: bool,
+}
+
+impl Rows {
+    /// Reads the header. `suits_table` tells whether a first line is what the table expects.
+    pub(super) async fn open(
+        file: &Arc<PinnedFile>,
+        range: Option<&FileRange>,
+        options: &RowOptions,
+        suits_table: impl Fn(&[&str]) -> bool,
+    ) -> Result<Self> {
+        let mut text = TextFile::open(file).await?;
+        let mut csv = options.csv.clone();
+        let is_exact = options.exact_text || is_engine_output(file.object());
+        let announced = dialect::announced(&text.head).filter(|_| !is_exact);
+        if let Some((separator, length)) = announced {
+            csv.delimiter = separator;
+            text.head.advance(length);
+        } else if !options.exact_text {
+            csv.delimiter =
+                dialect::sniffed(&text.head, &csv, suits_table).unwrap_or(csv.delimiter);
+        }
+        if !is_exact && options.is_inferred && csv.delimiter != b',' {
+            dialect::check_thousands_points(&text.head, csv.delimiter)?;
+        }
+        let can_be_cut = !text.is_compressed
+            && announced.is_none()
+            && !dialect::has_line_breaks_in_values(&text.head, csv.quote);
+        let mut rows = Self {
+            header: None,
+            width: None,
+            is_exact,
+            is_plain: can_be_cut && csv.delimiter == options.csv.delimiter,
+            is_spaced: false,
+            starts_file: true,
+            ends_file: true,
+            count: 0,
+            first_row: None,
+            is_totals_row: false,
+            records: Records::new(text.into_chunks(), &csv),
+            options: csv,
+        };
+        let has_header = rows.options.has_header == Some(true);
+        if has_header {
+            rows.read_header().await?;
+        }
+        let Some(range) = range else { return Ok(rows) };
+
+        rows.starts_file = range.start == 0;
+        if can_be_cut && rows.records.line() <= 1 {
+            let terminator = rows.options.terminator.unwrap_or(b'\n');
+            let lines = TextFile::lines_in(file, range, terminator).await?;
+            rows.records = Records::new(lines, &rows.options);
+            rows.ends_file = u64::try_from(range.end).is_ok_and(|end| end >= file.object().size);
+            if has_header && rows.starts_file {
+                rows.read_header().await?;
+            }
+        } else if !rows.starts_file {
+            rows.records = Records::new(stream::empty().boxed(), &rows.options);
+        }
+        Ok(rows)
+    }
+
+    async fn read_header(&mut self) -> Result<()> {
+        if !self.next_record().await? {
+            return Ok(());
+        }
+        let cells = || (0..self.records.width()).map(|at| self.records.cell(at));
+        self.is_spaced = !self.is_exact
+            && self.records.width() > 1
+            && cells().skip(1).all(|cell| cell.starts_with(b" "));
+        self.is_plain &= !self.is_spaced;
+        let name = |at| {
+            let name = self.cell(at)?;
+            Ok(if self.is_exact { &name } else { name.trim() }.to_owned())
+        };
+        let names = (0..self.records.width()).map(name);
+        let mut names: Vec<_> = names.collect::<Result<_>>()?;
+        while !self.is_exact && names.pop_if(|name| name.is_empty()).is_some() {
+            self.is_plain = false;
+        }
+        self.width = Some(names.len());
+        self.header = Some(names);
+        Ok(())
+    }
+
+    async fn next_record(&mut self) -> Result<bool> {
+        while self.records.advance().await? {
+            let (text, width) = (self.records.text(), self.records.width());
+            // In a table of one column, `""` is how programs write a NULL.
+            let is_null = text.is_empty() && width == 1 && self.width == Some(1);
+            if self.is_exact || is_null || !text.trim_ascii().is_empty() {
+                self.is_plain = self.is_plain && !text.contains(&b'\n');
+                return Ok(true);
+            }
+            self.is_plain = false;
+        }
+        Ok(false)
+    }
+
+    /// Moves to the next data row, if there is one.
+    pub(super) async fn advance(&mut self) -> Result<bool> {
+        if !self.next_record().await? {
+            if self.is_totals_row && self.ends_file {
+                return exec_err!(
+                    "The last row looks like a row of totals, which would be counted twice. \
+                     Remove it, or if it is data, {EXACT}"
+                );
+            }
+            return Ok(false);
+        }
+        self.count += 1;
+        self.check_width()?;
+        if !self.is_exact {
+            self.is_totals_row = self.count > 1 && self.looks_like_totals();
+            if self.count <= 3 && self.starts_file && self.header.is_some() {
+                self.check_for_units()?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// The text of a cell in the current row. It is empty past the row's end.
+    pub(super) fn cell(&self, at: usize) -> Result<Cow<'_, str>> {
+        let cell = str::from_utf8(self.records.cell(at)).map_err(|_| {
+            exec_datafusion_err!(
+                "{} is not UTF-8. Save the file in that encoding",
+                self.place()
+            )
+        })?;
+        if !self.is_spaced || at == 0 {
+            return Ok(cell.into());
+        }
+        // After a space, the parser takes a quote for part of the text.
+        let cell = cell.strip_prefix(' ').unwrap_or(cell);
+        let quoted = cell.strip_prefix('"').and_then(|c| c.strip_suffix('"'));
+        Ok(quoted.map_or(cell.into(), |inner| inner.replace("\"\"", "\"").into()))
+    }
+
+    /// The current row's line, where that is known.
+    pub(super) fn line(&self) -> Option<u64> {
+        self.starts_file.then(|| self.records.line())
+    }
+
+    fn place(&self) -> String {
+        self.line()
+            .map_or("A line".to_owned(), |line| format!("Line {line}"))
+    }
+
+    fn check_width(&mut self) -> Result<()> {
+        let found = self.records.width();
+        let width = *self.width.get_or_insert(found);
+        let is_blank = |at| self.records.cell(at).trim_ascii().is_empty();
+        let may_be_short = self.options.truncated_rows == Some(true);
+        let has_spare_cells = found > width && !self.is_exact && (width..found).all(is_blank);
+        self.is_plain &= !has_spare_cells;
+        if found != width && !has_spare_cells && !(found < width && may_be_short) {
+            let place = self.place();
+            return match self.header {
+                Some(_) => exec_err!(
+                    "{place} has {found} cells, but the header names {width}. {NOT_A_HEADER}. If \
+                     the separator is not '{}', set the table option 'format.delimiter'",
+                    char::from(self.options.delimiter).escape_default()
+                ),
+                None => exec_err!("{place} has {found} cells, where {width} were expected"),
+            };
+        }
+        // pandas leaves the name of its first column empty.
+        let names = self.header.iter().flatten().enumerate().skip(1);
+        let mut unnamed = names.filter(|(at, name)| name.is_empty() && !is_blank(*at));
+        if let Some((at, _)) = unnamed.next().filter(|_| !self.is_exact) {
+            return exec_err!(
+                "{} has a value in column {}, which the header does not name. {NOT_A_HEADER}",
+                self.place(),
+                at + 1
+            );
+        }
+        Ok(())
+    }
+
+    /// A label such as `Total`, and after it only numbers.
+    fn looks_like_totals(&self) -> bool {
+        const LABELS: [&str; 7] = [
+            "Total",
+            "TOTAL",
+            "Totals",
+            "TOTALS",
+            "Grand Total",
+            "Grand total",
+            "Sum",
+        ];
+        let cells = (0..self.records.width()).map(|at| self.records.cell(at).trim_ascii());
+        let mut filled = cells.filter(|cell| !cell.is_empty()).peekable();
+        let label = filled.next().unwrap_or_default();
+        let label = label.strip_suffix(b":").unwrap_or(label);
+        LABELS.iter().any(|known| known.as_bytes() == label)
+            && filled.peek().is_some()
+            && filled.all(is_number)
+    }
+
+    /// Fails for a first row without a digit, which has a word where the next two have numbers.
+    fn check_for_units(&mut self) -> Result<()> {
+        const MISSING: [&str; 8] = ["n/a", "na", "null", "none", "nan", "inf", "-", "\\n"];
+        if self.count == 1 && !self.records.text().iter().any(u8::is_ascii_digit) {
+            let cells = (0..self.records.width()).map(|at| self.records.cell(at).trim_ascii());
+            let cells = cells.map(|cell| String::from_utf8_lossy(cell).into_owned());
+            self.first_row = Some(cells.collect());
+        } else if let Some(first) = &mut self.first_row {
+            for (at, cell) in first.iter_mut().enumerate() {
+                if !is_number(self.records.cell(at)) || MISSING.contains(&&*cell.to_lowercase()) {
+                    cell.clear();
+                }
+            }
+            if let Some(word) = first
+                .iter()
+                .find(|cell| self.count == 3 && !cell.is_empty())
+            {
+                return exec_err!(
+                    "The first row has '{word}' above numbers, and looks like units or a second \
+                     header. Remove it, or if it is data, {EXACT}"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_number(cell: &[u8]) -> bool {
+    let is_part = |c: &u8| c.is_ascii_digit() || b"+-., ".contains(c);
+    cell.iter().any(u8::is_ascii_digit) && cell.iter().all(is_part)
+}

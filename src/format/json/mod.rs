@@ -1,0 +1,11 @@
+//! JSON Lines, and files that hold one JSON array.
+//!
+//! Arrow's reader truncates fractions and passes over keys in another case. So each piece of a file
+//! is checked first, and only then handed to it.
+
+mod check;
+mod decoder;
+mod format;
+mod pieces;
+
+pub(super) use format::JSON;

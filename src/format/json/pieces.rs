@@ -1,0 +1,111 @@
+//! Cuts a JSON file into checked pieces of whole records.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::datasource::listing::FileRange;
+use datafusion_datasource_json::utils::JsonArrayToNdjsonReader;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::check::Check;
+use crate::format::pinned::PinnedFile;
+use crate::format::text::{Chunks, TextFile};
+
+const PIECE_BYTES: usize = 1 << 20;
+
+pub(super) struct Pieces {
+    /// `None` once they have ended.
+    chunks: Option<Chunks>,
+    buffer: BytesMut,
+    /// The lines before the buffer, where that is known.
+    lines: Option<usize>,
+    /// Whether DataFusion's reader of JSON Lines could read the file, from any line on.
+    pub(super) is_plain: bool,
+}
+
+impl Pieces {
+    pub(super) async fn open(file: &Arc<PinnedFile>, range: Option<&FileRange>) -> Result<Self> {
+        let text = TextFile::open(file).await?;
+        let is_array = text.head.trim_ascii_start().starts_with(b"[");
+        let mut lines = text.head.split(|c| *c == b'\n').map(<[u8]>::trim_ascii_end);
+        let is_plain = !text.is_compressed
+            && !text.has_byte_order_mark
+            && lines.all(|line| line.is_empty() || line.starts_with(b"{"));
+        let starts_file = range.is_none_or(|range| range.start == 0);
+        let chunks = match range {
+            Some(range) if is_plain => TextFile::lines_in(file, range, b'\n').await?,
+            _ if !starts_file => stream::empty().boxed(),
+            _ if is_array => items_of_array(text.into_chunks()).await?,
+            _ => text.into_chunks(),
+        };
+        Ok(Self {
+            chunks: Some(chunks),
+            buffer: BytesMut::new(),
+            lines: (starts_file && !is_array).then_some(0),
+            is_plain,
+        })
+    }
+
+    pub(super) async fn next(&mut self, check: &Check) -> Result<Option<Bytes>> {
+        let mut wanted = PIECE_BYTES;
+        loop {
+            while self.buffer.len() < wanted
+                && let Some(chunks) = &mut self.chunks
+            {
+                match chunks.try_next().await? {
+                    Some(chunk) => self.buffer.extend_from_slice(&chunk),
+                    None => self.chunks = None,
+                }
+            }
+            let has_ended = self.chunks.is_none();
+            let starts_record = |pair: &[u8]| matches!(pair, [b'\n' | b'\r', b'{']);
+            let end = match self.buffer.windows(2).rposition(starts_record) {
+                _ if has_ended => self.buffer.len(),
+                found => found.map_or(0, |line_end| line_end + 1),
+            };
+            match check.records(&self.buffer[..end]) {
+                Ok(()) if end > 0 => {
+                    let piece = self.buffer.split_to(end).freeze();
+                    let lines = piece.iter().filter(|c| **c == b'\n').count();
+                    self.lines = self.lines.map(|before| before + lines);
+                    return Ok(Some(piece));
+                }
+                Ok(()) if has_ended => return Ok(None),
+                Err(error) if has_ended || !error.is_eof() => return Err(self.explain(&error)),
+                // One record goes on past the buffer. Doubling keeps the retries linear.
+                _ => wanted = 2 * self.buffer.len(),
+            }
+        }
+    }
+
+    fn explain(&self, error: &serde_json::Error) -> DataFusionError {
+        let text = error.to_string();
+        let cause = text
+            .rsplit_once(" at line ")
+            .map_or(&*text, |(cause, _)| cause);
+        let line = (self.lines).map_or(String::new(), |n| format!("Line {}: ", n + error.line()));
+        let start = &self.buffer[..self.buffer.len().min(4)];
+        if str::from_utf8(start).is_err_and(|e| e.error_len().is_some()) || start.contains(&0) {
+            exec_datafusion_err!("It is not UTF-8. Save the file in that encoding")
+        } else if error.is_data() {
+            exec_datafusion_err!("{line}{cause}")
+        } else {
+            exec_datafusion_err!(
+                "{line}invalid JSON: {cause}. Each line must hold one object in UTF-8, without \
+                 comments, code fences, NaN or a trailing comma"
+            )
+        }
+    }
+}
+
+/// DataFusion's converter cannot wait for input, so it gets the whole array at once.
+async fn items_of_array(chunks: Chunks) -> Result<Chunks> {
+    let chunks: Vec<Bytes> = chunks.try_collect().await?;
+    let array = chunks.concat();
+    let (mut items, mut lines) = (JsonArrayToNdjsonReader::new(array.as_slice()), vec![]);
+    items.read_to_end(&mut lines)?;
+    items.validate_complete()?;
+    Ok(stream::iter([Ok(lines.into())]).boxed())
+}

@@ -1,0 +1,15 @@
+//! What differs between file formats. The rest of the crate sees only [`Format`].
+
+mod csv;
+mod interface;
+mod json;
+mod other;
+mod parquet;
+mod pinned;
+mod registry;
+mod schema;
+mod text;
+
+pub(crate) use interface::{FileReader, Format, Samples};
+pub(crate) use pinned::PinnedFile;
+pub(crate) use registry::{by_file_names, for_stock_format, is_named_for};

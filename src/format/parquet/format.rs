@@ -1,0 +1,91 @@
+//! Parquet's side of [`Format`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
+use datafusion::datasource::sink::DataSink;
+use datafusion::execution::TaskContext;
+
+use super::footers::Footers;
+use super::reader::ParquetReader;
+use crate::compat::forget_other_version;
+use crate::format::interface::{FileReader, Format, FormatKind, Samples};
+use crate::format::other::stock_columns;
+use crate::format::pinned::PinnedFile;
+
+pub(in crate::format) const PARQUET: FormatKind = FormatKind {
+    endings: &["parquet", "parq", "pq"],
+    create: |defaults, _| Arc::new(ParquetFormat::default().with_options(defaults.parquet)),
+    adopt: |stock| {
+        let format = stock.downcast_ref::<ParquetFormat>()?;
+        Some(Box::new(Parquet {
+            stock: Arc::clone(stock),
+            footer_size_hint: format.metadata_size_hint(),
+            pushes_filters_down: format.options().global.pushdown_filters,
+            is_inferred: false,
+        }))
+    },
+};
+
+#[derive(Debug)]
+struct Parquet {
+    stock: Arc<dyn FileFormat>,
+    footer_size_hint: Option<usize>,
+    pushes_filters_down: bool,
+    is_inferred: bool,
+}
+
+#[async_trait]
+impl Format for Parquet {
+    fn stock(&self) -> &Arc<dyn FileFormat> {
+        &self.stock
+    }
+
+    async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
+        self.is_inferred = samples.declared.is_none();
+        let runtime = samples.session.runtime_env();
+        stock_columns(&self.stock, samples, |file| {
+            forget_other_version(runtime, file.object())
+        })
+        .await
+    }
+
+    async fn statistics(
+        &self,
+        session: &dyn Session,
+        file: &Arc<PinnedFile>,
+        schema: &SchemaRef,
+    ) -> Result<Statistics> {
+        forget_other_version(session.runtime_env(), file.object());
+        let (store, schema) = (file.store(), Arc::clone(schema));
+        self.stock
+            .infer_stats(session, &store, schema, file.object())
+            .await
+    }
+
+    fn reader(
+        &self,
+        config: &FileScanConfig,
+        partition: usize,
+        context: &TaskContext,
+    ) -> Result<Box<dyn FileReader>> {
+        let footers = Footers::try_new(config, self.footer_size_hint, &context.runtime_env())?;
+        let reader = ParquetReader::try_new(config, footers, self.is_inferred, partition, context);
+        Ok(Box::new(reader?))
+    }
+
+    fn applies_filters(&self, config: &ConfigOptions) -> bool {
+        self.pushes_filters_down || config.execution.parquet.pushdown_filters
+    }
+
+    fn file_sink<'a>(&self, sink: &'a dyn DataSink) -> Option<&'a dyn FileSink> {
+        Some(sink.downcast_ref::<ParquetSink>()?)
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads one version of one file: the version that a listing showed.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::common::DataFusionError;
+use futures::stream::BoxStream;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload,
+    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, Result, coalesce_ranges,
+};
+use parking_lot::Mutex;
+
+/// A store whose reads fail once the file has been replaced, so that no reader can combine one
+/// version's footer with another's pages.
+///
+/// It also keeps the store's own error, which DataFusion's Parquet reader turns into text.
+#[derive(Debug)]
+pub(crate) struct PinnedFile {
+    inner: Arc<dyn ObjectStore>,
+    object: ObjectMeta,
+    is_local: bool,
+    failure: Mutex<Option<Error>>,
+}
+
+impl PinnedFile {
+    pub(crate) fn new(
+        store: &Arc<dyn ObjectStore>,
+        object: &ObjectMeta,
+        is_local: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            inner: Arc::clone(store),
+            object: object.clone(),
+            is_local,
+            failure: Mutex::new(None),
+        })
+    }
+
+    pub(super) fn store(self: &Arc<Self>) -> Arc<dyn ObjectStore> {
+        Arc::clone(self) as _
+    }
+
+    pub(super) fn object(&self) -> &ObjectMeta {
+        &self.object
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    /// The store's own error, if that is what lies behind `error`.
+    pub(crate) fn cause_of(&self, error: DataFusionError) -> DataFusionError {
+        match self.failure.lock().take() {
+            Some(changed @ Error::Precondition { .. }) => DataFusionError::from(changed)
+                .context("The file was replaced after it was listed. Run the query again"),
+            Some(cause) => cause.into(),
+            None => error,
+        }
+    }
+
+    /// Keeps `error`, and gives the reader its text.
+    fn record(&self, error: Error) -> Error {
+        let source = error.to_string().into();
+        *self.failure.lock() = Some(error);
+        Error::Generic {
+            store: "pinned file",
+            source,
+        }
+    }
+
+    async fn get_version(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
+        // A weak tag never satisfies `If-Match`.
+        options.if_match = (self.object.e_tag.clone()).filter(|tag| !tag.starts_with("W/"));
+        let result = self.inner.get_opts(path, options).await?;
+        // This is all that can be checked where listings have no tags.
+        if result.meta.size != self.object.size {
+            return Err(Error::Precondition {
+                path: path.to_string(),
+                source: format!("its size is no longer {}", self.object.size).into(),
+            });
+        }
+        Ok(result)
+    }
+}
+
+impl fmt::Display for PinnedFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PinnedFile({})", self.object.location)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for PinnedFile {
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let result = self.get_version(path, options).await;
+        result.map_err(|error| self.record(error))
+    }
+
+    async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if !self.is_local {
+            let fetch = |range| self.get_range(path, range);
+            return coalesce_ranges(ranges, fetch, OBJECT_STORE_COALESCE_DEFAULT).await;
+        }
+        // A disk reads just these ranges, but takes no version. If the file is still the listed
+        // one afterwards, it was during the read.
+        let bytes = self.inner.get_ranges(path, ranges).await;
+        self.head(path).await?;
+        bytes.map_err(|error| self.record(error))
+    }
+
+    async fn put_opts(&self, path: &Path, data: PutPayload, opts: PutOptions) -> Result<PutResult> {
+        self.inner.put_opts(path, data, opts).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.inner.put_multipart_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.inner.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.inner.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.inner.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.inner.copy_opts(from, to, options).await
+    }
+}

@@ -1,0 +1,125 @@
+//! The bytes of a text file, whatever its compression.
+
+use std::io::Read;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::listing::FileRange;
+use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
+use regex::Regex;
+
+use crate::format::pinned::PinnedFile;
+
+/// How much of a file's start is at hand for telling how it is written.
+const HEAD_BYTES: usize = 64 << 10;
+/// `object_store` would read a disk 8 KiB at a time, each on another thread.
+const DISK_CHUNK: u64 = 256 << 10;
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+pub(in crate::format) type Chunks = BoxStream<'static, Result<Bytes>>;
+
+pub(in crate::format) struct TextFile {
+    /// The start of the text, without any byte-order mark.
+    pub(in crate::format) head: Bytes,
+    rest: Chunks,
+    pub(in crate::format) is_compressed: bool,
+    pub(in crate::format) has_byte_order_mark: bool,
+}
+
+impl TextFile {
+    pub(in crate::format) async fn open(file: &Arc<PinnedFile>) -> Result<Self> {
+        let result = file.get(&file.object().location).await?;
+        let mut rest = match result.payload {
+            GetResultPayload::File(file, _) => disk_chunks(file),
+            GetResultPayload::Stream(chunks) => chunks.err_into().fuse().boxed(),
+        };
+        let mut head = take_head(&mut rest).await?;
+        let compression = compression_of(&head);
+        if let Some(compression) = compression {
+            let text = compression.convert_stream(stream::iter([Ok(head)]).chain(rest).boxed())?;
+            rest = text.fuse().boxed();
+            head = take_head(&mut rest).await?;
+        }
+        let has_byte_order_mark = head.starts_with(BYTE_ORDER_MARK);
+        Ok(Self {
+            head: head.slice(usize::from(has_byte_order_mark) * BYTE_ORDER_MARK.len()..),
+            rest,
+            is_compressed: compression.is_some(),
+            has_byte_order_mark,
+        })
+    }
+
+    /// The lines that begin within `range` of an uncompressed file.
+    pub(in crate::format) async fn lines_in(
+        file: &Arc<PinnedFile>,
+        range: &FileRange,
+        terminator: u8,
+    ) -> Result<Chunks> {
+        let ObjectMeta { location, size, .. } = file.object().clone();
+        let [start, end] = [range.start, range.end].map(|at| u64::try_from(at).unwrap_or(0));
+        let lines =
+            AlignedBoundaryStream::new(file.store(), location, start, end, size, terminator);
+        Ok(lines.await?.err_into().fuse().boxed())
+    }
+
+    pub(in crate::format) fn into_chunks(self) -> Chunks {
+        stream::iter([Ok(self.head)]).chain(self.rest).boxed()
+    }
+}
+
+/// Whether an engine named this file. Then a row of bare separators is a row of NULLs, and `1,5`
+/// is a text that was meant so.
+///
+/// Ours, Spark's and pyarrow's names hold a UUID; the others are Hive's, DuckDB's and DataFusion's.
+pub(in crate::format) fn is_engine_output(file: &ObjectMeta) -> bool {
+    static NAMES: LazyLock<Regex> = LazyLock::new(|| {
+        let uuid = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
+        let numbered = r"^([0-9]{6}|data|[0-9A-Za-z]{16})_[0-9]+(_copy_[0-9]+)?(\.|$)";
+        Regex::new(&format!("{uuid}|{numbered}")).expect("the pattern is valid")
+    });
+    NAMES.is_match(file.location.filename().unwrap_or_default())
+}
+
+fn disk_chunks(file: std::fs::File) -> Chunks {
+    let read = move || {
+        let mut chunk = vec![];
+        match (&file).take(DISK_CHUNK).read_to_end(&mut chunk) {
+            Ok(0) => None,
+            Ok(_) => Some(Ok(Bytes::from(chunk))),
+            Err(error) => Some(Err(DataFusionError::from(error))),
+        }
+    };
+    stream::iter(std::iter::from_fn(read)).boxed()
+}
+
+async fn take_head(chunks: &mut Chunks) -> Result<Bytes> {
+    let mut head = vec![];
+    while head.len() < HEAD_BYTES
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        if head.is_empty() && chunk.len() >= HEAD_BYTES {
+            return Ok(chunk);
+        }
+        head.extend_from_slice(&chunk);
+    }
+    Ok(head.into())
+}
+
+/// The signature decides, because Hive's names have no endings and one table may mix codecs.
+fn compression_of(head: &[u8]) -> Option<FileCompressionType> {
+    match head {
+        [0x1F, 0x8B, ..] => Some(FileCompressionType::GZIP),
+        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
+            Some(FileCompressionType::ZSTD)
+        }
+        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some(FileCompressionType::XZ),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..]
+        | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, ..] => Some(FileCompressionType::BZIP2),
+        _ => None,
+    }
+}

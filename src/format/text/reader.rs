@@ -1,0 +1,142 @@
+//! Puts a text format's decoder under DataFusion's own projection of file and partition columns.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use datafusion::common::{Result, exec_err};
+use datafusion::datasource::listing::{FileRange, PartitionedFile};
+use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, FileScanConfig};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::TaskContext;
+use datafusion_datasource::projection::{ProjectionOpener, SplitProjection};
+use futures::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use crate::format::interface::{Batches, FileReader};
+use crate::format::pinned::PinnedFile;
+
+/// What one reading of a file is to yield.
+#[derive(Clone)]
+pub(in crate::format) struct TextScan {
+    pub(in crate::format) table: TableSchema,
+    /// The file columns to decode, and their schema.
+    pub(in crate::format) columns: Vec<usize>,
+    pub(in crate::format) schema: SchemaRef,
+    pub(in crate::format) batch_size: usize,
+    is_plain: Arc<AtomicBool>,
+}
+
+impl TextScan {
+    /// Notes whether what has been read so far is as DataFusion's own reader would read it.
+    pub(in crate::format) fn note_plain(&self, is_plain: bool) {
+        self.is_plain.fetch_and(is_plain, Relaxed);
+    }
+}
+
+#[async_trait]
+pub(in crate::format) trait TextDecoder: Send + Sync {
+    /// The rows that begin within `range`, or all. A file that cannot be cut at line ends is read
+    /// whole for the range that starts it, and not at all for the others.
+    async fn decode(
+        &self,
+        file: &Arc<PinnedFile>,
+        range: Option<&FileRange>,
+        scan: TextScan,
+    ) -> Result<Batches>;
+}
+
+pub(in crate::format) struct TextReader<D> {
+    decoder: D,
+    projection: SplitProjection,
+    scan: TextScan,
+}
+
+impl<D: TextDecoder + 'static> TextReader<D> {
+    pub(in crate::format) fn boxed(
+        decoder: D,
+        config: &FileScanConfig,
+        context: &TaskContext,
+    ) -> Result<Box<dyn FileReader>> {
+        let table = config.file_source.table_schema();
+        let projection = match config.file_source.projection() {
+            Some(projection) => SplitProjection::new(table.file_schema(), projection),
+            None => SplitProjection::unprojected(table),
+        };
+        let scan = TextScan {
+            table: table.clone(),
+            schema: Arc::new(table.file_schema().project(&projection.file_indices)?),
+            columns: projection.file_indices.clone(),
+            batch_size: context.session_config().batch_size(),
+            is_plain: Arc::default(),
+        };
+        Ok(Box::new(Self {
+            decoder,
+            projection,
+            scan,
+        }))
+    }
+}
+
+#[async_trait]
+impl<D: TextDecoder> FileReader for TextReader<D> {
+    async fn read(&self, file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches> {
+        let scan = self.scan.clone();
+        let batches = self.decoder.decode(pinned, file.range.as_ref(), scan);
+        let opened = Arc::new(AlreadyOpen(Mutex::new(Some(batches.await?))));
+        let file_schema = self.scan.table.file_schema();
+        let projected = ProjectionOpener::try_new(self.projection.clone(), opened, file_schema)?;
+        projected.open(file)?.await
+    }
+
+    /// Any line may hold what a stock reader would misread, so this reads them all.
+    async fn check_for_stock_scan(
+        &self,
+        _file: &PartitionedFile,
+        pinned: &Arc<PinnedFile>,
+    ) -> Result<bool> {
+        let scan = TextScan {
+            is_plain: Arc::new(AtomicBool::new(true)),
+            ..self.scan.clone()
+        };
+        let mut batches = self.decoder.decode(pinned, None, scan.clone()).await?;
+        let mut has_rows = false;
+        while let Some(batch) = batches.try_next().await? {
+            has_rows |= batch.num_rows() > 0;
+        }
+        if has_rows && !scan.is_plain.load(Relaxed) {
+            return exec_err!(
+                "Its compression, separator, columns or spacing are unlike the table's, which a \
+                 cluster's workers would misread. Rewrite the file, or run the query in one process"
+            );
+        }
+        Ok(has_rows)
+    }
+}
+
+/// Hands `ProjectionOpener` a stream that has been opened with its file's own store.
+struct AlreadyOpen(Mutex<Option<Batches>>);
+
+impl FileOpener for AlreadyOpen {
+    fn open(&self, _file: PartitionedFile) -> Result<FileOpenFuture> {
+        let batches = self.0.lock().take();
+        let batches = batches.unwrap_or_else(|| Box::pin(futures::stream::empty()));
+        Ok(std::future::ready(Ok(batches)).boxed())
+    }
+}
+
+/// Leaves room for what the samples lacked: values in an empty column, and fractions of a second.
+pub(in crate::format) fn finish_inferred(merged: &Schema) -> Schema {
+    let fields = merged.fields().iter().map(|field| {
+        let data_type = match field.data_type() {
+            DataType::Null => DataType::Utf8,
+            DataType::Timestamp(unit, zone) => {
+                DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone())
+            }
+            other => other.clone(),
+        };
+        field.as_ref().clone().with_data_type(data_type)
+    });
+    Schema::new(fields.collect::<Vec<_>>())
+}

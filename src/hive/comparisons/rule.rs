@@ -1,0 +1,196 @@
+//! Finds the comparisons and orders in a logical plan.
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, Result};
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::logical_expr::expr::{Cast, Sort, TryCast};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{
+    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
+};
+use datafusion::optimizer::AnalyzerRule;
+
+use super::meaning::{Side, align, as_date, refuse, sort_key};
+use super::origin::{Scope, of_scan};
+
+#[derive(Debug)]
+pub(crate) struct CompareByMeaning;
+
+impl AnalyzerRule for CompareByMeaning {
+    fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
+        let search = plan.apply_with_subqueries(|node| {
+            Ok(match node {
+                LogicalPlan::TableScan(scan) if of_scan(scan).next().is_some() => {
+                    TreeNodeRecursion::Stop
+                }
+                _ => TreeNodeRecursion::Continue,
+            })
+        });
+        match search? {
+            TreeNodeRecursion::Stop => rewrite(plan, &[]),
+            _ => Ok(plan),
+        }
+    }
+
+    fn name(&self) -> &str {
+        "compare_partitions_by_meaning"
+    }
+}
+
+fn rewrite(plan: LogicalPlan, outer: &[LogicalPlan]) -> Result<LogicalPlan> {
+    plan.transform_up(|node| {
+        let inputs: Vec<_> = node.inputs().into_iter().cloned().collect();
+        let around = [outer, &inputs].concat();
+        let node = node.map_subqueries(|query| rewrite(query, &around).map(Transformed::yes))?;
+        let scope = Scope::new(inputs.iter().collect(), outer);
+        let names = NamePreserver::new(&node.data);
+        let node = node.data.map_expressions(|expr| {
+            let name = names.save(&expr);
+            let expr = expr.transform_up(|mut part| {
+                rewrite_expr(&mut part, &scope)?;
+                Ok(Transformed::yes(part))
+            });
+            Ok(Transformed::yes(name.restore(expr.data()?)))
+        });
+        let mut node = node.data()?;
+        match &mut node {
+            LogicalPlan::Join(join) => {
+                for (left, right) in &mut join.on {
+                    let [of_left, of_right] =
+                        [&inputs[0], &inputs[1]].map(|input| Scope::new(vec![input], outer));
+                    align(
+                        &mut [Side::new(left, &of_left), Side::new(right, &of_right)],
+                        false,
+                    )?;
+                }
+            }
+            LogicalPlan::Sort(sort) => rewrite_order(&mut sort.expr, &scope),
+            LogicalPlan::Distinct(Distinct::On(on)) => {
+                let keys = on.on_expr.len();
+                let order = on
+                    .sort_expr
+                    .as_mut()
+                    .and_then(|order| order.get_mut(keys..));
+                rewrite_order(order.unwrap_or_default(), &scope);
+            }
+            _ => {}
+        }
+        Ok(Transformed::yes(node))
+    })
+    .data()
+}
+
+fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
+    let compare = |exprs: Vec<&mut Expr>, is_ordering| {
+        align(
+            &mut Vec::from_iter(exprs.into_iter().map(|e| Side::new(e, scope))),
+            is_ordering,
+        )
+    };
+    match expr {
+        Expr::BinaryExpr(binary) => {
+            if let Some(is_ordering) = is_ordering(binary.op) {
+                compare(vec![&mut binary.left, &mut binary.right], is_ordering)?;
+            }
+        }
+        Expr::Between(between) => compare(
+            vec![&mut between.expr, &mut between.low, &mut between.high],
+            true,
+        )?,
+        Expr::InList(list) => compare(
+            [list.expr.as_mut()]
+                .into_iter()
+                .chain(&mut list.list)
+                .collect(),
+            false,
+        )?,
+        Expr::InSubquery(test) => with_subquery(&mut test.expr, &mut test.subquery, false, scope)?,
+        Expr::SetComparison(test) => {
+            let is_ordering = is_ordering(test.op) == Some(true);
+            with_subquery(&mut test.expr, &mut test.subquery, is_ordering, scope)?;
+        }
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            if let Some(origin) = scope
+                .origin(expr)
+                .filter(|_| field.data_type().is_temporal())
+            {
+                **expr = as_date(std::mem::take(expr), &origin)?;
+            }
+        }
+        Expr::AggregateFunction(call) => {
+            rewrite_order(&mut call.params.order_by, scope);
+            let key = call
+                .params
+                .args
+                .first()
+                .and_then(|arg| sort_key(arg, scope));
+            if let (Some(key), name @ ("min" | "max")) = (key, call.func.name()) {
+                call.params.order_by = vec![key.sort(name == "min", false)];
+                (call.func, call.params.distinct) = (first_value_udaf(), false);
+            }
+        }
+        Expr::WindowFunction(window) => {
+            rewrite_order(&mut window.params.order_by, scope);
+            let argument = window
+                .params
+                .args
+                .first()
+                .filter(|arg| sort_key(arg, scope).is_some());
+            if let (Some(origin), "min" | "max") =
+                (argument.and_then(|a| scope.origin(a)), window.fun.name())
+            {
+                return refuse(&origin, "a window cannot tell its least or greatest");
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// `None` for an operator that is no comparison.
+fn is_ordering(operator: Operator) -> Option<bool> {
+    use Operator::*;
+    match operator {
+        Lt | LtEq | Gt | GtEq => Some(true),
+        Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => Some(false),
+        _ => None,
+    }
+}
+
+fn rewrite_order(order: &mut [Sort], scope: &Scope) {
+    for sort in order {
+        if let Some(key) = sort_key(&sort.expr, scope) {
+            sort.expr = key;
+        }
+    }
+}
+
+fn with_subquery(
+    expr: &mut Expr,
+    subquery: &mut Subquery,
+    is_ordering: bool,
+    scope: &Scope,
+) -> Result<()> {
+    let plan = Arc::clone(&subquery.subquery);
+    let Some(output) = plan
+        .schema()
+        .iter()
+        .next()
+        .map(|f| Expr::Column(Column::from(f)))
+    else {
+        return Ok(());
+    };
+    let mut aligned = output.clone();
+    let inner = Scope::new(vec![&plan], &[]);
+    align(
+        &mut [Side::new(expr, scope), Side::new(&mut aligned, &inner)],
+        is_ordering,
+    )?;
+    if aligned != output {
+        subquery.subquery = Arc::new(LogicalPlanBuilder::from(plan).project([aligned])?.build()?);
+    }
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! Our table of files in partition directories: opening, estimates, scans and writes.
+
+mod comparisons;
+mod derived;
+mod estimate;
+mod files;
+mod filters;
+mod insert;
+mod open;
+mod options;
+mod partitions;
+mod scan;
+mod table;
+
+pub(crate) use comparisons::CompareByMeaning;
+pub(crate) use open::{SampledTable, check_table_format};
+pub use options::PartitionedListingOptions;
+pub(crate) use partitions::PartitionsFunction;
+pub(crate) use scan::{DeferredScan, OpenFiles};
+pub(crate) use table::Declaration;
+pub use table::PartitionedListingTable;

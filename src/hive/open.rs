@@ -1,0 +1,299 @@
+//! Opens a table from a sample of it.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::{Result, plan_err};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::table_schema::TableSchema;
+use futures::TryStreamExt;
+use futures::future::try_join;
+use object_store::{ObjectMeta, ObjectStoreExt};
+
+use super::derived::DerivedPartitions;
+use super::estimate::Estimate;
+use super::files::{TableFiles, unreadable};
+use super::options::PartitionedListingOptions;
+use crate::format::{self, Samples, is_named_for};
+use crate::layout::{
+    Grammar, KeepAll, KeyValue, Layout, Lister, ListingCache, Location, PartitionColumn, Sample,
+    Template, Walker, check_enclosing_table, same_name, sample,
+};
+use crate::settings::DppOptions;
+
+/// A first look at a location, enough to tell whether it is partitioned.
+#[derive(Debug)]
+pub(crate) struct SampledTable {
+    pub(crate) options: PartitionedListingOptions,
+    template: Option<Template>,
+    /// Its grammar tells the levels, if they are declared, but not yet their types.
+    pub(crate) layout: Layout,
+    pub(crate) sample: Sample,
+}
+
+impl SampledTable {
+    /// Samples a folder, a glob or one file.
+    pub(crate) async fn find(
+        session: &dyn Session,
+        url: &str,
+        options: PartitionedListingOptions,
+    ) -> Result<Self> {
+        let location = Location::parse(url)?;
+        let store = location.store(session.runtime_env())?;
+        let is_file = async || {
+            !location.url().is_collection()
+                && store
+                    .head(location.root())
+                    .await
+                    .is_ok_and(|file| file.size > 0)
+        };
+        // On an object store only a request can tell, so try first what the name suggests.
+        let is_asked_first = location.is_local() || location.name().contains('.');
+        if !(is_asked_first && is_file().await) {
+            let folder = Self::take(session, location.clone(), options.clone()).await?;
+            if is_asked_first || !folder.sample.is_empty() || !is_file().await {
+                return Ok(folder);
+            }
+        }
+        Self::take(session, location.into_file(), options).await
+    }
+
+    async fn take(
+        session: &dyn Session,
+        location: Location,
+        options: PartitionedListingOptions,
+    ) -> Result<Self> {
+        let template = options
+            .path_template
+            .as_deref()
+            .map(Template::parse)
+            .transpose()?;
+        let levels = options.levels.iter().flatten();
+        let grammar: Arc<dyn Grammar> = match &template {
+            Some(template) => Arc::new(template.clone()),
+            None => Arc::new(KeyValue {
+                columns: levels
+                    .map(|(name, _)| PartitionColumn::inferred(name, &[]))
+                    .collect(),
+                ..KeyValue::default()
+            }),
+        };
+        let lister = Lister::new(location.store(session.runtime_env())?, &location);
+        let layout = Layout {
+            location,
+            grammar,
+            choice: options.choice.clone(),
+        };
+        let levels_are_known = options.levels.is_some() || template.is_some();
+        let sampling = sample(&layout, &lister, levels_are_known);
+        let (sample, ()) = try_join(sampling, check_enclosing_table(&layout, &lister)).await?;
+        Ok(Self {
+            options,
+            template,
+            layout,
+            sample,
+        })
+    }
+
+    pub(super) async fn settle(mut self, session: &dyn Session) -> Result<(TableFiles, Estimate)> {
+        self.layout.grammar = match self.template.take() {
+            Some(template) => Arc::new(self.with_types(template, session)?),
+            None => Arc::new(self.key_value_levels(session)?),
+        };
+        self.sample.check_fits(&self.layout)?;
+        let Self {
+            options,
+            layout,
+            sample,
+            ..
+        } = &self;
+        let by_names =
+            || format::by_file_names(sample.file_names(), session.default_table_options());
+        let stock = options.format.clone().unwrap_or_else(by_names);
+        let declared = options
+            .schema
+            .as_deref()
+            .map(|schema| self.without_partitions(schema));
+        let declared = declared.filter(|schema| !schema.fields().is_empty());
+        if sample.is_empty() && (declared.is_none() || layout.location.glob().is_some()) {
+            return Err(layout.location.nothing_found());
+        }
+
+        let are_all = options.merge_schemas && declared.is_none();
+        let samples = Samples {
+            session,
+            location: &layout.location,
+            files: match are_all {
+                true => self.all_files(session).await?,
+                false => sample.files(|name| is_named_for(&stock, name)),
+            },
+            declared,
+            partition_names: layout.columns().iter().map(|c| c.name.clone()).collect(),
+            are_all,
+            exact_text: options.exact_text,
+            explain: &|file, error| unreadable(layout, &stock, &file.location, error),
+        };
+        let mut format = format::for_stock_format(&stock);
+        let file_schema = self.without_partitions(&format.settle_columns(&samples).await?);
+        let partition_fields: Vec<_> = layout
+            .columns()
+            .iter()
+            .map(PartitionColumn::field)
+            .collect();
+        let schema = TableSchema::builder(file_schema)
+            .with_table_partition_cols(partition_fields)
+            .build();
+        let definitions = options.derived_partitions.as_deref();
+        let files = TableFiles {
+            derived: DerivedPartitions::parse(definitions, &schema, session)?,
+            layout: Arc::new(layout.clone()),
+            listings: Arc::new(ListingCache::new()),
+            format,
+            schema,
+        };
+        let estimate = Estimate::from_sample(session, &files, sample).await?;
+        Ok((files, estimate))
+    }
+
+    /// Whether each of the files that were seen is named for `format`, and whether any is.
+    pub(crate) fn names_for(&self, format: &Arc<dyn FileFormat>) -> (bool, bool) {
+        let is_named = |name| is_named_for(format, name);
+        (
+            self.sample.file_names().all(is_named),
+            self.sample.file_names().any(is_named),
+        )
+    }
+
+    fn without_partitions(&self, schema: &Schema) -> SchemaRef {
+        let is_key = |name: &str| {
+            self.layout
+                .columns()
+                .iter()
+                .any(|c| same_name(&c.name, name))
+        };
+        let fields: Vec<_> = schema
+            .fields()
+            .iter()
+            .filter(|f| !is_key(f.name()))
+            .cloned()
+            .collect();
+        Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
+    }
+
+    async fn all_files(&self, session: &dyn Session) -> Result<Vec<ObjectMeta>> {
+        let location = &self.layout.location;
+        let walker = Arc::new(Walker {
+            layout: Arc::new(self.layout.clone()),
+            lister: Lister::new(location.store(session.runtime_env())?, location),
+            filter: Arc::new(KeepAll),
+            options: DppOptions::of(session.config_options()),
+            sizes: vec![],
+            metrics: Arc::default(),
+        });
+        let files = walker.files(self.layout.root(), None).try_concat().await?;
+        let mut files: Vec<_> = files.into_iter().map(|file| file.object).collect();
+        files.sort_by(|a, b| a.location.cmp(&b.location));
+        Ok(files)
+    }
+
+    fn key_value_levels(&self, session: &dyn Session) -> Result<KeyValue> {
+        let keys = self.sample.keys();
+        let found = || keys.iter().flatten().cloned().collect();
+        let declared = self.options.levels.as_ref();
+        let names: Vec<_> =
+            declared.map_or_else(found, |d| d.iter().map(|(name, _)| name.clone()).collect());
+        let spans_any_depth = self
+            .layout
+            .location
+            .glob()
+            .is_some_and(|g| g.spans_any_depth());
+        let mut grammar = KeyValue {
+            columns: vec![],
+            plain_levels: (0..keys.len())
+                .filter(|level| keys[*level].is_none())
+                .collect(),
+            is_complete: declared.is_some() || (spans_any_depth && names.is_empty()),
+        };
+        let levels = (0..).filter(|level| !grammar.plain_levels.contains(level));
+        for (name, level) in names.iter().zip(levels) {
+            if grammar
+                .columns
+                .iter()
+                .any(|column| same_name(&column.name, name))
+            {
+                let location = &self.layout.location;
+                return plan_err!("Two directory levels of {location} have the key '{name}'");
+            }
+            let mut column =
+                self.column(name, None, &self.sample.raw_values(level, name), session)?;
+            column.key = self.sample.spelling(level, name).unwrap_or(column.key);
+            grammar.columns.push(column);
+        }
+        Ok(grammar)
+    }
+
+    fn with_types(&self, template: Template, session: &dyn Session) -> Result<Template> {
+        for (name, _) in self.options.levels.iter().flatten() {
+            if !template
+                .columns()
+                .iter()
+                .any(|column| same_name(&column.name, name))
+            {
+                return plan_err!("Partition column '{name}' is not in 'dpp.path_template'");
+            }
+        }
+        let typed = template.columns().iter().enumerate().map(|(at, column)| {
+            let names = self.sample.names(template.level_of(at));
+            let raw: Vec<_> = names
+                .filter_map(|name| template.raw_value(at, name))
+                .collect();
+            self.column(&column.name, template.implied_type(at), &raw, session)
+        });
+        let columns = typed.collect::<Result<_>>()?;
+        template.with_columns(columns)
+    }
+
+    /// A declared type wins over an `implied` one, and that over the one of the `raw_values`.
+    fn column(
+        &self,
+        name: &str,
+        implied: Option<DataType>,
+        raw_values: &[&str],
+        session: &dyn Session,
+    ) -> Result<PartitionColumn> {
+        let (options, config) = (&self.options, session.config_options());
+        let level = options
+            .levels
+            .iter()
+            .flatten()
+            .find(|(level, _)| same_name(level, name));
+        let mut fields = options.schema.iter().flat_map(|schema| schema.fields());
+        let field = fields.find(|field| same_name(field.name(), name));
+        let (name, data_type) = match (level, field) {
+            (Some((name, Some(data_type))), _) => (name.as_str(), Some(data_type.clone())),
+            (_, Some(field)) => (field.name().as_str(), Some(field.data_type().clone())),
+            _ => (name, implied.or(options.default_partition_type.clone())),
+        };
+        if data_type.is_none() && DppOptions::of(config).infer_partition_types {
+            return Ok(PartitionColumn::inferred(name, raw_values));
+        }
+        let time_zone = config.execution.time_zone.as_deref();
+        PartitionColumn::declared(name, &data_type.unwrap_or(DataType::Utf8), time_zone)
+    }
+}
+
+/// Fails if the folder at `url`, which a stock table is to read, is of a table format.
+pub(crate) async fn check_table_format(session: &dyn Session, url: &str) -> Result<()> {
+    let location = Location::parse(url)?;
+    let lister = Lister::new(location.store(session.runtime_env())?, &location);
+    let layout = Layout {
+        location,
+        grammar: Arc::new(KeyValue::default()),
+        choice: Default::default(),
+    };
+    // The stock table will report a folder that cannot be listed.
+    let listing = lister.children(layout.location.root()).await;
+    let mut folders = listing.iter().flat_map(|listing| &listing.common_prefixes);
+    folders.try_for_each(|folder| layout.is_searched(folder).map(drop))
+}

@@ -1,0 +1,17 @@
+//! The scan that chooses its files while the query runs.
+
+mod count;
+mod filter;
+mod needs;
+mod open;
+mod queue;
+mod read;
+mod read_ahead;
+mod select;
+mod source;
+mod spec;
+
+pub(super) use filter::LevelFilters;
+pub(crate) use read_ahead::OpenFiles;
+pub(crate) use source::DeferredScan;
+pub(super) use spec::ScanSpec;

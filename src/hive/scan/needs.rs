@@ -1,0 +1,196 @@
+//! Chooses the few files that meet a [`Need`], such as those with the newest three rows.
+//!
+//! Directories are taken in the need's order, and listed only when their turn comes. Those with
+//! equal values in all the order's columns are one *rank*. Names cannot show whether a rank has any
+//! rows, so its files are counted, until there are enough.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::common::{Result, ScalarValue};
+use futures::future::{join_all, try_join_all};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::count::RowCounter;
+use crate::layout::{DataFile, Directory, Walker};
+use crate::prunable::{Amount, Need};
+
+/// The most ranks, or files of one rank, that are counted side by side.
+const MAX_WINDOW: usize = 32;
+
+type Pages = BoxStream<'static, Result<Vec<DataFile>>>;
+
+pub(super) struct Search<'a> {
+    pub(super) need: &'a Need,
+    pub(super) walker: &'a Arc<Walker>,
+    pub(super) counter: RowCounter,
+}
+
+/// The files that the scan must read of one rank, and how many of their rows are known to count.
+#[derive(Default)]
+struct Found {
+    files: Vec<DataFile>,
+    rows: usize,
+}
+
+impl Search<'_> {
+    /// `listed` keeps the directories at which some number of columns is known, for other needs.
+    pub(super) async fn files(
+        &self,
+        listed: &mut HashMap<usize, Vec<Directory>>,
+    ) -> Result<Vec<DataFile>> {
+        let (need, layout) = (self.need, &self.walker.layout);
+        let first_key = need.order.first().map(|(column, _)| column);
+        let columns = need
+            .per
+            .iter()
+            .chain(first_key)
+            .max()
+            .map_or(0, |last| last + 1);
+        let concurrency = self.walker.options.read_concurrency.max(1);
+        if need.order.is_empty() && columns > 0 && columns == layout.columns().len() {
+            // Every directory is wanted, and one flat listing is cheaper than one of each.
+            let files = self.walker.files(layout.root(), None).try_concat().await?;
+            let groups = stream::iter(self.grouped(files, |file| &file.values));
+            let found = groups
+                .map(|files| self.any_with_rows(files))
+                .buffer_unordered(concurrency);
+            return found.try_concat().await;
+        }
+        if !listed.contains_key(&columns) {
+            listed.insert(
+                columns,
+                self.walker
+                    .directories(vec![layout.root()], columns)
+                    .await?,
+            );
+        }
+        let groups = self.grouped(listed[&columns].clone(), |dir| &dir.position.values);
+        let found = stream::iter(groups).map(|group| self.first_ranks(group));
+        found
+            .buffer_unordered(self.walker.concurrency())
+            .try_concat()
+            .await
+    }
+
+    fn grouped<T>(&self, items: Vec<T>, values: fn(&T) -> &Vec<ScalarValue>) -> Vec<Vec<T>> {
+        let mut groups: HashMap<Vec<ScalarValue>, Vec<T>> = HashMap::new();
+        for item in items {
+            let key = self.need.per.iter().map(|at| values(&item)[*at].clone());
+            groups.entry(key.collect()).or_default().push(item);
+        }
+        groups.into_values().collect()
+    }
+
+    async fn any_with_rows(&self, files: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        // The scan can find out for itself whether a lone file has rows.
+        if files.len() == 1 {
+            return Ok(files);
+        }
+        Ok(self
+            .count(stream::iter([Ok(files)]).boxed(), 1, false)
+            .await?
+            .files)
+    }
+
+    async fn first_ranks(&self, group: Vec<Directory>) -> Result<Vec<DataFile>> {
+        let (mut missing, mut window, with_ties) = match self.need.amount {
+            Amount::Values(count) => (count, count.min(MAX_WINDOW), false),
+            Amount::Rows { count, with_ties } => (count, 1, with_ties),
+        };
+        let counts_values = matches!(self.need.amount, Amount::Values(_));
+        // Directories that agree on some first keys of the order. The next in turn are last.
+        let mut waiting = vec![(group, 0)];
+        let mut files = vec![];
+        while missing > 0 && !waiting.is_empty() {
+            let mut counting = vec![];
+            while counting.len() < window
+                && let Some(rank) = self.next_rank(&mut waiting).await?
+            {
+                let walker = Arc::clone(self.walker);
+                let pages = stream::iter(rank).flat_map(move |dir| walker.files(dir, None));
+                counting.push(self.count(
+                    pages.boxed(),
+                    if counts_values { 1 } else { missing },
+                    with_ties,
+                ));
+            }
+            for found in try_join_all(counting).await? {
+                if missing > 0 {
+                    missing = missing.saturating_sub(if counts_values {
+                        found.rows.min(1)
+                    } else {
+                        found.rows
+                    });
+                    files.extend(found.files);
+                }
+            }
+            window = MAX_WINDOW.min(2 * window);
+        }
+        Ok(files)
+    }
+
+    async fn next_rank(
+        &self,
+        waiting: &mut Vec<(Vec<Directory>, usize)>,
+    ) -> Result<Option<Vec<Directory>>> {
+        while let Some((directories, keys)) = waiting.pop() {
+            let Some(&(column, options)) = self.need.order.get(keys) else {
+                return Ok(Some(directories));
+            };
+            let mut directories = self.walker.directories(directories, column + 1).await?;
+            let order = |a: &Directory, b: &Directory| {
+                compare(
+                    &a.position.values[column],
+                    &b.position.values[column],
+                    options,
+                )
+            };
+            directories.sort_by(order);
+            let equal = directories.chunk_by(|a, b| order(a, b).is_eq());
+            waiting.extend(equal.rev().map(|equal| (equal.to_vec(), keys + 1)));
+        }
+        Ok(None)
+    }
+
+    /// Counts files until they have `enough` rows. The rest are dropped, unless they tie.
+    async fn count(&self, mut pages: Pages, enough: usize, with_ties: bool) -> Result<Found> {
+        let (mut found, mut window) = (Found::default(), 1);
+        while (with_ties || found.rows < enough)
+            && let Some(page) = pages.try_next().await?
+        {
+            let mut page = page.into_iter();
+            while found.rows < enough && page.len() > 0 {
+                let files: Vec<_> = page.by_ref().take(window).collect();
+                let counts = join_all(Vec::from_iter(
+                    files.iter().map(|file| self.counter.count(file, enough)),
+                ))
+                .await;
+                for (file, count) in files.into_iter().zip(counts) {
+                    // A file that cannot be counted is kept, and the scan reports its error.
+                    if !matches!(count, Ok(0)) && (with_ties || found.rows < enough) {
+                        found.rows += count.unwrap_or(0);
+                        found.files.push(file);
+                    }
+                }
+                window = MAX_WINDOW.min(2 * window);
+            }
+            found.files.extend(page.filter(|_| with_ties));
+        }
+        Ok(found)
+    }
+}
+
+fn compare(a: &ScalarValue, b: &ScalarValue, options: SortOptions) -> Ordering {
+    let (order, is_reversed) = match a.is_null() || b.is_null() {
+        true => (a.is_null().cmp(&b.is_null()), options.nulls_first),
+        false => (
+            a.partial_cmp(b).unwrap_or(Ordering::Equal),
+            options.descending,
+        ),
+    };
+    if is_reversed { order.reverse() } else { order }
+}

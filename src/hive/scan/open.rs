@@ -1,0 +1,88 @@
+//! Opens one version of one file with its format's reader, and names the file in errors.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{DataFusionError, Result, Statistics};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::execution::TaskContext;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt};
+use object_store::ObjectStore;
+use object_store::path::Path;
+
+use crate::compat::with_declared_schema;
+use crate::format::{FileReader, PinnedFile};
+use crate::hive::files::{TableFiles, unreadable};
+use crate::layout::DataFile;
+
+pub(super) struct FileOpener {
+    table: Arc<TableFiles>,
+    store: Arc<dyn ObjectStore>,
+    reader: Box<dyn FileReader>,
+    schema: SchemaRef,
+}
+
+impl FileOpener {
+    pub(super) fn try_new(
+        table: &Arc<TableFiles>,
+        config: &FileScanConfig,
+        partition: usize,
+        context: &TaskContext,
+    ) -> Result<Self> {
+        Ok(Self {
+            table: Arc::clone(table),
+            store: table.layout.location.store(&context.runtime_env())?,
+            reader: table.format.reader(config, partition, context)?,
+            schema: config.projected_schema()?,
+        })
+    }
+
+    pub(super) fn open(
+        self: &Arc<Self>,
+        file: PartitionedFile,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (this, pinned, path) = (Arc::clone(self), self.pin(&file), file.path().clone());
+        let opening = {
+            let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
+            async move { this.reader.read(file, &pinned).await }
+        };
+        let finish = move |batch: Result<RecordBatch>| {
+            let batch = batch.and_then(|batch| with_declared_schema(batch, &this.schema));
+            batch.map_err(|error| this.failed(&path, pinned.cause_of(error)))
+        };
+        opening.try_flatten_stream().map(finish).boxed()
+    }
+
+    /// `file` for a stock scan, unless it has no rows. Fails if a stock scan would misread it.
+    pub(super) async fn for_stock_scan(
+        &self,
+        file: PartitionedFile,
+    ) -> Result<Option<PartitionedFile>> {
+        let pinned = self.pin(&file);
+        let is_needed = self.reader.check_for_stock_scan(&file, &pinned).await;
+        let is_needed =
+            is_needed.map_err(|error| self.failed(file.path(), pinned.cause_of(error)))?;
+        // DataFusion prunes a file by its partition values only if it has statistics.
+        let unknown = Statistics::new_unknown(self.table.schema.file_schema());
+        Ok(is_needed.then(|| file.with_statistics(Arc::new(unknown))))
+    }
+
+    fn pin(&self, file: &PartitionedFile) -> Arc<PinnedFile> {
+        PinnedFile::new(
+            &self.store,
+            &file.object_meta,
+            self.table.layout.location.is_local(),
+        )
+    }
+
+    fn failed(&self, path: &Path, error: DataFusionError) -> DataFusionError {
+        unreadable(&self.table.layout, self.table.format.stock(), path, error)
+    }
+}
+
+pub(super) fn partitioned_file(file: DataFile) -> PartitionedFile {
+    PartitionedFile::new_from_meta(file.object).with_partition_values(file.values)
+}

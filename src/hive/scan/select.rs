@@ -1,0 +1,153 @@
+//! Chooses a scan's files: waits for the keys, then walks the directories that survive them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::execution::TaskContext;
+use futures::future::try_join;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::count::RowCounter;
+use super::filter::LevelFilters;
+use super::needs::Search;
+use super::open::{FileOpener, partitioned_file};
+use super::spec::ScanSpec;
+use crate::collect::PruningFilter;
+use crate::layout::DataFile;
+use crate::metrics::register_scan;
+use crate::settings::DppOptions;
+
+impl ScanSpec {
+    /// The files to read, as they are found. No source is started before `wanted` completes.
+    pub(super) async fn select(
+        &self,
+        context: &Arc<TaskContext>,
+        wanted: impl Future<Output = ()>,
+    ) -> Result<BoxStream<'static, Result<Vec<PartitionedFile>>>> {
+        let layout = &self.table.layout;
+        let metrics = register_scan(
+            self.config.file_source.metrics(),
+            &layout.location.to_string(),
+            context,
+        );
+        let waits = !self.pruning.filters.is_empty();
+        let keys = async {
+            if waits {
+                wanted.await;
+            }
+            let _timer = metrics.key_wait_time.timer();
+            let filters: Vec<_> = self
+                .filters
+                .implied
+                .iter()
+                .chain(&self.pruning.filters)
+                .collect();
+            PruningFilter::resolve(filters, context).await
+        };
+        // Unless keys can name directories, the root must be listed, and that need not wait.
+        let root = async {
+            if !waits || layout.grammar.can_name_directories() || !self.pruning.needs.is_empty() {
+                return Ok(None);
+            }
+            let lister = self.table.lister(&metrics, context)?;
+            lister.children(layout.location.root()).await.map(Some)
+        };
+        let (filters, root) = try_join(keys, root).await?;
+
+        let filters = LevelFilters::new(
+            &self.table,
+            &self.filters.exact,
+            filters,
+            &metrics.key_test_time,
+        );
+        if !filters.constants_hold()? {
+            return Ok(stream::empty().boxed());
+        }
+        let filters = Arc::new(filters);
+        let walker = self.table.walker(
+            Arc::clone(&filters) as _,
+            &self.estimate.sizes,
+            &metrics,
+            context,
+        )?;
+        let pages = if !self.pruning.needs.is_empty() {
+            let (mut files, mut listed) = (vec![], HashMap::new());
+            for need in &self.pruning.needs {
+                let counter = RowCounter::try_new(self, need.predicate.as_ref(), context)?;
+                files.extend(
+                    Search {
+                        need,
+                        walker: &walker,
+                        counter,
+                    }
+                    .files(&mut listed)
+                    .await?,
+                );
+            }
+            stream::iter([Ok(files)]).boxed()
+        } else if self.config.limit.is_some() && walker.options.listing_cache_ttl > 0 {
+            // A listing that the limit cut short could not be cached.
+            stream::once(walker.files(layout.root(), root).try_concat()).boxed()
+        } else {
+            walker.files(layout.root(), root)
+        };
+        let state = Arc::new((self.clone(), filters, metrics, Arc::clone(context)));
+        let finish = move |files| {
+            let state = Arc::clone(&state);
+            async move {
+                let (scan, filters, metrics, context) = state.as_ref();
+                let files = scan.decided(files, filters, context).await?;
+                metrics.files_selected.add(files.len());
+                Ok(files)
+            }
+        };
+        Ok(pages.and_then(finish).boxed())
+    }
+
+    /// The files on which every exact filter has held. Fails if another has any rows.
+    async fn decided(
+        &self,
+        files: Vec<DataFile>,
+        filters: &LevelFilters,
+        context: &TaskContext,
+    ) -> Result<Vec<PartitionedFile>> {
+        let mut decided = Vec::with_capacity(files.len());
+        for file in files {
+            let Err(error) = filters.check_decided(&file.values) else {
+                decided.push(partitioned_file(file));
+                continue;
+            };
+            if RowCounter::try_new(self, None, context)?
+                .count(&file, 1)
+                .await?
+                > 0
+            {
+                let file = self.table.layout.location.describe(&file.object.location);
+                return Err(error.context(format!("Cannot filter {file}")));
+            }
+        }
+        Ok(decided)
+    }
+
+    /// All the files to read, each checked to give the same rows through a stock scan.
+    pub(crate) async fn select_for_stock_scan(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> Result<Vec<PartitionedFile>> {
+        let opener = FileOpener::try_new(&self.table, &self.config, 0, context)?;
+        let concurrency = DppOptions::of(context.session_config().options()).read_concurrency;
+        let files: Vec<_> = (self.select(context, async {}).await?)
+            .map_ok(|files| stream::iter(files).map(Ok))
+            .try_flatten()
+            .map_ok(|file| opener.for_stock_scan(file))
+            .try_buffer_unordered(concurrency.max(1))
+            .try_collect()
+            .await?;
+        let mut files: Vec<_> = files.into_iter().flatten().collect();
+        files.sort_by(|a, b| a.path().cmp(b.path()));
+        Ok(files)
+    }
+}

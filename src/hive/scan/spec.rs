@@ -1,0 +1,23 @@
+//! What one scan is to read.
+
+use std::sync::Arc;
+
+use datafusion::datasource::physical_plan::FileScanConfig;
+
+use crate::hive::estimate::ScanEstimate;
+use crate::hive::files::TableFiles;
+use crate::hive::filters::StaticFilters;
+use crate::prunable::Pruning;
+
+#[derive(Debug, Clone)]
+pub(crate) struct ScanSpec {
+    /// A stock scan with one empty group for each output partition. It takes the projections,
+    /// filters and limits, so the file format's own pruning still applies.
+    pub(crate) config: FileScanConfig,
+    /// The same before it took any, for counting rows.
+    pub(in crate::hive) unprojected: Arc<FileScanConfig>,
+    pub(crate) table: Arc<TableFiles>,
+    pub(in crate::hive) filters: StaticFilters,
+    pub(in crate::hive) estimate: ScanEstimate,
+    pub(crate) pruning: Pruning,
+}

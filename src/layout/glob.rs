@@ -1,0 +1,134 @@
+//! A pattern in a table's location, matched one directory level at a time.
+
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use globset::{GlobBuilder, GlobMatcher};
+
+const MAX_SEGMENTS: usize = 60;
+
+/// The part of a location from its first wildcard on. A folder that matches is read whole.
+#[derive(Debug, Clone)]
+pub(crate) struct Glob {
+    pub(super) text: String,
+    segments: Vec<Segment>,
+}
+
+#[derive(Debug, Clone)]
+enum Segment {
+    Name(GlobMatcher),
+    /// `**`.
+    AnyLevels,
+    /// DataFusion lets `*.parquet` alone pass through `key=value` directories.
+    KeyValueLevels,
+}
+
+/// The segments that the next name may match, as bits. The bit past the last means "matched".
+type States = u64;
+
+impl Glob {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let names: Vec<_> = text.split('/').filter(|name| !name.is_empty()).collect();
+        if names.len() > MAX_SEGMENTS {
+            return plan_err!("The pattern {text} has more than {MAX_SEGMENTS} levels");
+        }
+        let mut segments = vec![];
+        if matches!(names[..], [only] if !only.contains('=') && only != "**") {
+            segments.push(Segment::KeyValueLevels);
+        }
+        for name in names {
+            let glob = GlobBuilder::new(name).backslash_escape(false).build();
+            let glob =
+                glob.map_err(|e| plan_datafusion_err!("The pattern {text} is invalid: {e}"))?;
+            segments.push(match name {
+                "**" => Segment::AnyLevels,
+                _ => Segment::Name(glob.compile_matcher()),
+            });
+        }
+        Ok(Self {
+            text: text.to_owned(),
+            segments,
+        })
+    }
+
+    /// Whether a stock `ListingTable` takes this pattern for the same files.
+    pub(crate) fn is_for_file_names(&self) -> bool {
+        matches!(
+            self.segments[..],
+            [
+                Segment::KeyValueLevels | Segment::AnyLevels,
+                Segment::Name(_)
+            ]
+        )
+    }
+
+    pub(crate) fn spans_any_depth(&self) -> bool {
+        self.segments
+            .iter()
+            .any(|segment| matches!(segment, Segment::AnyLevels))
+    }
+
+    /// Whether the file or folder at these `names` matches, or lies in a folder that does.
+    pub(super) fn matches<'a>(&self, names: impl Iterator<Item = &'a str>) -> bool {
+        self.states(names) >> self.segments.len() != 0
+    }
+
+    pub(super) fn may_match_below<'a>(&self, names: impl Iterator<Item = &'a str>) -> bool {
+        self.states(names) != 0
+    }
+
+    /// Whether a segment of its own stands for the names at `depth`.
+    pub(super) fn has_level(&self, depth: usize) -> bool {
+        let is_for_files = self.is_for_file_names() && !self.chooses_from(0);
+        !is_for_files && depth < self.fixed_segments().count()
+    }
+
+    /// Whether the pattern rules out some folders at `depth` or below, before any `**`.
+    pub(super) fn chooses_from(&self, depth: usize) -> bool {
+        let last = self
+            .text
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
+        let count = self
+            .segments
+            .iter()
+            .filter(|s| !matches!(s, Segment::KeyValueLevels))
+            .count();
+        let mut segments = self.fixed_segments().enumerate().skip(depth);
+        segments.any(|(at, text)| {
+            let is_for_files = at + 1 == count && last.contains('.') && !last.contains('=');
+            text != "*" && !is_for_files
+        })
+    }
+
+    fn fixed_segments(&self) -> impl Iterator<Item = &str> {
+        let names = self.text.split('/').filter(|name| !name.is_empty());
+        names.take_while(|name| *name != "**")
+    }
+
+    fn states<'a>(&self, names: impl Iterator<Item = &'a str>) -> States {
+        names.fold(self.with_skips(1), |states, name| {
+            let mut next = states & (1 << self.segments.len());
+            for (at, segment) in self.segments.iter().enumerate() {
+                let step = match segment {
+                    _ if states & (1 << at) == 0 => None,
+                    Segment::Name(matcher) => matcher.is_match(name).then_some(1),
+                    Segment::AnyLevels => Some(0),
+                    Segment::KeyValueLevels => name.contains('=').then_some(0),
+                };
+                next |= step.map_or(0, |step| 1 << (at + step));
+            }
+            self.with_skips(next)
+        })
+    }
+
+    /// A segment for any number of levels may also match none.
+    fn with_skips(&self, mut states: States) -> States {
+        for (at, segment) in self.segments.iter().enumerate() {
+            if states & (1 << at) != 0 && !matches!(segment, Segment::Name(_)) {
+                states |= 1 << (at + 1);
+            }
+        }
+        states
+    }
+}

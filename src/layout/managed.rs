@@ -1,0 +1,167 @@
+//! Recognises tables whose own metadata says which of their files count.
+//!
+//! These formats keep replaced and uncommitted files beside live ones, so reading every file would
+//! give wrong rows. Whether any file is dead yet cannot be told from a listing.
+
+use std::fmt;
+
+use datafusion::common::{DataFusionError, Result};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::lister::{Lister, PAGE_SIZE};
+use super::location::Location;
+use super::name::is_hidden_folder;
+
+const DELTA: &str = "a Delta Lake table";
+const MARKER_FOLDERS: [(&str, &str); 3] = [
+    ("_delta_log", DELTA),
+    (".hoodie", "an Apache Hudi table"),
+    ("_spark_metadata", "the output of a Spark streaming sink"),
+];
+
+/// The error for such a table.
+#[derive(Debug)]
+pub(crate) struct ManagedTable {
+    kind: &'static str,
+    marker: String,
+    location: String,
+    /// Whether the marker is directly inside the location.
+    is_at_root: bool,
+}
+
+impl ManagedTable {
+    /// Whether `error` says that the location itself is a Delta table.
+    pub(crate) fn is_delta(error: &DataFusionError) -> bool {
+        let DataFusionError::External(cause) = error.find_root() else {
+            return false;
+        };
+        cause
+            .downcast_ref::<Self>()
+            .is_some_and(|table| table.kind == DELTA && table.is_at_root)
+    }
+}
+
+impl std::error::Error for ManagedTable {}
+
+impl fmt::Display for ManagedTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            kind,
+            marker,
+            location,
+            ..
+        } = self;
+        let reader = match *kind {
+            DELTA => "Name its root in a query or a lake, with the `delta` feature",
+            _ => "Use a reader of that format",
+        };
+        write!(
+            f,
+            "{location} holds {kind}, as {marker} shows, and only its own metadata tells which \
+             files count. {reader}, or to read every file regardless, set the table option \
+             'dpp.ignore_table_format' to 'true'"
+        )
+    }
+}
+
+/// Fails if `path`, a file or folder below `root`, is or lies in the marker of such a table.
+pub(super) fn check_path(
+    location: &Location,
+    root: &Path,
+    path: &Path,
+    is_file: bool,
+) -> Result<()> {
+    let relative = path
+        .as_ref()
+        .strip_prefix(root.as_ref())
+        .unwrap_or_default();
+    let mut names = relative.split('/').filter(|name| !name.is_empty());
+    let file = if is_file { names.next_back() } else { None };
+    for (depth, name) in names.clone().enumerate() {
+        let by_folder = MARKER_FOLDERS.iter().find(|(marker, _)| *marker == name);
+        let kind = match by_folder {
+            Some((_, kind)) => *kind,
+            None if is_hidden_folder(name) => break,
+            None if is_transactional(name) => "a transactional Hive table",
+            None if name == "metadata" && file.is_some_and(is_iceberg_metadata) => {
+                "an Apache Iceberg table"
+            }
+            None => continue,
+        };
+        return Err(DataFusionError::External(Box::new(ManagedTable {
+            kind,
+            marker: location.describe(path),
+            location: location.to_string(),
+            is_at_root: depth == 0 && root == location.root() && location.glob().is_none(),
+        })));
+    }
+    Ok(())
+}
+
+/// `base_0000002`, `delta_0000001_0000001_0000` or `delete_delta_…`, perhaps with `_v0000123`.
+fn is_transactional(name: &str) -> bool {
+    let is_id = |part: &str| part.len() >= 7 && part.bytes().all(|c| c.is_ascii_digit());
+    if let Some(rest) = name.strip_prefix("base_") {
+        return is_id(rest.split_once("_v").map_or(rest, |(id, _)| id));
+    }
+    let ids = name
+        .strip_prefix("delete_")
+        .unwrap_or(name)
+        .strip_prefix("delta_");
+    ids.is_some_and(|ids| ids.split('_').take(2).filter(|id| is_id(id)).count() == 2)
+}
+
+fn is_iceberg_metadata(file: &str) -> bool {
+    file.trim_end_matches(".gz").ends_with(".metadata.json")
+}
+
+/// Fails if `data` is the folder of that name in an Iceberg table.
+pub(super) async fn check_beside(location: &Location, lister: &Lister, data: &Path) -> Result<()> {
+    let table = data.parent().unwrap_or_default();
+    let metadata = table.clone().join("metadata");
+    check_first_page(location, &table, lister.store().list(Some(&metadata))).await
+}
+
+/// Looks for the marker folders in `table` without listing all of it. On an object store, names
+/// come in order, so the first page after `offset` has them.
+pub(super) async fn check_unlisted(
+    location: &Location,
+    lister: &Lister,
+    table: &Path,
+    offset: Option<&str>,
+) -> Result<()> {
+    let store = lister.store();
+    if location.is_local() {
+        for (marker, _) in MARKER_FOLDERS {
+            let marker = table.clone().join(marker);
+            check_first_page(location, table, store.list(Some(&marker))).await?;
+        }
+        return Ok(());
+    }
+    let files = match offset {
+        Some(offset) => store.list_with_offset(Some(table), &table.clone().join(offset)),
+        None => store.list(Some(table)),
+    };
+    check_first_page(location, table, files).await
+}
+
+async fn check_first_page(
+    location: &Location,
+    table: &Path,
+    files: BoxStream<'static, object_store::Result<ObjectMeta>>,
+) -> Result<()> {
+    let mut files = files.take(PAGE_SIZE);
+    // The user may have no right to look outside the location.
+    while let Some(Ok(file)) = files.next().await {
+        // Another table's folder further down says nothing about this one.
+        let mut names = file.location.prefix_match(table).into_iter().flatten();
+        let is_marker = |name: &str| name == "metadata" || is_hidden_folder(name);
+        if names.next().is_some_and(|name| is_marker(name.as_ref())) {
+            check_path(location, table, &file.location, true)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! Which paths below a location belong to a table, and what they mean.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, ScalarValue, exec_err};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::column::PartitionColumn;
+use super::directory::{Directory, Misfit, Position};
+use super::glob::Glob;
+use super::grammar::Grammar;
+use super::location::Location;
+use super::managed::check_path;
+use super::name::{DEFAULT_PARTITION, is_beside_the_data, is_hidden_file, is_hidden_folder};
+
+/// The most folders between a table's root and a file.
+pub(super) const MAX_DEPTH: usize = 64;
+
+/// The user's say in which files are read.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct FileChoice {
+    pub(crate) extension: String,
+    pub(crate) skip_stray_files: bool,
+    pub(crate) ignore_table_format: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    pub(crate) location: Location,
+    pub(crate) grammar: Arc<dyn Grammar>,
+    pub(crate) choice: FileChoice,
+}
+
+impl Layout {
+    pub(crate) fn columns(&self) -> &[PartitionColumn] {
+        self.grammar.columns()
+    }
+
+    pub(crate) fn root(&self) -> Directory {
+        Directory {
+            path: self.location.root().clone(),
+            position: Position::default(),
+            guesses: 1,
+        }
+    }
+
+    /// The names on the way from the root to `path`.
+    pub(super) fn names_of<'a>(
+        &self,
+        path: &'a Path,
+    ) -> impl DoubleEndedIterator<Item = &'a str> + Clone + use<'a> {
+        let relative = path.as_ref().strip_prefix(self.location.root().as_ref());
+        relative
+            .unwrap_or_default()
+            .split('/')
+            .filter(|name| !name.is_empty())
+    }
+
+    /// Whether a folder that a listing showed may hold data.
+    pub(crate) fn is_searched(&self, folder: &Path) -> Result<bool> {
+        self.check_format(folder, false)?;
+        let is_chosen = |glob: &Glob| glob.may_match_below(self.names_of(folder));
+        Ok(folder.filename().is_some_and(|name| !self.is_hidden(name))
+            && self.location.glob().is_none_or(is_chosen))
+    }
+
+    /// Whether a file holds rows of the table, wherever it may lie.
+    pub(super) fn is_data(&self, file: &ObjectMeta) -> Result<bool> {
+        if self.location.file().is_some() {
+            return Ok(file.size > 0);
+        }
+        self.check_format(&file.location, true)?;
+        let mut folders = self.names_of(&file.location);
+        let name = folders.next_back().unwrap_or_default();
+        let has_ending = match self.choice.extension.as_str() {
+            "" => !is_beside_the_data(name),
+            extension => name.ends_with(extension),
+        };
+        Ok(file.size > 0
+            && has_ending
+            && !name.is_empty()
+            && !is_hidden_file(name)
+            && !folders.any(|folder| self.is_hidden(folder))
+            && self
+                .location
+                .glob()
+                .is_none_or(|glob| glob.matches(self.names_of(&file.location))))
+    }
+
+    /// Whether scans would find a file that is written at `path`.
+    pub(crate) fn covers(&self, path: &Path) -> bool {
+        let glob = self.location.glob();
+        self.location.file().is_none() && glob.is_none_or(|glob| glob.matches(self.names_of(path)))
+    }
+
+    /// The partition values of a data file below `parent`. `None` if it is stray, and skipped.
+    pub(super) fn values_of(
+        &self,
+        parent: &Position,
+        file: &Path,
+    ) -> Result<Option<Vec<ScalarValue>>> {
+        let mut folders = self.names_of(file);
+        folders.next_back();
+        if folders.clone().count() > MAX_DEPTH {
+            let file = self.location.describe(file);
+            return exec_err!("{file} is more than {MAX_DEPTH} folders deep");
+        }
+        let (grammar, mut position) = (&self.grammar, parent.clone());
+        let mut outcome = folders.skip(parent.depth).try_for_each(|name| {
+            match position.depth < grammar.depth() {
+                true => grammar.enter(&mut position, name),
+                false => grammar.check_subfolder(name),
+            }
+        });
+        if outcome.is_ok() && position.depth < grammar.depth() {
+            let expected = grammar.expected(position.depth);
+            outcome = Err(Misfit::Stray(format!("it is not inside {expected}")));
+        }
+        match outcome {
+            Ok(()) => Ok(Some(position.values)),
+            Err(misfit) => self.reject(file, &misfit).map(|()| None),
+        }
+    }
+
+    /// Fails for a data file that does not fit, unless the user chose to skip such files.
+    pub(super) fn reject(&self, file: &Path, misfit: &Misfit) -> Result<()> {
+        let file = self.location.describe(file);
+        match misfit {
+            Misfit::Stray(_) if self.choice.skip_stray_files => Ok(()),
+            Misfit::Stray(cause) => exec_err!(
+                "{file} does not fit the table's layout: {cause}. Move it, {}, or leave such files \
+                 out with the table option 'dpp.skip_stray_files'",
+                self.grammar.advice()
+            ),
+            Misfit::Value(cause) => exec_err!("{file} does not fit the table's layout: {cause}"),
+        }
+    }
+
+    fn is_hidden(&self, folder: &str) -> bool {
+        // Under a template, NULL has no key before it.
+        let is_null = || self.grammar.template().is_some() && folder.starts_with(DEFAULT_PARTITION);
+        is_hidden_folder(folder) && !is_null()
+    }
+
+    fn check_format(&self, path: &Path, is_file: bool) -> Result<()> {
+        match self.choice.ignore_table_format {
+            true => Ok(()),
+            false => check_path(&self.location, self.location.root(), path, is_file),
+        }
+    }
+}

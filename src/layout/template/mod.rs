@@ -1,0 +1,6 @@
+//! Path templates, such as `{account}/{day:%Y/%m/%d}/{hour:02}`.
+
+mod grammar;
+mod syntax;
+
+pub(crate) use grammar::Template;

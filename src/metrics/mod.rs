@@ -1,0 +1,10 @@
+//! What scans count, and how users see it.
+
+mod monitor;
+mod scan;
+mod summary;
+
+pub use monitor::PruningMonitor;
+pub(crate) use monitor::register_scan;
+pub(crate) use scan::{ScanMetrics, counter, timer};
+pub use summary::PruningSummary;

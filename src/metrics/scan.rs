@@ -1,0 +1,59 @@
+//! The metrics of one scan.
+
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, Time,
+};
+
+use super::summary::PruningSummary;
+
+pub(super) const TABLE_LABEL: &str = "table";
+
+pub(crate) fn counter(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> Count {
+    let builder = MetricBuilder::new(metrics).with_type(MetricType::Summary);
+    builder.global_counter(name)
+}
+
+pub(crate) fn timer(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> Time {
+    let builder = MetricBuilder::new(metrics).with_type(MetricType::Summary);
+    builder.subset_time(name, 0)
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ScanMetrics {
+    /// Counted over all levels.
+    pub(crate) directories_seen: Count,
+    pub(crate) directories_kept: Count,
+    pub(crate) listings: Count,
+    pub(crate) files_selected: Count,
+    pub(crate) key_wait_time: Time,
+    pub(crate) key_test_time: Time,
+}
+
+impl ScanMetrics {
+    /// The counts are labelled with the `table`, by which a report can find them in any node.
+    pub(super) fn register(metrics: &ExecutionPlanMetricsSet, table: &str) -> Self {
+        let counter = |name| {
+            let builder = MetricBuilder::new(metrics).with_type(MetricType::Summary);
+            builder
+                .with_new_label(TABLE_LABEL, table.to_owned())
+                .global_counter(name)
+        };
+        Self {
+            directories_seen: counter("directories_seen"),
+            directories_kept: counter("directories_kept"),
+            listings: counter("listings"),
+            files_selected: counter("files_selected"),
+            key_wait_time: timer(metrics, "key_wait_time"),
+            key_test_time: timer(metrics, "key_test_time"),
+        }
+    }
+
+    pub(super) fn summary(&self) -> PruningSummary {
+        PruningSummary {
+            directories_seen: self.directories_seen.value(),
+            directories_kept: self.directories_kept.value(),
+            listings: self.listings.value(),
+            files_selected: self.files_selected.value(),
+        }
+    }
+}

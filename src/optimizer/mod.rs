@@ -1,0 +1,45 @@
+//! Plan time: finds which joins can prune which scans, and wires them together.
+//!
+//! ```text
+//! before                                    after
+//!
+//! HashJoinExec: on=[k = p]                  HashJoinExec: on=[k = p]
+//!   FilterExec: holiday                       KeyCollectExec: id=#1, keys=[k]
+//!     scan of days                              FilterExec: holiday
+//!   ProjectionExec: day + 0 AS p                  scan of days
+//!     scan of sales                           ProjectionExec: day + 0 AS p
+//!                                               scan of sales, pruned_by=[#1: day + 0 = k]
+//! ```
+//!
+//! The join's condition is a *pruning filter* of its right input: a row that equals no `k` cannot
+//! match. The left input is the filter's *source*, and the values of `k` are its *keys*.
+//!
+//! 1. `edges` makes such a filter for each side of each join that [`join`] allows.
+//! 2. `lineage` restates it, node by node, until it is over a scan's columns.
+//! 3. `cost` drops the edges whose source is too dear to run first.
+//! 4. `cycles` drops the edges that would make scans wait for each other.
+//! 5. `rewrite` puts a collector above each source, and the filters into the scans.
+
+mod column_mapping;
+mod cost;
+mod cycles;
+mod edges;
+mod extended;
+mod fallible;
+mod join;
+mod lineage;
+mod member;
+mod needs;
+mod passes;
+mod rewrite;
+mod side_effects;
+mod traced_filter;
+mod tree;
+mod window;
+
+pub(crate) use cost::stored_size;
+pub(crate) use join::Join;
+pub(crate) use lineage::{Destination, follow, over_table};
+pub(crate) use passes::{prune, remove_pruning, with_estimated_bounds};
+pub(crate) use traced_filter::TracedFilter;
+pub(crate) use tree::{NodeId, Tree};

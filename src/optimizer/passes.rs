@@ -1,0 +1,66 @@
+//! The optimizer's passes, in order.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::tree::Tree;
+use super::{cost, cycles, edges, rewrite};
+use crate::collect::KeyCollectExec;
+use crate::prunable::{FindScan, Pruning};
+use crate::settings::DppOptions;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Adds collectors to a plan that has none, and makes its scans wait for them.
+pub(crate) fn prune(plan: Plan, find_scan: FindScan, config: &ConfigOptions) -> Result<Plan> {
+    let options = DppOptions::of(config);
+    if !options.enabled {
+        return Ok(plan);
+    }
+    let tree = Tree::new(Arc::clone(&plan), find_scan);
+    let mut graph = edges::Graph::find(&tree, config);
+    if graph.live_edges().any(|edge| edge.source.is_some()) {
+        let sized = Tree::new(with_estimated_bounds(plan, find_scan, true)?, find_scan);
+        cost::remove_costly_edges(&mut graph, &sized, &options);
+        cycles::break_cycles(&mut graph, &sized);
+    }
+    graph.remove_dead_links();
+    rewrite::apply(&graph, &tree)
+}
+
+/// `plan` without collectors, and with scans that wait for nothing.
+pub(crate) fn remove_pruning(plan: Plan, find_scan: FindScan) -> Result<Plan> {
+    plan.transform_up(|node| {
+        if let Some(collector) = node.downcast_ref::<KeyCollectExec>() {
+            return Ok(Transformed::yes(Arc::clone(collector.input())));
+        }
+        Ok(
+            match find_scan(&node).filter(|scan| !scan.pruning().is_empty()) {
+                Some(scan) => Transformed::yes(scan.with_pruning(Pruning::default())),
+                None => Transformed::no(node),
+            },
+        )
+    })
+    .data()
+}
+
+/// Every node above a scan is rebuilt, and forgets what it concluded from the old statistics.
+pub(crate) fn with_estimated_bounds(
+    plan: Plan,
+    find_scan: FindScan,
+    visible: bool,
+) -> Result<Plan> {
+    plan.transform_up(|node| {
+        Ok(
+            match find_scan(&node).and_then(|scan| scan.as_file_scan()) {
+                Some(scan) => Transformed::yes(scan.with_estimated_bounds(visible)),
+                None => Transformed::no(node),
+            },
+        )
+    })
+    .data()
+}

@@ -1,0 +1,129 @@
+//! Installation with datafusion-distributed.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion_distributed::SessionStateBuilderExt;
+
+use super::planner::ResolvingQueryPlanner;
+use crate::format;
+use crate::hive::PartitionedListingTable;
+use crate::metrics::PruningMonitor;
+
+/// Marks a session in which the planners are installed.
+#[derive(Debug)]
+struct Installed;
+
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let config = builder.config().get_or_insert_default();
+    if config.get_extension::<Installed>().is_some() {
+        return builder;
+    }
+    config.set_extension(Arc::new(Installed));
+    let resolving = Arc::new(ResolvingQueryPlanner {
+        inner: builder.query_planner().take(),
+    });
+    // The engine wraps the planner that is there before it.
+    let mut builder = builder
+        .with_query_planner(Arc::clone(&resolving) as _)
+        .with_distributed_planner();
+    match builder.query_planner().take() {
+        Some(engine) => builder.with_query_planner(Arc::new(Coordinator { engine, resolving })),
+        None => builder,
+    }
+}
+
+/// The outermost planner, for the statements that the engine cannot be left alone with.
+#[derive(Debug)]
+struct Coordinator {
+    resolving: Arc<ResolvingQueryPlanner>,
+    engine: Arc<dyn QueryPlanner + Send + Sync>,
+}
+
+#[async_trait]
+impl QueryPlanner for Coordinator {
+    async fn create_physical_plan(
+        &self,
+        logical: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if must_stay_here(logical, session.config_options())? {
+            return self.resolving.unresolved(logical, session).await;
+        }
+        match (logical, session.as_any().downcast_ref::<SessionState>()) {
+            (LogicalPlan::Analyze(_), Some(state)) => self.analyze(logical, state).await,
+            _ => self.engine.create_physical_plan(logical, session).await,
+        }
+    }
+}
+
+fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
+    let search = plan.apply_with_subqueries(|node| {
+        let stays = match node {
+            // The engine would cut the recursive term into stages, which can run only once.
+            LogicalPlan::RecursiveQuery(_) => true,
+            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
+                .is_ok_and(|table| is_unfit_for_workers(table.as_ref(), config)),
+            _ => false,
+        };
+        Ok(if stays {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    });
+    Ok(search? == TreeNodeRecursion::Stop)
+}
+
+fn is_unfit_for_workers(table: &dyn TableProvider, config: &ConfigOptions) -> bool {
+    if let Some(stock) = table.downcast_ref::<ListingTable>() {
+        let format = format::for_stock_format(&stock.options().format);
+        return format.obstacle_to_workers(config).is_some();
+    }
+    let ours = table.downcast_ref::<PartitionedListingTable>();
+    ours.is_some_and(|ours| ours.files.format.obstacle_to_workers(config).is_some())
+}
+
+impl Coordinator {
+    /// Adds a row about pruning, since the workers' metrics know nothing of it.
+    async fn analyze(
+        &self,
+        logical: &LogicalPlan,
+        session: &SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let monitor = Arc::new(PruningMonitor::default());
+        let mut state = session.clone();
+        state.config_mut().set_extension(Arc::clone(&monitor));
+        let analyze = self.engine.create_physical_plan(logical, &state).await?;
+
+        let summary = monitor.take();
+        if let Some(session_monitor) = session.config().get_extension::<PruningMonitor>() {
+            session_monitor.add(&summary);
+        }
+        let report = format!(
+            "directories_seen={}, directories_kept={}, listings={}, files_selected={}",
+            summary.directories_seen,
+            summary.directories_kept,
+            summary.listings,
+            summary.files_selected
+        );
+        let cells = ["Pruning on the coordinator".to_owned(), report];
+        let columns = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as _);
+        let row = RecordBatch::try_new(analyze.schema(), columns.into())?;
+        let report = MemorySourceConfig::try_new_exec(&[vec![row]], analyze.schema(), None)?;
+        UnionExec::try_new(vec![report, analyze])
+    }
+}

@@ -1,0 +1,184 @@
+//! Runs a plan's sources in the order of their waits, and chooses its scans' files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, plan_err};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::stock;
+use crate::collect::KeyCollectExec;
+use crate::hive::DeferredScan;
+use crate::optimizer::stored_size;
+use crate::prunable::Pruning;
+use crate::rule::find_scan;
+use crate::settings::DppOptions;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Rows = Arc<Vec<Vec<RecordBatch>>>;
+
+pub(super) struct Resolver {
+    context: Arc<TaskContext>,
+    options: DppOptions,
+    /// Collectors by id, until they are settled.
+    unsettled: HashMap<usize, Plan>,
+    /// The rows of each source that travels in the plan.
+    inlined: HashMap<usize, Rows>,
+    /// The files of each scan, by the address of its node.
+    files: HashMap<usize, Vec<PartitionedFile>>,
+    abandoned_a_source: bool,
+}
+
+impl Resolver {
+    pub(super) fn try_new(plan: &Plan, context: Arc<TaskContext>) -> Result<Self> {
+        let mut unsettled = collectors(plan)?;
+        // Such a source may need a subquery's value, which exists only once the plan runs.
+        plan.apply(|node| {
+            if node.is::<ScalarSubqueryExec>() {
+                for (id, collector) in collectors(node.children()[0])? {
+                    unsettled.remove(&id);
+                    as_collector(&collector).inspect(|c| c.source().retire());
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(Self {
+            options: DppOptions::of(context.session_config().options()),
+            context,
+            unsettled,
+            inlined: HashMap::new(),
+            files: HashMap::new(),
+            abandoned_a_source: false,
+        })
+    }
+
+    /// Whether a source was started and then found to be too large.
+    pub(super) fn abandoned_a_source(&self) -> bool {
+        self.abandoned_a_source
+    }
+
+    /// Resolves `plan`, and builds the result from `twin`, a plan of the same shape.
+    /// Sources run and scans are listed only on the first call that meets them.
+    pub(super) fn resolve<'a>(
+        &'a mut self,
+        plan: &'a Plan,
+        twin: &'a Plan,
+    ) -> BoxFuture<'a, Result<Plan>> {
+        async move {
+            if let Some(collector) = as_collector(plan) {
+                let id = collector.source().id;
+                self.settle(id).await?;
+                return match self.inlined.get(&id) {
+                    Some(rows) => stock::in_memory(rows, collector.input()),
+                    None => self.resolve(collector.input(), twin.children()[0]).await,
+                };
+            }
+            if let Some((scan, twin)) = DeferredScan::of(plan).zip(DeferredScan::of(twin)) {
+                let (scan, config) = (&scan.0, self.context.session_config().options());
+                if let Some(obstacle) = scan.table.format.obstacle_to_workers(config) {
+                    let location = &scan.table.layout.location;
+                    return plan_err!(
+                        "A cluster's workers would misread {location} because of {obstacle}. Run \
+                         the query in one process"
+                    );
+                }
+                let address = Arc::as_ptr(plan).addr();
+                if !self.files.contains_key(&address) {
+                    self.settle_sources_of(&scan.pruning).await?;
+                    self.files
+                        .insert(address, scan.select_for_stock_scan(&self.context).await?);
+                }
+                return stock::file_scan(
+                    &twin.0.config,
+                    self.files[&address].clone(),
+                    &self.context,
+                );
+            }
+            let mut children = vec![];
+            let pairs = plan.children().into_iter().zip(twin.children());
+            let mut orders = twin.required_input_ordering().into_iter();
+            for (child, twin) in pairs {
+                let resolved = self.resolve(child, twin).await?;
+                children.push(stock::in_required_order(
+                    resolved,
+                    twin,
+                    orders.next().flatten(),
+                )?);
+            }
+            replace_children_if_necessary(Arc::clone(twin), children)
+        }
+        .boxed()
+    }
+
+    async fn settle_sources_of(&mut self, pruning: &Pruning) -> Result<()> {
+        for filter in &pruning.filters {
+            for source in filter.sources() {
+                self.settle(source.id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a source, or decides that it stays distributed and prunes nothing.
+    ///
+    /// Its keys are good only together with its rows: a second run could give other rows.
+    async fn settle(&mut self, id: usize) -> Result<()> {
+        let plan = self.unsettled.remove(&id);
+        let Some(collector) = plan.as_ref().and_then(as_collector) else {
+            return Ok(());
+        };
+        let input = collector.input();
+        let source = self.resolve(input, input).await?;
+        let holds_large_source = collectors(input)?
+            .keys()
+            .any(|id| !self.inlined.contains_key(id));
+        if holds_large_source
+            || scanned_bytes(&source)? > self.options.max_data_size.max(ALWAYS_SCANNED_HERE)
+        {
+            collector.source().retire();
+            return Ok(());
+        }
+        let max_bytes = self.options.max_data_size.min(self.options.max_inline_size);
+        match collector
+            .source()
+            .materialize(&source, max_bytes, &self.context)
+            .await?
+        {
+            Some(rows) => drop(self.inlined.insert(id, Arc::new(rows))),
+            None => self.abandoned_a_source = true,
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of files that the coordinator will scan for a source however low the limits are set.
+const ALWAYS_SCANNED_HERE: usize = 100 << 20;
+
+fn as_collector(plan: &Plan) -> Option<&KeyCollectExec> {
+    plan.downcast_ref()
+}
+
+fn collectors(plan: &Plan) -> Result<HashMap<usize, Plan>> {
+    let mut found = HashMap::new();
+    plan.apply(|node| {
+        found.extend(as_collector(node).map(|c| (c.source().id, Arc::clone(node))));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
+}
+
+fn scanned_bytes(plan: &Plan) -> Result<usize> {
+    let mut total = 0;
+    plan.apply(|node| {
+        total += stored_size(node, find_scan).map_or(0, |(_, bytes)| bytes);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(total)
+}

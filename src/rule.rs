@@ -1,0 +1,74 @@
+//! The public rule, and the kinds of scan that it knows.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::hive::DeferredScan;
+use crate::prunable::{PrunableScan, has_scan};
+use crate::{compat, optimizer};
+
+/// The one place that names each kind of prunable scan.
+pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableScan> {
+    DeferredScan::of(plan).map(|scan| scan as _)
+}
+
+/// The physical optimizer rule that lets joins and scalar subqueries prune the directories of
+/// [`PartitionedListingTable`](crate::PartitionedListingTable)s.
+///
+/// For `sales JOIN days ON sales.day = days.day WHERE days.holiday`, it wraps the filtered `days`
+/// in a [`KeyCollectExec`](crate::KeyCollectExec), and makes the scan of `sales` wait for those days before it lists
+/// any partition.
+///
+/// It belongs after DataFusion's own rules, when join sides and limits are settled. It changes no
+/// node's schema, ordering or partitioning. Added on its own, it prunes just as well, but
+/// DataFusion then chooses join sides without the tables' estimated value ranges, and some of its
+/// own faults are not prevented.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion_dpp::datafusion::execution::SessionStateBuilder;
+/// # use datafusion_dpp::DynamicPartitionPruning;
+/// let state = SessionStateBuilder::new()
+///     .with_default_features()
+///     .with_physical_optimizer_rule(Arc::new(DynamicPartitionPruning::new()))
+///     .build();
+/// ```
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct DynamicPartitionPruning;
+
+impl DynamicPartitionPruning {
+    pub(crate) const NAME: &'static str = "DynamicPartitionPruning";
+
+    /// Creates the rule. It reads [`DppOptions`] from each query's session.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl PhysicalOptimizerRule for DynamicPartitionPruning {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if !has_scan(&plan, find_scan) {
+            return Ok(plan);
+        }
+        // A view is planned on its own first, and other rules have rearranged it since.
+        let plan = optimizer::remove_pruning(plan, find_scan)?;
+        optimizer::prune(compat::repair(plan, find_scan)?, find_scan, config)
+    }
+
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
