@@ -11,6 +11,7 @@ mod fence;
 mod float_dynamic_filter;
 mod footer_versions;
 mod misplaced_dynamic_filter;
+mod padded_constant;
 mod rules;
 
 pub(crate) use batch_nullability::with_declared_schema;

@@ -11,7 +11,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::{estimated_bounds, misplaced_dynamic_filter};
+use super::{estimated_bounds, misplaced_dynamic_filter, padded_constant};
 use crate::optimizer::Tree;
 use crate::prunable::{FindScan, has_scan};
 
@@ -48,6 +48,7 @@ pub(crate) fn is_installed(rules: &[Rule]) -> bool {
 
 /// Takes the fences away once DataFusion's rules have run, and undoes what none could prevent.
 pub(crate) fn repair(plan: Plan, find_scan: FindScan) -> Result<Plan> {
+    let plan = padded_constant::FENCE.remove(plan)?;
     misplaced_dynamic_filter::remove_unsound(&Tree::new(plan, find_scan))
 }
 
@@ -60,7 +61,7 @@ impl PhysicalOptimizerRule for AddFences {
             return Ok(plan);
         }
         plan.transform_up(|node| {
-            let node = Result::<Plan>::Ok(Result::<Plan>::Ok(node)?)?;
+            let node = padded_constant::hide_constants(Result::<Plan>::Ok(node)?)?;
             Ok(Transformed::yes(std::convert::identity(node)))
         })
         .data()
