@@ -11,6 +11,7 @@ mod fence;
 mod float_dynamic_filter;
 mod footer_versions;
 mod misplaced_dynamic_filter;
+mod misplaced_static_filter;
 mod padded_constant;
 mod rules;
 

@@ -7,11 +7,12 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::{estimated_bounds, misplaced_dynamic_filter, padded_constant};
+use super::{estimated_bounds, misplaced_dynamic_filter, misplaced_static_filter, padded_constant};
 use crate::optimizer::Tree;
 use crate::prunable::{FindScan, has_scan};
 
@@ -27,6 +28,8 @@ pub(crate) fn install(rules: &mut Vec<Rule>, find_scan: FindScan) {
     for rule in rules.iter_mut() {
         let guard: Guard = if rule.name() == JoinSelection::new().name() {
             estimated_bounds::with_bounds_shown
+        } else if rule.name() == FilterPushdown::new().name() {
+            |plan, _, rule| misplaced_static_filter::with_shared_names_fenced(plan, rule)
         } else {
             continue;
         };
