@@ -10,6 +10,7 @@ mod estimated_bounds;
 mod fence;
 mod float_dynamic_filter;
 mod footer_versions;
+mod merge_join_projection;
 mod misplaced_dynamic_filter;
 mod misplaced_static_filter;
 mod padded_constant;

@@ -12,7 +12,10 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::{estimated_bounds, misplaced_dynamic_filter, misplaced_static_filter, padded_constant};
+use super::{
+    estimated_bounds, merge_join_projection, misplaced_dynamic_filter, misplaced_static_filter,
+    padded_constant,
+};
 use crate::optimizer::Tree;
 use crate::prunable::{FindScan, has_scan};
 
@@ -52,6 +55,7 @@ pub(crate) fn is_installed(rules: &[Rule]) -> bool {
 /// Takes the fences away once DataFusion's rules have run, and undoes what none could prevent.
 pub(crate) fn repair(plan: Plan, find_scan: FindScan) -> Result<Plan> {
     let plan = padded_constant::FENCE.remove(plan)?;
+    let plan = merge_join_projection::FENCE.remove(plan)?;
     misplaced_dynamic_filter::remove_unsound(&Tree::new(plan, find_scan))
 }
 
@@ -65,7 +69,9 @@ impl PhysicalOptimizerRule for AddFences {
         }
         plan.transform_up(|node| {
             let node = padded_constant::hide_constants(Result::<Plan>::Ok(node)?)?;
-            Ok(Transformed::yes(std::convert::identity(node)))
+            Ok(Transformed::yes(
+                merge_join_projection::hold_back_projections(node),
+            ))
         })
         .data()
     }
