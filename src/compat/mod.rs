@@ -14,6 +14,7 @@ mod merge_join_projection;
 mod misplaced_dynamic_filter;
 mod misplaced_static_filter;
 mod padded_constant;
+mod piecewise_outer_join;
 mod rules;
 
 pub(crate) use batch_nullability::with_declared_schema;

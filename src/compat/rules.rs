@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::{
     estimated_bounds, merge_join_projection, misplaced_dynamic_filter, misplaced_static_filter,
-    padded_constant,
+    padded_constant, piecewise_outer_join,
 };
 use crate::optimizer::Tree;
 use crate::prunable::{FindScan, has_scan};
@@ -68,7 +68,8 @@ impl PhysicalOptimizerRule for AddFences {
             return Ok(plan);
         }
         plan.transform_up(|node| {
-            let node = padded_constant::hide_constants(Result::<Plan>::Ok(node)?)?;
+            let node =
+                padded_constant::hide_constants(piecewise_outer_join::as_nested_loop(node)?)?;
             Ok(Transformed::yes(
                 merge_join_projection::hold_back_projections(node),
             ))
