@@ -8,12 +8,19 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 //!
-//! - [`SessionStateBuilderExt`] and [`SessionContextExt`] install everything in one call.
-//! - [`PartitionedListingTable`] is the table that can be pruned, and [`DynamicPartitionPruning`]
-//!   the rule that prunes it.
-//! - [`DppOptions`] holds the settings, and [`PruningMonitor`] tells what was pruned.
-//! - [`ResolvingQueryPlanner`] prunes on the coordinator of a cluster. The `distributed` feature
-//!   installs it together with datafusion-distributed.
+//! - [`SessionStateBuilderExt`] and [`SessionContextExt`] install everything in one call. The
+//!   latter also opens tables, lakes and paths, and converts the tables that a session has.
+//! - [`PartitionedListingTable`] reads partition directories, [`PrunableTable`] wraps any other
+//!   provider, and [`DynamicPartitionPruning`] is the rule that prunes both.
+//! - [`DppOptions`] holds the settings. [`PruningReport`] tells what one query pruned, and
+//!   [`PruningMonitor`] what a session did.
+//! - [`ResolvingQueryPlanner`] prunes on the coordinator of a cluster.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `cloud` | `CloudStores`, which makes S3, GCS and Azure stores from their URLs |
+//! | `delta` | Delta Lake tables; needs Rust 1.95 |
+//! | `distributed` | installation together with datafusion-distributed |
 
 #![warn(missing_docs)]
 
@@ -26,7 +33,9 @@ mod layout;
 mod memory;
 mod metrics;
 mod optimizer;
+mod provider;
 mod prunable;
+mod report;
 mod resolve;
 mod rule;
 mod session;
@@ -37,7 +46,11 @@ pub use collect::KeyCollectExec;
 pub use datafusion;
 pub use hive::{PartitionedListingOptions, PartitionedListingTable};
 pub use metrics::{PruningMonitor, PruningSummary};
+pub use provider::PrunableTable;
+pub use report::{PruningReport, TableReport};
 pub use resolve::ResolvingQueryPlanner;
 pub use rule::DynamicPartitionPruning;
-pub use session::{SessionContextExt, SessionStateBuilderExt};
+#[cfg(feature = "cloud")]
+pub use session::CloudStores;
+pub use session::{Conversion, SessionContextExt, SessionStateBuilderExt};
 pub use settings::DppOptions;

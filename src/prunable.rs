@@ -14,6 +14,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::collect::PruningFilter;
 use crate::keys::{Condition, Exprs, columns_of};
 
+/// The name of the rule that prunes.
+pub(crate) const RULE_NAME: &str = "DynamicPartitionPruning";
+
 /// Recognises the plan nodes that are prunable scans.
 pub(crate) type FindScan = fn(&Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableScan>;
 
@@ -118,4 +121,17 @@ pub(crate) fn file_scan_outputs(scan: &FileScanConfig) -> Exprs {
 
 pub(crate) fn has_scan(plan: &Arc<dyn ExecutionPlan>, find_scan: FindScan) -> bool {
     matches!(plan.exists(|node| Ok(find_scan(node).is_some())), Ok(true))
+}
+
+/// The number of files that a stock scan reads, and their bytes.
+pub(crate) fn stock_file_size(plan: &Arc<dyn ExecutionPlan>) -> Option<(usize, usize)> {
+    let groups = &stock_file_scan(plan)?.file_groups;
+    let files = groups.iter().flat_map(|group| group.iter());
+    Some(files.fold((0, 0), |(count, bytes), file| {
+        let is_first_part = file.range.as_ref().is_none_or(|range| range.start == 0);
+        (
+            count + usize::from(is_first_part),
+            bytes + file.effective_size() as usize,
+        )
+    }))
 }

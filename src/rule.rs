@@ -8,16 +8,19 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::hive::DeferredScan;
-use crate::prunable::{PrunableScan, has_scan};
+use crate::provider::LateScanExec;
+use crate::prunable::{PrunableScan, RULE_NAME, has_scan};
 use crate::{compat, optimizer};
 
 /// The one place that names each kind of prunable scan.
 pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableScan> {
-    DeferredScan::of(plan).map(|scan| scan as _)
+    let deferred: Option<&dyn PrunableScan> = DeferredScan::of(plan).map(|scan| scan as _);
+    deferred.or_else(|| Some(plan.downcast_ref::<LateScanExec>()?))
 }
 
 /// The physical optimizer rule that lets joins and scalar subqueries prune the directories of
-/// [`PartitionedListingTable`](crate::PartitionedListingTable)s.
+/// [`PartitionedListingTable`](crate::PartitionedListingTable)s, and hand their keys to
+/// [`PrunableTable`](crate::PrunableTable)s.
 ///
 /// For `sales JOIN days ON sales.day = days.day WHERE days.holiday`, it wraps the filtered `days`
 /// in a [`KeyCollectExec`](crate::KeyCollectExec), and makes the scan of `sales` wait for those days before it lists
@@ -42,8 +45,6 @@ pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableSc
 pub struct DynamicPartitionPruning;
 
 impl DynamicPartitionPruning {
-    pub(crate) const NAME: &'static str = "DynamicPartitionPruning";
-
     /// Creates the rule. It reads [`DppOptions`] from each query's session.
     pub fn new() -> Self {
         Self
@@ -65,7 +66,7 @@ impl PhysicalOptimizerRule for DynamicPartitionPruning {
     }
 
     fn name(&self) -> &str {
-        Self::NAME
+        RULE_NAME
     }
 
     fn schema_check(&self) -> bool {

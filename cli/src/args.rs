@@ -39,7 +39,7 @@ pub(crate) struct Args {
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct SessionArgs {
-    /// Offer each subfolder of this path, or s3://, gs:// or az:// URL, as a table
+    /// Offer each subfolder and data file of this path, or s3://, gs:// or az:// URL, as a table
     #[arg(long, value_name = "URL")]
     pub(crate) lake: Option<String>,
 

@@ -19,8 +19,6 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Endpoint, Server};
 use url::Url;
 
-use crate::stores;
-
 /// A silent peer is asked for a sign of life after this long.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// It counts as dead if it takes this long to answer, or to accept a connection.
@@ -82,7 +80,7 @@ pub(crate) async fn serve(address: &str) -> Result<()> {
         .http2_keepalive_timeout(Some(PATIENCE))
         .add_service(
             worker
-                .with_runtime_env(stores::runtime()?)
+                .with_runtime_env(crate::runtime()?)
                 .into_worker_server(),
         )
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))

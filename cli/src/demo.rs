@@ -12,7 +12,7 @@ use datafusion::physical_plan::{collect, displayable};
 use crate::args::{DemoArgs, GenerateArgs, SessionArgs};
 use crate::meter::{Counts, MeteredDisk};
 use crate::runner::Runner;
-use crate::{stores, tpcds};
+use crate::tpcds;
 
 const Q6: &str = include_str!("../../data/q6.sql");
 const TABLES: [&str; 5] = [
@@ -74,7 +74,7 @@ pub(crate) async fn run(args: &DemoArgs) -> Result<()> {
 /// A cold run: a new session, with opening the tables included.
 async fn measure(args: &DemoArgs, stock: bool) -> Result<Measurement> {
     let disk = MeteredDisk::new(Duration::ZERO);
-    let runtime = stores::runtime()?;
+    let runtime = crate::runtime()?;
     runtime.register_object_store(
         ObjectStoreUrl::local_filesystem().as_ref(),
         Arc::new(disk.clone()),

@@ -4,17 +4,19 @@ mod args;
 #[cfg(feature = "distributed")]
 mod cluster;
 mod demo;
-mod lake;
 mod meter;
 mod output;
 mod prompt;
 mod runner;
-mod stores;
+mod stock;
 mod tpcds;
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion_dpp::CloudStores;
 
 use args::{Args, Command, Script, TpcdsCommand};
 use runner::Runner;
@@ -57,7 +59,7 @@ async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
         Some(Command::Worker { listen }) => return cluster::serve(&listen).await,
         None => {}
     }
-    let runner = Runner::open(&args.session, stores::runtime()?).await?;
+    let runner = Runner::open(&args.session, runtime()?).await?;
     if scripts.is_empty() {
         if io::stdin().is_terminal() {
             return prompt::run(&runner, args.format).await;
@@ -79,4 +81,11 @@ async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A runtime that makes object stores from the environment.
+fn runtime() -> Result<Arc<RuntimeEnv>> {
+    RuntimeEnvBuilder::new()
+        .with_object_store_registry(Arc::new(CloudStores::new()))
+        .build_arc()
 }

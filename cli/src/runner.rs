@@ -10,12 +10,11 @@ use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use datafusion_dpp::{DppOptions, PruningMonitor, SessionStateBuilderExt};
-use futures::future::try_join_all;
+use datafusion_dpp::{DppOptions, PruningMonitor, SessionContextExt, SessionStateBuilderExt};
 
 use crate::args::SessionArgs;
-use crate::lake::Lake;
 use crate::output::{self, Format};
+use crate::stock::StockTables;
 
 pub(crate) struct Runner {
     ctx: SessionContext,
@@ -45,12 +44,14 @@ impl Runner {
         let ctx = SessionContext::new_with_state(builder.build());
 
         if let Some(location) = &args.lake {
-            let lake = Arc::new(Lake::open(&ctx, location, args.stock).await?);
-            let names = ctx.copied_config().options().catalog.clone();
-            if let Some(catalog) = ctx.catalog(&names.default_catalog) {
-                catalog.register_schema(&names.default_schema, lake)?;
-            }
+            ctx.register_lake(location).await?;
         }
+        let ctx = if args.stock {
+            StockTables::install(&ctx)?;
+            ctx
+        } else {
+            ctx.with_path_tables()
+        };
         Ok(Self {
             ctx,
             monitor: (!args.stock).then_some(monitor),
@@ -89,7 +90,12 @@ impl Runner {
         // Forget what an earlier statement did before it failed.
         self.monitor.as_deref().map(PruningMonitor::take);
         let start = Instant::now();
-        let rows = self.plan(statement).await?.execute_stream().await?;
+        let rows = self
+            .ctx
+            .execute_statement(statement)
+            .await?
+            .execute_stream()
+            .await?;
         let Some(rendered) = output::render(rows, format).await? else {
             return Ok(());
         };
@@ -109,31 +115,10 @@ impl Runner {
     /// Plans a single statement.
     pub(crate) async fn sql(&self, sql: &str) -> Result<DataFrame> {
         let state = self.ctx.state();
-        self.plan(state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?)
-            .await
-    }
-
-    async fn plan(&self, statement: Statement) -> Result<DataFrame> {
-        let state = self.ctx.state();
-        // The planner would open the tables one by one.
-        let references = state.resolve_table_references(&statement)?;
-        let opening = references.iter().filter_map(|table| {
-            let schema = state.schema_for_ref(table.clone()).ok()?;
-            Some(async move { schema.table(table.table()).await })
-        });
-        match (
-            try_join_all(opening).await,
-            &statement,
-            references.as_slice(),
-        ) {
-            // A folder that does not open as it is may need just this statement.
-            (Err(_), Statement::CreateExternalTable(create), [table]) if create.or_replace => {
-                self.ctx.deregister_table(table.clone())?;
-            }
-            (opened, ..) => drop(opened?),
-        }
         self.ctx
-            .execute_logical_plan(state.statement_to_plan(statement).await?)
+            .execute_statement(
+                state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?,
+            )
             .await
     }
 }

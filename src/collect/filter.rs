@@ -59,6 +59,17 @@ impl PruningFilter {
         self.input.as_ref().map_or_else(Vec::new, of_input)
     }
 
+    /// Why the filter has pruned nothing, if its source turned out too large.
+    pub(crate) fn why_idle(&self) -> Option<String> {
+        let is_idle = self.input.as_ref()?.source.has_passed_a_limit();
+        is_idle.then(|| {
+            format!(
+                "{} (size: the source passed dpp.max_data_size or the memory pool)",
+                self.description
+            )
+        })
+    }
+
     /// Waits for the keys of all `filters`.
     pub(crate) async fn resolve<'a>(
         filters: impl IntoIterator<Item = &'a Self>,

@@ -67,6 +67,10 @@ impl SharedSource {
         &self.collector.requests
     }
 
+    pub(super) fn has_passed_a_limit(&self) -> bool {
+        matches!(self.collector.outcome.get(), Some(Ok(None)))
+    }
+
     pub(super) fn metrics(&self) -> &ExecutionPlanMetricsSet {
         &self.collector.metrics
     }
@@ -118,9 +122,7 @@ impl SharedSource {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        if !self.collector.keeps_rows(&context)
-            && !matches!(self.collector.outcome.get(), Some(Ok(None)))
-        {
+        if !self.collector.keeps_rows(&context) && !self.has_passed_a_limit() {
             return exec_err!(
                 "Partition {partition} of KeyCollectExec was executed twice; call \
                  reset_plan_states before running a plan again"

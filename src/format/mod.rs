@@ -12,4 +12,4 @@ mod text;
 
 pub(crate) use interface::{FileReader, Format, Samples};
 pub(crate) use pinned::PinnedFile;
-pub(crate) use registry::{by_file_names, for_stock_format, is_named_for};
+pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};

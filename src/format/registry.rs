@@ -49,6 +49,14 @@ pub(crate) fn is_named_for(format: &Arc<dyn FileFormat>, name: &str) -> bool {
     kind.map_or(ending == format.get_ext(), |k| (k.adopt)(format).is_some())
 }
 
+/// `sales` for `sales.csv.gz`, and `None` for a file of no known format.
+pub(crate) fn stem_of_data_file(name: &str) -> Option<&str> {
+    let (ending, compression) = ending_of(name);
+    KINDS.iter().find(|kind| kind.endings.contains(&&*ending))?;
+    name.rsplitn(2 + usize::from(compression.is_compressed()), '.')
+        .last()
+}
+
 /// `("csv", GZIP)` for `Sales.CSV.gz`.
 fn ending_of(name: &str) -> (String, FileCompressionType) {
     let name = name.to_lowercase();

@@ -22,7 +22,7 @@ use crate::layout::FileChoice;
 #[derive(Debug, Clone, Default)]
 pub struct PartitionedListingOptions {
     pub(super) format: Option<Arc<dyn FileFormat>>,
-    pub(super) choice: FileChoice,
+    pub(crate) choice: FileChoice,
     pub(super) schema: Option<SchemaRef>,
     /// Each level's name, with its type if that is declared too.
     pub(super) levels: Option<Vec<(String, Option<DataType>)>>,

@@ -62,7 +62,7 @@ impl TableFunctionImpl for PartitionsFunction {
             Some(Some(table)) => table?,
             Some(None) => {
                 return plan_err!(
-                    "partitions('{name}') needs its table to be open. Call SessionContextExt::open_tables first"
+                    "partitions('{name}') needs its table to be open. Run the statement with SessionContextExt::execute_statement"
                 );
             }
             None => None,

@@ -49,6 +49,15 @@ impl Location {
         })
     }
 
+    /// A URL in which nothing is a wildcard.
+    pub(crate) fn literal(url: Url) -> Result<Self> {
+        Ok(Self {
+            url: ListingTableUrl::try_new(url, None)?,
+            glob: None,
+            folder_of_file: None,
+        })
+    }
+
     /// The same location, taken as the name of one file.
     pub(crate) fn into_file(mut self) -> Self {
         self.folder_of_file = Some(self.url.prefix().parent().unwrap_or_default());

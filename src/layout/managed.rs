@@ -29,9 +29,11 @@ pub(crate) struct ManagedTable {
     marker: String,
     location: String,
     /// Whether the marker is directly inside the location.
+    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
     is_at_root: bool,
 }
 
+#[cfg(feature = "delta")]
 impl ManagedTable {
     /// Whether `error` says that the location itself is a Delta table.
     pub(crate) fn is_delta(error: &DataFusionError) -> bool {

@@ -23,6 +23,7 @@ pub(crate) use key_value::KeyValue;
 pub(crate) use lister::Lister;
 pub(crate) use listing_cache::ListingCache;
 pub(crate) use location::Location;
+#[cfg(feature = "delta")]
 pub(crate) use managed::ManagedTable;
 pub(crate) use name::same_name;
 pub(crate) use sample::{Sample, check_enclosing_table, sample};

@@ -23,6 +23,8 @@ pub(crate) struct FileChoice {
     pub(crate) extension: String,
     pub(crate) skip_stray_files: bool,
     pub(crate) ignore_table_format: bool,
+    /// Whether to pass over folders that are not `key=value`, as a stock table does.
+    pub(crate) skip_subfolders: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -140,7 +142,8 @@ impl Layout {
     fn is_hidden(&self, folder: &str) -> bool {
         // Under a template, NULL has no key before it.
         let is_null = || self.grammar.template().is_some() && folder.starts_with(DEFAULT_PARTITION);
-        is_hidden_folder(folder) && !is_null()
+        (is_hidden_folder(folder) && !is_null())
+            || (self.choice.skip_subfolders && !folder.contains('='))
     }
 
     fn check_format(&self, path: &Path, is_file: bool) -> Result<()> {

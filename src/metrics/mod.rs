@@ -6,5 +6,5 @@ mod summary;
 
 pub use monitor::PruningMonitor;
 pub(crate) use monitor::register_scan;
-pub(crate) use scan::{ScanMetrics, counter, timer};
+pub(crate) use scan::{ScanMetrics, counter, summaries_by_table};
 pub use summary::PruningSummary;

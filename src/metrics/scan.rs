@@ -1,19 +1,19 @@
 //! The metrics of one scan.
 
 use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, Time,
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet, Time,
 };
 
 use super::summary::PruningSummary;
 
-pub(super) const TABLE_LABEL: &str = "table";
+const TABLE_LABEL: &str = "table";
 
 pub(crate) fn counter(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> Count {
     let builder = MetricBuilder::new(metrics).with_type(MetricType::Summary);
     builder.global_counter(name)
 }
 
-pub(crate) fn timer(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> Time {
+fn timer(metrics: &ExecutionPlanMetricsSet, name: &'static str) -> Time {
     let builder = MetricBuilder::new(metrics).with_type(MetricType::Summary);
     builder.subset_time(name, 0)
 }
@@ -56,4 +56,24 @@ impl ScanMetrics {
             files_selected: self.files_selected.value(),
         }
     }
+}
+
+/// The counts of each scan that has registered in `metrics`, with its table.
+pub(crate) fn summaries_by_table(metrics: &MetricsSet) -> Vec<(String, PruningSummary)> {
+    let summaries = metrics.iter().filter_map(|metric| {
+        let table = metric
+            .labels()
+            .iter()
+            .find(|label| label.name() == TABLE_LABEL)?;
+        let mut summary = PruningSummary::default();
+        *match metric.value().name() {
+            "directories_seen" => &mut summary.directories_seen,
+            "directories_kept" => &mut summary.directories_kept,
+            "listings" => &mut summary.listings,
+            "files_selected" => &mut summary.files_selected,
+            _ => return None,
+        } = metric.value().as_usize();
+        Some((table.value().to_owned(), summary))
+    });
+    summaries.collect()
 }

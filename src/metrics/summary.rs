@@ -17,7 +17,7 @@ pub struct PruningSummary {
 }
 
 impl PruningSummary {
-    pub(super) fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self) {
         self.directories_seen += other.directories_seen;
         self.directories_kept += other.directories_kept;
         self.listings += other.listings;

@@ -8,7 +8,7 @@ use datafusion::physical_plan::{
 
 use super::edges::{Edge, Graph, Source, Target};
 use super::tree::{NodeId, Tree};
-use crate::prunable::{FindScan, stock_file_scan};
+use crate::prunable::{FindScan, stock_file_size};
 use crate::settings::DppOptions;
 
 /// A source that scans no more than this is always worth starting early.
@@ -140,12 +140,5 @@ pub(crate) fn stored_size(
     leaf: &Arc<dyn ExecutionPlan>,
     find_scan: FindScan,
 ) -> Option<(usize, usize)> {
-    if let Some(scan) = find_scan(leaf) {
-        return scan.stored_size();
-    }
-    let groups = &stock_file_scan(leaf)?.file_groups;
-    let files = groups.iter().flat_map(|group| group.iter());
-    Some(files.fold((0, 0), |(count, bytes), file| {
-        (count + 1, bytes + file.effective_size() as usize)
-    }))
+    find_scan(leaf).map_or_else(|| stock_file_size(leaf), |scan| scan.stored_size())
 }

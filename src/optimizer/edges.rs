@@ -202,6 +202,13 @@ impl Graph {
         destinations.into_iter().filter_map(target).collect()
     }
 
+    pub(super) fn as_sql(&self, edge: &Edge) -> String {
+        let keys = edge
+            .source
+            .map(|source| self.sources[source].keys.as_slice());
+        edge.traced.describe(keys.unwrap_or_default())
+    }
+
     pub(super) fn live_edges(&self) -> impl Iterator<Item = &Edge> {
         self.edges.iter().filter(|edge| edge.is_live())
     }

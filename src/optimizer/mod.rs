@@ -40,6 +40,6 @@ mod window;
 pub(crate) use cost::stored_size;
 pub(crate) use join::Join;
 pub(crate) use lineage::{Destination, follow, over_table};
-pub(crate) use passes::{prune, remove_pruning, with_estimated_bounds};
+pub(crate) use passes::{possible_filters, prune, remove_pruning, with_estimated_bounds};
 pub(crate) use traced_filter::TracedFilter;
 pub(crate) use tree::{NodeId, Tree};

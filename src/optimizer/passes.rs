@@ -32,6 +32,23 @@ pub(crate) fn prune(plan: Plan, find_scan: FindScan, config: &ConfigOptions) -> 
     rewrite::apply(&graph, &tree)
 }
 
+/// Each table that a join of `plan` could prune, whatever the cost, and the filter as SQL.
+pub(crate) fn possible_filters(
+    plan: &Plan,
+    find_scan: FindScan,
+    config: &ConfigOptions,
+) -> Vec<(String, String)> {
+    let tree = Tree::new(Arc::clone(plan), find_scan);
+    let graph = edges::Graph::find(&tree, config);
+    let describe = |edge: &edges::Edge| {
+        let edges::Target::Scan(scan) = edge.target else {
+            return None;
+        };
+        Some((tree.scan(scan)?.table_name(), graph.as_sql(edge)))
+    };
+    graph.live_edges().filter_map(describe).collect()
+}
+
 /// `plan` without collectors, and with scans that wait for nothing.
 pub(crate) fn remove_pruning(plan: Plan, find_scan: FindScan) -> Result<Plan> {
     plan.transform_up(|node| {

@@ -111,7 +111,7 @@ impl<'a> Wiring<'a> {
         let input = self
             .request_of(edge)
             .map(|request| Arc::clone(&self.inputs[&request]));
-        let mut description = self.as_sql(edge);
+        let mut description = self.graph.as_sql(edge);
         if let Some(input) = &input {
             description = format!("#{}: {description}", input.source.id);
             for link in &input.chained {
@@ -125,13 +125,6 @@ impl<'a> Wiring<'a> {
             padded_rows: edge.traced.padded_rows.clone(),
             input,
         }
-    }
-
-    fn as_sql(&self, edge: &Edge) -> String {
-        let keys = edge
-            .source
-            .map(|source| self.graph.sources[source].keys.as_slice());
-        edge.traced.describe(keys.unwrap_or_default())
     }
 
     fn pruning_by_scan(&self) -> HashMap<NodeId, Pruning> {
@@ -151,7 +144,7 @@ impl<'a> Wiring<'a> {
                     .push(self.filter(edge)),
                 Some(_) if is_extended => {}
                 Some(reason) => {
-                    let refusal = format!("{} ({reason})", self.as_sql(edge));
+                    let refusal = format!("{} ({reason})", self.graph.as_sql(edge));
                     scans.entry(scan).or_default().refusals.push(refusal);
                 }
             }

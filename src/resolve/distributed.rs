@@ -22,6 +22,7 @@ use super::planner::ResolvingQueryPlanner;
 use crate::format;
 use crate::hive::PartitionedListingTable;
 use crate::metrics::PruningMonitor;
+use crate::provider::PrunableTable;
 
 /// Marks a session in which the planners are installed.
 #[derive(Debug)]
@@ -89,6 +90,14 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
 }
 
 fn is_unfit_for_workers(table: &dyn TableProvider, config: &ConfigOptions) -> bool {
+    if let Some(wrapper) = table.downcast_ref::<PrunableTable>() {
+        return is_unfit_for_workers(wrapper.inner().as_ref(), config);
+    }
+    // Its plans have nodes that stock workers do not know.
+    #[cfg(feature = "delta")]
+    if table.is::<crate::provider::DeltaProvider>() {
+        return true;
+    }
     if let Some(stock) = table.downcast_ref::<ListingTable>() {
         let format = format::for_stock_format(&stock.options().format);
         return format.obstacle_to_workers(config).is_some();

@@ -17,7 +17,8 @@ use super::stock;
 use crate::collect::KeyCollectExec;
 use crate::hive::DeferredScan;
 use crate::optimizer::stored_size;
-use crate::prunable::Pruning;
+use crate::provider::LateScanExec;
+use crate::prunable::{PrunableScan, Pruning};
 use crate::rule::find_scan;
 use crate::settings::DppOptions;
 
@@ -33,6 +34,8 @@ pub(super) struct Resolver {
     inlined: HashMap<usize, Rows>,
     /// The files of each scan, by the address of its node.
     files: HashMap<usize, Vec<PartitionedFile>>,
+    /// Providers' plans, kept so that no other node comes to have one of their addresses.
+    late_plans: Vec<Plan>,
     abandoned_a_source: bool,
 }
 
@@ -55,6 +58,7 @@ impl Resolver {
             unsettled,
             inlined: HashMap::new(),
             files: HashMap::new(),
+            late_plans: vec![],
             abandoned_a_source: false,
         })
     }
@@ -100,6 +104,15 @@ impl Resolver {
                     self.files[&address].clone(),
                     &self.context,
                 );
+            }
+            if let Some(scan) = plan.downcast_ref::<LateScanExec>() {
+                self.settle_sources_of(scan.pruning()).await?;
+                let late = scan.plan(&self.context).await?;
+                self.late_plans.push(Arc::clone(&late));
+                return Ok(stock::kept_together(
+                    self.resolve(&late, &late).await?,
+                    None,
+                ));
             }
             let mut children = vec![];
             let pairs = plan.children().into_iter().zip(twin.children());

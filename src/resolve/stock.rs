@@ -127,13 +127,20 @@ pub(super) fn file_scan(
     }
     config.file_groups.resize(partitions, FileGroup::default());
     let limit = config.limit;
-    let stock = DataSourceExec::from_data_source(config);
-    if partitions > 1 {
-        return Ok(stock);
-    }
-    // An engine may spread the scan over tasks, while limits, sorts and windows above it were
-    // planned for all its rows in one place.
-    Ok(Arc::new(
-        CoalescePartitionsExec::new(stock).with_fetch(limit),
+    Ok(kept_together(
+        DataSourceExec::from_data_source(config),
+        limit,
     ))
+}
+
+/// An engine may spread a scan of one partition over tasks, while the limits, sorts and windows
+/// above it were planned for all its rows in one place.
+pub(super) fn kept_together(
+    scan: Arc<dyn ExecutionPlan>,
+    limit: Option<usize>,
+) -> Arc<dyn ExecutionPlan> {
+    match scan.output_partitioning().partition_count() {
+        1 => Arc::new(CoalescePartitionsExec::new(scan).with_fetch(limit)),
+        _ => scan,
+    }
 }

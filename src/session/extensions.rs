@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::TableFunction;
+use datafusion::catalog::{DynamicFileCatalog, TableFunction};
+use datafusion::common::{Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement;
 
-use super::factory;
+use super::convert::{self, Conversion};
+use super::lake::Lake;
+use super::open::{Owner, open_table};
+use super::unopened::ReportUnopened;
+use super::{factory, other_tables, statement};
 use crate::compat;
-use crate::hive::{CompareByMeaning, OpenFiles, PartitionsFunction};
+use crate::hive::{CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction};
+use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
 use crate::settings::DppOptions;
 
@@ -72,8 +79,9 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         let added = self.physical_optimizer_rules().clone().unwrap_or_default();
         let base = &mut self.physical_optimizers().get_or_insert_default().rules;
         compat::install(base, find_scan);
+        other_tables::install(base);
         let mut rules = base.iter().chain(&added);
-        if rules.any(|rule| rule.name() == DynamicPartitionPruning::NAME) {
+        if rules.any(|rule| rule.name() == RULE_NAME) {
             return self;
         }
         self.with_physical_optimizer_rule(Arc::new(DynamicPartitionPruning::new()))
@@ -85,14 +93,14 @@ impl SessionStateBuilderExt for SessionStateBuilder {
     }
 }
 
-/// Installs dynamic partition pruning in a context that exists already.
+/// Installs dynamic partition pruning in a context that exists already, and gives it tables.
 pub trait SessionContextExt: sealed::Sealed {
     /// Does what [`SessionStateBuilderExt::with_dynamic_partition_pruning`] does, for this context
     /// and its clones.
     ///
     /// Tables, stores, functions and settings stay. Tables that were registered before stay what
-    /// they were, and so do not prune. Prepared statements must be prepared again, because
-    /// DataFusion drops them when it rebuilds a session.
+    /// they were, until [`convert_listing_tables`](Self::convert_listing_tables). Prepared
+    /// statements must be prepared again, because DataFusion drops them when it rebuilds a session.
     ///
     /// ```
     /// use datafusion_dpp::SessionContextExt;
@@ -101,6 +109,78 @@ pub trait SessionContextExt: sealed::Sealed {
     /// let ctx = SessionContext::new().with_dynamic_partition_pruning();
     /// ```
     fn with_dynamic_partition_pruning(self) -> Self;
+
+    /// Lets SQL name a folder, a file or a glob in place of a table, in this context and its clones.
+    ///
+    /// Whoever writes the SQL can then read whatever this process can.
+    ///
+    /// ```
+    /// # use datafusion_dpp::SessionContextExt;
+    /// # use datafusion_dpp::datafusion::{self, prelude::*};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_dynamic_partition_pruning().with_path_tables();
+    /// let rows = ctx.sql("SELECT * FROM 'data/lake/sales/*-01/*.parquet'").await?;
+    /// assert_eq!(rows.count().await?, 3);
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn with_path_tables(self) -> Self;
+
+    /// The counterpart of `read_parquet` and its kin: the rows at a path, URL or glob, in a table
+    /// that joins can prune. With the `delta` feature, that may be a Delta table.
+    ///
+    /// ```
+    /// # use datafusion_dpp::SessionContextExt;
+    /// # use datafusion_dpp::datafusion::{self, prelude::*};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_dynamic_partition_pruning();
+    /// let sales = ctx.read_partitioned("data/lake/sales", Default::default()).await?;
+    /// let days = ctx.read_partitioned("data/lake/days", Default::default()).await?;
+    /// let holidays = days.filter(col("holiday"))?.select([col("day").alias("holiday")])?;
+    /// let joined = sales.join(holidays, JoinType::Inner, &["day"], &["holiday"], None)?;
+    /// assert_eq!(joined.count().await?, 6);
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn read_partitioned(
+        &self,
+        url: &str,
+        options: PartitionedListingOptions,
+    ) -> impl Future<Output = Result<DataFrame>> + Send;
+
+    /// The counterpart of `register_parquet` and its kin: registers the table that
+    /// [`read_partitioned`](Self::read_partitioned) would read.
+    fn register_partitioned(
+        &self,
+        name: impl Into<TableReference> + Send,
+        url: &str,
+        options: PartitionedListingOptions,
+    ) -> impl Future<Output = Result<()>> + Send;
+
+    /// Offers each subfolder and each data file at a path or URL as a table of the default schema.
+    ///
+    /// Each is opened on first use. A table that is registered wins over a folder of its name, and a
+    /// folder over a file.
+    fn register_lake(&self, url: &str) -> impl Future<Output = Result<()>> + Send;
+
+    /// Replaces each partitioned `ListingTable` of this context with a
+    /// [`PartitionedListingTable`](crate::PartitionedListingTable) of the same columns, and says for
+    /// every `ListingTable` whether it did.
+    ///
+    /// The new table skips hidden files, matches columns by name in any case, and lists afresh for
+    /// each query. Views and data frames that were made before keep the old one.
+    fn convert_listing_tables(&self) -> impl Future<Output = Result<Vec<Conversion>>> + Send;
+
+    /// Like `sql`, for a parsed statement, but opens a lake's tables side by side first.
+    ///
+    /// Only so can `partitions('t')` be the first use of a lake's table, and `CREATE TABLE` take the
+    /// name of one of its files.
+    fn execute_statement(
+        &self,
+        statement: Statement,
+    ) -> impl Future<Output = Result<DataFrame>> + Send;
 }
 
 impl SessionContextExt for SessionContext {
@@ -108,10 +188,8 @@ impl SessionContextExt for SessionContext {
         let shared = self.state_ref();
         let mut state = shared.write();
         let rules = state.physical_optimizers();
-        let has_rules = rules
-            .iter()
-            .any(|rule| rule.name() == DynamicPartitionPruning::NAME)
-            && compat::is_installed(rules);
+        let has_rules =
+            rules.iter().any(|rule| rule.name() == RULE_NAME) && compat::is_installed(rules);
         if has_rules
             && state
                 .config_options()
@@ -128,6 +206,51 @@ impl SessionContextExt for SessionContext {
         }
         drop(state);
         self
+    }
+
+    fn with_path_tables(self) -> Self {
+        let (shared, paths) = (self.state_ref(), Arc::new(Owner(self.state_weak_ref())));
+        let mut state = shared.write();
+        let catalogs = DynamicFileCatalog::new(Arc::clone(state.catalog_list()), paths);
+        state.register_catalog_list(Arc::new(catalogs));
+        drop(state);
+        self
+    }
+
+    async fn read_partitioned(
+        &self,
+        url: &str,
+        options: PartitionedListingOptions,
+    ) -> Result<DataFrame> {
+        self.read_table(open_table(&self.state(), url, options).await?)
+    }
+
+    async fn register_partitioned(
+        &self,
+        name: impl Into<TableReference> + Send,
+        url: &str,
+        options: PartitionedListingOptions,
+    ) -> Result<()> {
+        self.register_table(name, open_table(&self.state(), url, options).await?)
+            .map(drop)
+    }
+
+    async fn register_lake(&self, url: &str) -> Result<()> {
+        let names = self.copied_config().options().catalog.clone();
+        let missing = || plan_datafusion_err!("A lake needs the session's default schema to exist");
+        let catalog = self.catalog(&names.default_catalog).ok_or_else(missing)?;
+        let tables = catalog.schema(&names.default_schema).ok_or_else(missing)?;
+        let lake = Lake::open(self, url, tables).await?;
+        catalog.register_schema(&names.default_schema, Arc::new(lake))?;
+        self.register_relation_planner(Arc::new(ReportUnopened))
+    }
+
+    async fn convert_listing_tables(&self) -> Result<Vec<Conversion>> {
+        convert::convert_all(self).await
+    }
+
+    async fn execute_statement(&self, statement: Statement) -> Result<DataFrame> {
+        statement::execute(self, statement).await
     }
 }
 

@@ -1,7 +1,20 @@
-//! What a session gains: installation, and `CREATE EXTERNAL TABLE`.
+//! What a session gains: installation, `CREATE EXTERNAL TABLE`, lakes, paths and stores.
 
+mod convert;
 mod extensions;
 mod factory;
+mod lake;
+mod notes;
+mod open;
+mod other_tables;
 mod sql_options;
+mod statement;
+mod stock_scans;
+#[cfg(feature = "cloud")]
+mod stores;
+mod unopened;
 
+pub use convert::Conversion;
 pub use extensions::{SessionContextExt, SessionStateBuilderExt};
+#[cfg(feature = "cloud")]
+pub use stores::CloudStores;

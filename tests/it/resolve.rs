@@ -3,20 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::physical_plan::displayable;
-use datafusion_dpp::ResolvingQueryPlanner;
 use futures::FutureExt;
-use object_store::memory::InMemory;
 
 use crate::support::{Lake, assert_mentions, in_time, shapes};
 
 const FOUR_DAYS: &str = "SELECT id FROM f JOIN d ON p = k WHERE grp = 3";
 
 async fn resolving_lake() -> Lake {
-    let planner = Arc::new(ResolvingQueryPlanner::new());
-    let lake = Lake::with(Arc::new(InMemory::new()), |builder| {
-        builder.with_query_planner(planner)
-    });
-    lake.with_shapes().await
+    crate::support::resolving_lake().with_shapes().await
 }
 
 #[tokio::test]

@@ -5,7 +5,30 @@ use rand::prelude::*;
 pub(super) const TABLES: [(&str, usize); 5] =
     [("t0", 1), ("t1", 2), ("t2", 1), ("d0", 0), ("d1", 0)];
 
-pub(super) struct Queries<'a>(pub(super) &'a mut StdRng);
+/// A script: views to make, then a query that may use the parameter `$1`.
+pub(super) struct Script {
+    pub(super) views: Vec<String>,
+    pub(super) query: String,
+    pub(super) parameter: Option<i64>,
+}
+
+pub(super) fn script(rng: &mut StdRng) -> Script {
+    let joins = *[0, 1, 1, 2, 2, 3, 3, 4].choose(rng).unwrap();
+    let mut queries = Queries(rng, vec![]);
+    let mut query = queries.relation(joins);
+    if joins == 0 {
+        query = queries.wrap(&query);
+    }
+    let Queries(rng, views) = queries;
+    Script {
+        views,
+        query,
+        parameter: rng.random_bool(0.6).then(|| rng.random_range(0..5)),
+    }
+}
+
+/// The source of chance, and the views so far.
+struct Queries<'a>(&'a mut StdRng, Vec<String>);
 
 impl Queries<'_> {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -36,11 +59,39 @@ impl Queries<'_> {
         }
     }
 
+    fn constant(&mut self) -> &'static str {
+        self.pick(&["0", "1", "3", "NULL", "CAST(NULL AS BIGINT)", "$1", "$1"])
+    }
+
+    fn order(&mut self, columns: &[&str]) -> String {
+        let directions = ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"];
+        let keys = columns
+            .iter()
+            .map(|column| format!("{column} {}", self.pick(&directions)));
+        Vec::from_iter(keys).join(", ")
+    }
+
     fn filter(&mut self) -> String {
         let (value, n) = (self.value("x"), self.0.random_range(0..5));
         let (table, _) = self.pick(&TABLES);
         let (sign, extreme) = (self.pick(&["=", "<", ">="]), self.pick(&["min", "max"]));
-        match self.0.random_range(0..8) {
+        let constant = self.constant();
+        match self.0.random_range(0..14) {
+            8 => format!("{value} NOT IN ({n}, {constant})"),
+            9 => format!("{value} {sign} {constant}"),
+            10 => format!(
+                "({}) {} ({})",
+                self.filter(),
+                self.pick(&["AND", "OR"]),
+                self.filter()
+            ),
+            // After a union with literal columns, each branch folds this in another way.
+            11 => format!("(x.a = {constant} AND {value} = {n}) OR (x.a = 7 AND x.q = 1)"),
+            12 => format!(
+                "{value} = {n} AND {}",
+                self.pick(&["NULL", "false", "true", "$1 > 1"])
+            ),
+            13 => format!("{value} BETWEEN {constant} AND {n}"),
             0 => format!("{value} IS NULL OR {} = {n}", self.column("x")),
             1 => format!("{value} IN ({n}, 2)"),
             2 | 3 => format!(
@@ -60,18 +111,29 @@ impl Queries<'_> {
             4 => format!("({} OR {})", self.condition(), self.condition()),
             5..=7 => format!("{} AND {}", self.condition(), self.condition()),
             8 => format!("CAST({l} AS VARCHAR) = CAST({r} AS VARCHAR)"),
+            9 => format!(
+                "struct({l}, {}) = struct({r}, {})",
+                self.column("l"),
+                self.column("r")
+            ),
             _ => format!("{l} = {r}"),
         }
     }
 
     /// A query with this many joins.
-    pub(super) fn relation(&mut self, joins: usize) -> String {
+    fn relation(&mut self, joins: usize) -> String {
         let mut sql = match joins {
             0 => format!("SELECT * FROM {}", self.pick(&TABLES).0),
             _ => self.join(joins),
         };
         while self.0.random_bool(0.4) {
             sql = self.wrap(&sql);
+        }
+        if self.0.random_bool(0.1) && !sql.contains('$') {
+            let name = format!("v{}", self.1.len());
+            self.1
+                .push(format!("CREATE OR REPLACE VIEW {name} AS {sql}"));
+            return format!("SELECT * FROM {name}");
         }
         sql
     }
@@ -115,7 +177,37 @@ impl Queries<'_> {
 
     fn wrap(&mut self, sql: &str) -> String {
         let from = format!("FROM ({sql}) x");
-        match self.0.random_range(0..13) {
+        match self.0.random_range(0..24) {
+            9 => format!(
+                "SELECT 0 AS a, b, p, q {from} UNION ALL SELECT {}, b, {}, q FROM {}",
+                self.pick(&["1", "3", "CAST(NULL AS BIGINT)"]),
+                self.pick(&["p", "2"]),
+                self.pick(&TABLES).0
+            ),
+            10 => {
+                let columns = self.pick(&[
+                    ["q", "a", "b", "p"],
+                    ["p", "q", "a", "b"],
+                    ["q", "p", "b", "a"],
+                ]);
+                format!(
+                    "SELECT * {from} ORDER BY {} LIMIT {}",
+                    self.order(&columns),
+                    self.pick(&[1, 3])
+                )
+            }
+            11 => format!(
+                "SELECT 0 AS a, 1 AS b, q AS p, q FROM (SELECT {} q {from} ORDER BY {} LIMIT 2)",
+                self.pick(&["", "DISTINCT"]),
+                self.order(&["q"])
+            ),
+            12 => format!("SELECT 0 AS a, 1 AS b, p, q FROM (SELECT DISTINCT p, q {from})"),
+            13 => format!("SELECT min(q) AS a, 1 AS b, p, max(q) AS q {from} GROUP BY p"),
+            14 => format!("SELECT DISTINCT ON (q) a, b, p, q {from} ORDER BY q, a, b, p"),
+            15 => format!(
+                "SELECT count(*) OVER (PARTITION BY {} % 2) AS a, b, p, q {from}",
+                self.column("x")
+            ),
             8 => format!("SELECT count(*) AS a, min(b) AS b, max(p) AS p, 2 AS q {from}"),
             0 => format!(
                 "SELECT x.b AS a, x.a AS b, {} AS p, {} + 0 AS q {from}",

@@ -43,27 +43,40 @@ pub(crate) async fn write_table(
     batch: &RecordBatch,
     levels: usize,
 ) {
+    let name = |key: &str, value: &str| format!("{key}={value}");
+    for (path, rows) in partitions(batch, levels, name) {
+        put(store, &format!("{root}{path}/data.parquet"), parquet(&rows)).await;
+    }
+}
+
+/// Each partition's path, with a directory `name` for each key and value, and its other columns.
+pub(crate) fn partitions(
+    batch: &RecordBatch,
+    levels: usize,
+    name: impl Fn(&str, &str) -> String,
+) -> Vec<(String, RecordBatch)> {
     let width = batch.num_columns() - levels;
     let mut partitions = BTreeMap::<String, Vec<u32>>::new();
     for (row, cells) in cells(batch, "__HIVE_DEFAULT_PARTITION__")
         .iter()
         .enumerate()
     {
-        let mut path = root.to_owned();
+        let mut path = String::new();
         for (field, value) in batch.schema().fields().iter().zip(cells).skip(width) {
             let value = value
                 .replace('/', "%2F")
                 .replace('=', "%3D")
                 .replace('ã', "%C3%A3");
-            path += &format!("/{}={value}", field.name());
+            path += &format!("/{}", name(field.name(), &value));
         }
         partitions.entry(path).or_default().push(row as u32);
     }
     let data = batch.project(&Vec::from_iter(0..width)).unwrap();
-    for (path, rows) in partitions {
-        let rows = take_record_batch(&data, &UInt32Array::from(rows)).unwrap();
-        put(store, &format!("{path}/data.parquet"), parquet(&rows)).await;
-    }
+    let rows = |rows| take_record_batch(&data, &UInt32Array::from(rows)).unwrap();
+    partitions
+        .into_iter()
+        .map(|(path, at): (_, Vec<_>)| (path, rows(at)))
+        .collect()
 }
 
 fn cells(batch: &RecordBatch, null: &str) -> Vec<Vec<String>> {

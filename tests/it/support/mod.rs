@@ -1,6 +1,8 @@
 //! A lake on a watched store, beside a stock session that holds the same rows in memory.
 
 pub(crate) mod files;
+pub(crate) mod provider;
+pub(crate) mod reference;
 pub(crate) mod s3;
 pub(crate) mod shapes;
 pub(crate) mod spy;
@@ -14,7 +16,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_dpp::{PruningMonitor, SessionStateBuilderExt};
+use datafusion_dpp::{PruningMonitor, ResolvingQueryPlanner, SessionStateBuilderExt};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 
@@ -83,13 +85,9 @@ impl Lake {
         let ctx = SessionContext::new_with_state(customize(builder).build());
         let store = Arc::new(Spy::new(store));
         ctx.register_object_store(&ORIGIN.parse().unwrap(), Arc::clone(&store) as _);
-        // DataFusion's own dynamic filters can go wrong where two columns share a name.
-        let stock = SessionConfig::new()
-            .with_target_partitions(1)
-            .set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false);
         Self {
             ctx,
-            reference: SessionContext::new_with_config(stock),
+            reference: reference::session(),
             store,
             monitor,
         }
@@ -119,6 +117,31 @@ impl Lake {
             "CREATE EXTERNAL TABLE {name} {clauses} STORED AS PARQUET LOCATION '{ORIGIN}/{name}/'"
         );
         try_rows(&self.ctx, &sql).await.map(drop)
+    }
+
+    /// Makes `t` anew, from the folder `name`.
+    pub(crate) async fn open(&self, name: &str, clauses: &str) -> Result<()> {
+        let sql =
+            format!("CREATE OR REPLACE EXTERNAL TABLE t {clauses} LOCATION '{ORIGIN}/{name}'");
+        try_rows(&self.ctx, &sql).await.map(drop)
+    }
+
+    /// The rows of `sql` over the folder `name` as `t`, or the first error on the way.
+    pub(crate) async fn read(
+        &self,
+        name: &str,
+        clauses: &str,
+        sql: &str,
+    ) -> Result<Vec<String>, String> {
+        let rows = async {
+            self.open(name, clauses).await?;
+            try_rows(&self.ctx, sql).await
+        };
+        rows.await.map_err(|error| error.to_string())
+    }
+
+    pub(crate) async fn put_bytes(&self, path: &str, bytes: impl Into<Vec<u8>>) {
+        put(self.store.as_ref(), path, bytes).await;
     }
 
     /// Writes the rows of `sql` as one Parquet file.
@@ -166,4 +189,12 @@ impl Lake {
     pub(crate) async fn touched(&self, sql: &str) -> usize {
         self.check(sql).await.0.partitions().len()
     }
+}
+
+/// A session whose planner leaves only stock nodes, as on a coordinator.
+pub(crate) fn resolving_lake() -> Lake {
+    let planner = Arc::new(ResolvingQueryPlanner::new());
+    Lake::with(Arc::new(InMemory::new()), |builder| {
+        builder.with_query_planner(planner)
+    })
 }

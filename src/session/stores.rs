@@ -4,24 +4,32 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use url::{Position, Url};
 
-pub(crate) fn runtime() -> Result<Arc<RuntimeEnv>> {
-    let stores = Arc::new(StoresFromEnvironment::default());
-    RuntimeEnvBuilder::new()
-        .with_object_store_registry(stores)
-        .build_arc()
+/// A registry that makes a store for any `s3://`, `gs://` or `az://` URL on first use, from the
+/// `AWS_*`, `GOOGLE_*` and `AZURE_*` variables that `object_store` knows.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion_dpp::CloudStores;
+/// # use datafusion_dpp::datafusion::execution::runtime_env::RuntimeEnvBuilder;
+/// let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(CloudStores::new()));
+/// ```
+#[derive(Debug, Default)]
+pub struct CloudStores(DefaultObjectStoreRegistry);
+
+impl CloudStores {
+    /// A registry that has only the local disk yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
 }
 
-#[derive(Debug, Default)]
-struct StoresFromEnvironment(DefaultObjectStoreRegistry);
-
-impl ObjectStoreRegistry for StoresFromEnvironment {
+impl ObjectStoreRegistry for CloudStores {
     fn register_store(
         &self,
         url: &Url,

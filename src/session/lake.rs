@@ -1,0 +1,202 @@
+//! A folder as a schema: each subfolder and each data file is a table, opened on first use.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::TableType;
+use datafusion::prelude::SessionContext;
+use parking_lot::Mutex;
+use url::Url;
+
+use super::open::Owner;
+use super::unopened::UnopenedTable;
+use crate::format::stem_of_data_file;
+use crate::layout::{Lister, Location};
+
+#[derive(Debug)]
+pub(super) struct Lake {
+    session: Owner,
+    entries: Mutex<BTreeMap<String, Entry>>,
+    /// The schema that was here before. Tables made with SQL go into it, and win over any entry.
+    tables: Arc<dyn SchemaProvider>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Entry {
+    /// One folder, or all the files of this name.
+    urls: Vec<Url>,
+    is_folder: bool,
+    opened: Option<Arc<dyn TableProvider>>,
+}
+
+impl Lake {
+    pub(super) async fn open(
+        ctx: &SessionContext,
+        location: &str,
+        tables: Arc<dyn SchemaProvider>,
+    ) -> Result<Self> {
+        let root = root_url(location)?;
+        let location = Location::literal(root.clone())?;
+        let lister = Lister::new(location.store(&ctx.runtime_env())?, &location);
+        let listing = lister.children(location.root()).await?;
+        if !location.is_local() && listing.common_prefixes.is_empty() && listing.objects.is_empty()
+        {
+            return plan_err!("The lake {location} does not exist, or is empty");
+        }
+        let child = |segments: &[&str]| {
+            let mut url = root.clone();
+            if let Ok(mut path) = url.path_segments_mut() {
+                path.pop_if_empty().extend(segments);
+            }
+            // A name's own star is no wildcard.
+            url.set_path(&url.path().replace('*', "%2A"));
+            url
+        };
+        let is_shown = |name: &&str| !name.starts_with(['.', '_']);
+        let mut entries = BTreeMap::<String, Entry>::new();
+        for file in listing
+            .objects
+            .iter()
+            .filter_map(|file| file.location.filename())
+            .filter(is_shown)
+        {
+            if let Some(stem) = stem_of_data_file(file) {
+                entries
+                    .entry(stem.to_owned())
+                    .or_default()
+                    .urls
+                    .push(child(&[file]));
+            }
+        }
+        let folders: Vec<_> = listing
+            .common_prefixes
+            .iter()
+            .filter_map(|path| path.filename())
+            .filter(is_shown)
+            .collect();
+        for folder in folders {
+            let entry = Entry {
+                urls: vec![child(&[folder, ""])],
+                is_folder: true,
+                opened: None,
+            };
+            entries.insert(folder.to_owned(), entry);
+        }
+        Ok(Self {
+            session: Owner(ctx.state_weak_ref()),
+            entries: Mutex::new(entries),
+            tables,
+        })
+    }
+
+    /// The entry that `name` stands for. SQL folds names to lower case, so `sales` finds `Sales` if
+    /// no other is like it. A folder comes before a file.
+    fn entry(&self, name: &str) -> Option<(String, Entry)> {
+        let entries = self.entries.lock();
+        [true, false].into_iter().find_map(|is_folder| {
+            let of_kind = || {
+                entries
+                    .iter()
+                    .filter(|(_, entry)| entry.is_folder == is_folder)
+            };
+            let alike: Vec<_> = of_kind()
+                .filter(|(known, _)| known.to_lowercase() == name)
+                .collect();
+            let only = alike.first().copied().filter(|_| alike.len() == 1);
+            let (known, entry) = of_kind().find(|(known, _)| *known == name).or(only)?;
+            Some((known.clone(), entry.clone()))
+        })
+    }
+
+    async fn open_entry(&self, name: &str, entry: &Entry) -> Result<Arc<dyn TableProvider>> {
+        let [url] = &entry.urls[..] else {
+            let files = entry
+                .urls
+                .iter()
+                .filter_map(|url| url.path_segments()?.next_back());
+            return plan_err!(
+                "The table '{name}' could be any of the lake's files {}. Name one by its path",
+                Vec::from_iter(files).join(" and ")
+            );
+        };
+        let table = self.session.open(url.as_str()).await?;
+        Ok(match self.entries.lock().get_mut(name) {
+            Some(entry) => Arc::clone(entry.opened.get_or_insert(table)),
+            None => table,
+        })
+    }
+}
+
+fn root_url(location: &str) -> Result<Url> {
+    let path = match Url::parse(location) {
+        Ok(url) if url.scheme() == "file" => {
+            url.to_file_path().unwrap_or_else(|()| location.into())
+        }
+        Ok(url) if url.has_host() => return Ok(url),
+        _ if location.contains("://") => {
+            return plan_err!("The lake's location is not a valid URL");
+        }
+        _ => location.into(),
+    };
+    let folder = path.canonicalize().ok().filter(|path| path.is_dir());
+    (folder.and_then(|path| Url::from_directory_path(path).ok())).ok_or_else(|| {
+        plan_datafusion_err!("The lake {location} does not exist, or is not a folder")
+    })
+}
+
+#[async_trait]
+impl SchemaProvider for Lake {
+    fn table_names(&self) -> Vec<String> {
+        let mut names = self.tables.table_names();
+        names.extend(self.entries.lock().keys().cloned());
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        let entry = self.entry(name).filter(|_| !self.tables.table_exist(name));
+        let Some((name, entry)) = entry else {
+            return self.tables.table(name).await;
+        };
+        if entry.opened.is_some() {
+            return Ok(entry.opened);
+        }
+        let table = self.open_entry(&name, &entry).await;
+        Ok(Some(table.unwrap_or_else(|error| {
+            Arc::new(UnopenedTable(Arc::new(error)))
+        })))
+    }
+
+    async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
+        let made = self.tables.table_type(name).await?;
+        Ok(made.or(self.entries.lock().get(name).map(|_| TableType::Base)))
+    }
+
+    fn register_table(
+        &self,
+        name: String,
+        table: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.entries.lock().remove(&name);
+        self.tables.register_table(name, table)
+    }
+
+    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if let Some(table) = self.tables.deregister_table(name)? {
+            return Ok(Some(table));
+        }
+        let removed = self
+            .entry(name)
+            .and_then(|(name, _)| self.entries.lock().remove(&name));
+        Ok(removed.and_then(|entry| entry.opened))
+    }
+
+    /// A file does not count, so that a statement can make a table of its name.
+    fn table_exist(&self, name: &str) -> bool {
+        self.tables.table_exist(name) || self.entry(name).is_some_and(|(_, entry)| entry.is_folder)
+    }
+}

@@ -1,0 +1,221 @@
+//! Each workaround in `src/compat`: first the right answer with this crate, then the fault without.
+//!
+//! When only the second half of a test fails, DataFusion has been fixed, and the workaround of that
+//! name can go.
+
+use std::sync::Arc;
+
+use datafusion::common::stats::Precision::Inexact;
+use datafusion::common::{ScalarValue, Statistics};
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{binary, col, lit};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::prelude::SessionContext;
+use datafusion_dpp::PartitionedListingTable;
+use object_store::ObjectStoreExt;
+
+use crate::support::files::batch_of;
+use crate::support::{Lake, ORIGIN, rows, try_rows};
+
+/// A stock session with the same settings, over the same files.
+async fn stock_twin(lake: &Lake) -> SessionContext {
+    let mut config = lake.ctx.copied_config();
+    config
+        .options_mut()
+        .catalog
+        .create_default_catalog_and_schema = true;
+    let stock = SessionContext::new_with_config(config);
+    stock.register_object_store(&ORIGIN.parse().unwrap(), Arc::clone(&lake.store) as _);
+    let schema = lake
+        .ctx
+        .catalog("datafusion")
+        .unwrap()
+        .schema("public")
+        .unwrap();
+    for name in schema.table_names() {
+        let mut table = schema.table(&name).await.unwrap().unwrap();
+        if let Some(ours) = table.downcast_ref::<PartitionedListingTable>() {
+            let options = ListingOptions::new(Arc::clone(ours.format()))
+                .with_file_extension("")
+                .with_table_partition_cols(ours.table_partition_cols());
+            let config = ListingTableConfig::new(ours.table_url().clone())
+                .with_listing_options(options)
+                .with_schema(Arc::clone(ours.file_schema()));
+            table = Arc::new(ListingTable::try_new(config).unwrap());
+        }
+        stock.register_table(&name, table).unwrap();
+    }
+    stock
+}
+
+async fn assert_only_stock_errs(lake: &Lake, sql: &str, expected: &[&str]) {
+    assert_eq!(lake.rows(sql).await, expected, "{sql}");
+    let (stock, query) = (stock_twin(lake).await, sql.to_owned());
+    let theirs = tokio::spawn(async move { try_rows(&stock, &query).await }).await;
+    assert!(
+        !matches!(&theirs, Ok(Ok(rows)) if rows == expected),
+        "DataFusion is now right: {sql}"
+    );
+}
+
+async fn one_at_a_time() -> Lake {
+    let lake = Lake::shapes().await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    lake
+}
+
+#[tokio::test]
+async fn padded_constant() {
+    let sql =
+        "SELECT a, p FROM (SELECT min(k) a FROM d) FULL JOIN f ON p = a + 5 ORDER BY a, p LIMIT 1";
+    assert_only_stock_errs(&one_at_a_time().await, sql, &["1|6"]).await;
+}
+
+#[tokio::test]
+async fn misplaced_static_filter() {
+    let lake = one_at_a_time().await;
+    lake.set("datafusion.execution.parquet.pushdown_filters = true")
+        .await;
+    let sql =
+        "SELECT count(*) FROM (SELECT a.id, b.id AS x FROM f2 b RIGHT JOIN f a ON a.p = b.p + 39
+        WHERE b.id IS NULL OR a.id = 401)";
+    let expected = rows(&lake.reference, sql).await;
+    lake.set("datafusion.optimizer.join_reordering = false")
+        .await;
+    assert_only_stock_errs(&lake, sql, &[&expected[0]]).await;
+}
+
+#[tokio::test]
+async fn misplaced_dynamic_filter() {
+    let lake = one_at_a_time().await;
+    lake.set("datafusion.optimizer.join_reordering = false")
+        .await;
+    let sql = "SELECT count(*), sum(a), sum(b) FROM (SELECT k FROM d WHERE code = '7')
+        JOIN (SELECT f.p AS a, f2.p AS b FROM f JOIN f2 ON f.id = f2.id + 100) ON k = b";
+    assert_only_stock_errs(&lake, sql, &["3|51|21"]).await;
+}
+
+#[tokio::test]
+async fn aggregate_dynamic_filter() {
+    assert_only_stock_errs(
+        &one_at_a_time().await,
+        "SELECT min(id), max(id + 1) FROM f",
+        &["11|404"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn float_dynamic_filter() {
+    let lake = one_at_a_time().await;
+    lake.put("t/x=-0.0/f", "SELECT 1 AS v").await;
+    lake.put("t/x=1.5/f", "SELECT n AS v FROM range(50) r(n)")
+        .await;
+    lake.create("t", "PARTITIONED BY (x DOUBLE)").await.unwrap();
+    lake.set("datafusion.optimizer.join_reordering = false")
+        .await;
+    assert_only_stock_errs(
+        &lake,
+        "SELECT v FROM (VALUES (0.0), (7.0)) z(k) JOIN t ON k = x",
+        &["1"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn merge_join_projection() {
+    let lake = Lake::shapes().await;
+    lake.set("datafusion.optimizer.prefer_hash_join = false")
+        .await;
+    let sql =
+        "SELECT p, k FROM f JOIN (SELECT k, grp FROM d WHERE code = '3') ON p = k AND v < grp";
+    assert_only_stock_errs(&lake, sql, &["3|3", "3|3"]).await;
+}
+
+#[tokio::test]
+async fn piecewise_outer_join() {
+    let lake = one_at_a_time().await;
+    lake.set("datafusion.optimizer.enable_piecewise_merge_join = true")
+        .await;
+    let sql = "SELECT count(*) FROM (SELECT k FROM d WHERE code = '9') RIGHT JOIN fn ON k < p";
+    assert_only_stock_errs(&lake, sql, &["33"]).await;
+}
+
+#[tokio::test]
+async fn batch_nullability() {
+    let lake = one_at_a_time().await;
+    for p in ["1", "2", "__HIVE_DEFAULT_PARTITION__"] {
+        lake.put_bytes(&format!("t/p={p}/f.csv"), "v\n1\n2\n").await;
+    }
+    lake.open("t/", "STORED AS CSV").await.unwrap();
+    assert_only_stock_errs(
+        &lake,
+        "SELECT p FROM t ORDER BY p NULLS FIRST, v LIMIT 3",
+        &["1", "∅", "∅"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn empty_byte_ranges() {
+    let lake = one_at_a_time().await;
+    // pyarrow writes a row group even for no rows.
+    lake.put_bytes(
+        "t/p=1/f",
+        include_bytes!("../../data/fixtures/no-rows.parquet"),
+    )
+    .await;
+    lake.put("t/p=2/f", "SELECT true AS ok, 7 AS v").await;
+    lake.create("t", "").await.unwrap();
+    lake.set("datafusion.execution.collect_statistics = false")
+        .await;
+    lake.set("datafusion.execution.parquet.pushdown_filters = true")
+        .await;
+    assert_only_stock_errs(&lake, "SELECT v FROM t WHERE ok", &["7"]).await;
+}
+
+/// `versions.rs` has our half.
+#[tokio::test]
+async fn footer_versions() {
+    let lake = Lake::new();
+    lake.put("t/f", "SELECT 1 AS v").await;
+    lake.create("t", "").await.unwrap();
+    let mut file = lake.store.head(&"t/f".into()).await.unwrap();
+    let cache = lake
+        .ctx
+        .runtime_env()
+        .cache_manager
+        .get_file_metadata_cache();
+    let entry = cache.get(&file.location).unwrap();
+    file.e_tag = Some("another".to_owned());
+    assert!(entry.is_valid_for(&file), "DataFusion now compares ETags");
+}
+
+/// `sampled_bounds_never_make_a_column_look_constant` is our half.
+#[tokio::test]
+async fn estimated_bounds() {
+    let lake = Lake::new();
+    lake.add("t", batch_of("SELECT n AS a FROM range(30) r(n)").await, 0)
+        .await;
+    let plan = lake.plan("SELECT a FROM t").await;
+    let mut statistics = Statistics::new_unknown(&plan.schema()).with_num_rows(Inexact(30));
+    let column = &mut statistics.column_statistics[0];
+    (column.min_value, column.max_value) = (
+        Inexact(ScalarValue::Int64(Some(1))),
+        Inexact(ScalarValue::Int64(Some(10))),
+    );
+    let scan = plan.downcast_ref::<DataSourceExec>().unwrap().data_source();
+    let scan = FileScanConfigBuilder::from(scan.downcast_ref::<FileScanConfig>().unwrap().clone());
+    let scan = DataSourceExec::from_data_source(scan.with_statistics(statistics).build());
+    let a = col("a", &plan.schema()).unwrap();
+    let at_least_ten = binary(a, Operator::GtEq, lit(10_i64), &plan.schema()).unwrap();
+    let filter: Arc<dyn ExecutionPlan> = Arc::new(FilterExec::try_new(at_least_ten, scan).unwrap());
+    assert!(
+        !filter.equivalence_properties().constants().is_empty(),
+        "DataFusion now doubts estimates"
+    );
+}

@@ -1,0 +1,90 @@
+//! Delta tables that the `deltalake` Python package wrote: see `data/fixtures/write_with_python.py`.
+
+use std::sync::Arc;
+
+use datafusion_dpp::SessionContextExt;
+use object_store::local::LocalFileSystem;
+
+use crate::support::{Lake, ORIGIN, assert_mentions};
+
+async fn delta_lake() -> (Lake, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let archive = include_bytes!("../../data/fixtures/delta.tar.gz");
+    tar::Archive::new(flate2::read::GzDecoder::new(&archive[..]))
+        .unpack(&folder)
+        .unwrap();
+    let lake = Lake::with(
+        Arc::new(LocalFileSystem::new_with_prefix(&folder).unwrap()),
+        |b| b,
+    );
+    lake.ctx.register_lake(ORIGIN).await.unwrap();
+    (lake, folder)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_reads_only_the_live_files_of_matching_partitions() {
+    let (lake, _folder) = delta_lake().await;
+    assert_eq!(
+        lake.rows("SELECT count(*), sum(v), count(p) FROM t").await,
+        ["9|19|8"]
+    );
+    assert_eq!(
+        lake.rows("SELECT count(*) FROM t WHERE p NOT IN (2, NULL)")
+            .await,
+        ["0"]
+    );
+    for (keys, on, expected, partitions) in [
+        ("(1), (5), (NULL)", "p = k", &["2|1", "3|1"][..], 1),
+        (
+            "(2), (NULL)",
+            "p IS NOT DISTINCT FROM k",
+            &["2|2", "2|∅"],
+            2,
+        ),
+        ("(6)", "p > k", &["2|7", "2|8"], 2),
+        ("(DATE '2024-03-04')", "day = k", &["2|4"], 1),
+        ("('a/b')", "city = k AND p > 1", &["2|3", "2|7"], 2),
+    ] {
+        lake.store.take();
+        let sql = format!("SELECT v, p FROM t JOIN (VALUES {keys}) keys(k) ON {on}");
+        assert_eq!(lake.rows(&sql).await, expected, "{sql}");
+        assert_eq!(lake.store.take().partitions().len(), partitions, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn each_query_reads_the_newest_version() {
+    let (lake, folder) = delta_lake().await;
+    let (last, aside) = (
+        folder.path().join(format!("t/_delta_log/{:020}.json", 3)),
+        folder.path().join(".aside"),
+    );
+    std::fs::rename(&last, &aside).unwrap();
+    lake.rows("CREATE VIEW five AS SELECT v FROM t JOIN (VALUES (5)) keys(k) ON p = k")
+        .await;
+    assert_eq!(lake.rows("SELECT * FROM five").await, ["2"]);
+    std::fs::rename(aside, last).unwrap();
+    assert_eq!(lake.rows("SELECT * FROM five").await, [""; 0]);
+    lake.rows("INSERT INTO t VALUES (9, 5, DATE '2024-03-05', 'Oslo')")
+        .await;
+    assert_eq!(lake.rows("SELECT * FROM five").await, ["9"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_path_is_recognised_and_an_unknown_feature_refused() {
+    let (lake, folder) = delta_lake().await;
+    let _ = lake.ctx.clone().with_path_tables();
+    for path in [
+        format!("{ORIGIN}/t"),
+        format!("{}/t/", folder.path().display()),
+    ] {
+        assert_eq!(
+            lake.rows(&format!("SELECT sum(v) FROM '{path}'")).await,
+            ["19"]
+        );
+    }
+    assert_mentions(
+        &lake.error("SELECT v FROM future").await,
+        &["spy://lake/future", "timeMachine"],
+    );
+}

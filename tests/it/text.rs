@@ -1,0 +1,304 @@
+//! CSV and JSON as people save them, and values that sampling missed.
+
+use std::io::Write;
+
+use crate::support::{Lake, assert_mentions, resolving_lake};
+
+const CSV: &str =
+    "name,qty,price,day\nbolt,3,2.75,2024-03-01\n\"nut, M4\",4000,1234.5,2024-03-12\n";
+const JSON: &str = "{\"name\":\"bolt\",\"qty\":3,\"price\":2.75,\"day\":\"2024-03-01\"}\n\
+    {\"name\":\"nut, M4\",\"qty\":4000,\"price\":1234.5,\"day\":\"2024-03-12\"}\n";
+const ROWS: [&str; 2] = ["bolt|3|2.75|2024-03-01", "nut, M4|4000|1234.5|2024-03-12"];
+const QUERY: &str = "SELECT name, qty, price, day FROM t WHERE p = 2";
+
+/// The outcomes with `bytes` as the only file, as a sample among clean ones, and as no sample.
+async fn outcomes(format: &str, bytes: &[u8]) -> Vec<Result<Vec<String>, String>> {
+    let mut outcomes = vec![];
+    for clean in [&[][..], &[1, 3], &[1, 3, 4, 5]] {
+        let lake = Lake::new();
+        for p in clean {
+            lake.put_bytes(
+                &format!("t/p={p}/f.{format}"),
+                if format == "csv" { CSV } else { JSON },
+            )
+            .await;
+        }
+        lake.put_bytes(&format!("t/p=2/f.{format}"), bytes).await;
+        outcomes.push(lake.read("t/", &format!("STORED AS {format}"), QUERY).await);
+    }
+    outcomes
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn separated(separator: &str) -> String {
+    CSV.replace(", ", "\0")
+        .replace(',', separator)
+        .replace('\0', ", ")
+}
+
+#[tokio::test]
+async fn other_ways_to_save_a_file_give_the_clean_result() {
+    let csv = [
+        separated(";"),
+        separated("\t").replace('"', ""),
+        separated("|"),
+        separated(", "),
+        format!("sep=;\r\n{}", separated(";")),
+        format!("\u{feff}{}", separated(";")),
+        CSV.replace('\n', "\r\n"),
+        CSV.replace('\n', "\r"),
+        CSV.replace('\n', ",\n"),
+        CSV.replace('\n', "\n\n  \n,,,\n"),
+        CSV.replace("name,qty", "name ,qty ")
+            .replace(",3,", ", 3 ,"),
+        format!("\n,,,\n{}", CSV.trim_end()),
+    ];
+    let json = [
+        format!("\u{feff}{JSON}"),
+        JSON.replace('\n', "\r"),
+        JSON.replace('\n', "\r\n  \n"),
+        JSON.replace(",\"", ",\n  \""),
+        format!("[\n{}\n]", JSON.trim_end().replace('\n', ",\n")),
+    ];
+    let csv = csv
+        .into_iter()
+        .map(String::into_bytes)
+        .chain([gzip(CSV)])
+        .map(|bytes| ("csv", bytes));
+    let json = json
+        .into_iter()
+        .map(String::into_bytes)
+        .chain([gzip(JSON)])
+        .map(|bytes| ("json", bytes));
+    for (format, bytes) in csv.chain(json) {
+        for outcome in outcomes(format, &bytes).await {
+            assert_eq!(
+                outcome,
+                Ok(ROWS.map(String::from).into()),
+                "{}",
+                String::from_utf8_lossy(&bytes)
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_ambiguous_file_is_an_error_that_names_it_and_the_cause() {
+    let utf16: Vec<_> = format!("\u{feff}{CSV}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let commas = separated(";").replace("2.75", "2,75");
+    let texts = [
+        ("csv", format!("Stock on hand,,,\n{CSV}"), "header"),
+        ("csv", format!("Stock on hand\n\n{CSV}"), "header"),
+        ("csv", format!("Part,,Sale,\n{CSV}"), "header"),
+        ("csv", format!("{CSV}Total,4003,1237.25,\n"), "Total"),
+        ("csv", CSV.replace("day\n", "day\n,pcs,EUR,\n"), "pcs"),
+        ("csv", commas.clone(), "2,75"),
+        ("csv", commas.replace("4000", "4.000"), "4.000"),
+        ("csv", CSV.replace("4000", "\"4,000\""), "4,000"),
+        ("csv", CSV.replace("2.75", "$2.75"), "$2.75"),
+        ("csv", CSV.replace("2024-03-01", "01/03/2024"), "01/03/2024"),
+        ("csv", CSV.replace("M4\"", "M4"), "quote"),
+        (
+            "json",
+            JSON.replace("2024-03-01", "1 Mar 2024"),
+            "1 Mar 2024",
+        ),
+        ("json", format!("// exported\n{JSON}"), "Line 1"),
+        ("json", JSON.replace("2.75", "NaN"), "NaN"),
+        ("json", JSON[..JSON.len() - 9].to_owned(), "Line 2"),
+    ];
+    let files = texts.map(|(format, text, cause)| (format, text.into_bytes(), cause));
+    for (format, bytes, cause) in files.into_iter().chain([("csv", utf16, "UTF-8")]) {
+        for outcome in outcomes(format, &bytes).await {
+            let error = outcome.expect_err(cause);
+            assert_mentions(
+                &error.to_lowercase(),
+                &[&format!("t/p=2/f.{format}"), &cause.to_lowercase()],
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_sampling_missed_is_read_rightly_or_refused() {
+    for (format, text, cause) in [
+        ("csv", CSV.replace(",3,", ",3.5,"), Some("'qty'")),
+        ("csv", CSV.replace("-01", "-01T17:30:00"), Some("'day'")),
+        (
+            "csv",
+            CSV.replace("2.75", "9007199254740993"),
+            Some("'price'"),
+        ),
+        (
+            "csv",
+            CSV.replace("name,qty,price,day", "a,b,c,d"),
+            Some("'name'"),
+        ),
+        ("csv", CSV.replace("price", "qty"), Some("twice")),
+        (
+            "csv",
+            CSV.replace(",3,", ",3.0,")
+                .replace("4000", "4E+03")
+                .replace("name", "NAME"),
+            None,
+        ),
+        ("json", JSON.replace(":3,", ":3.5,"), Some("'qty'")),
+        (
+            "json",
+            JSON.replace("2.75", "9007199254740993"),
+            Some("'price'"),
+        ),
+        ("json", JSON.replacen("qty", "Qty", 1), Some("\"Qty\"")),
+        ("json", JSON.replace(":3,", ":3.0,"), None),
+    ] {
+        let outcome = outcomes(format, text.as_bytes()).await.pop().unwrap();
+        match cause {
+            Some(cause) => assert_mentions(&outcome.expect_err(&text), &["t/p=2/f.", cause]),
+            None => assert_eq!(outcome.unwrap(), ROWS),
+        }
+    }
+}
+
+#[tokio::test]
+async fn nested_values_digits_and_parquet_are_checked_too() {
+    for lake in [Lake::new(), resolving_lake()] {
+        for p in [1, 3, 4, 5] {
+            lake.put_bytes(&format!("json/p={p}/f"), r#"{"s":{"n":1},"l":[{"n":1}]}"#)
+                .await;
+            lake.put_bytes(&format!("csv/p={p}/f"), "t\n2024-01-01T00:00:00.5\n")
+                .await;
+            lake.put(
+                &format!("parquet/p={p}/f"),
+                "SELECT 0.5 AS x, [0.5] AS l, 0.5 AS small",
+            )
+            .await;
+        }
+        lake.put_bytes("json/p=2/f", r#"{"s":{"N":1},"l":[{"n":1.5}]}"#)
+            .await;
+        lake.put_bytes("csv/p=2/f", "t\n2024-01-01T00:00:00.0000005\n")
+            .await;
+        lake.put(
+            "parquet/p=2/f",
+            "SELECT 9007199254740993 AS x, [9007199254740993] AS l, 7 AS small",
+        )
+        .await;
+        for (format, column, cause) in [
+            ("json", "s", "\"N\""),
+            ("json", "l", "1.5"),
+            ("csv", "t", ".0000005"),
+            ("parquet", "x", "9007199254740993"),
+            ("parquet", "l", "9007199254740993"),
+        ] {
+            let sql = format!("SELECT {column} FROM t");
+            let error = lake
+                .read(format, &format!("STORED AS {format}"), &sql)
+                .await
+                .unwrap_err();
+            assert_mentions(&error, &["p=2/f", cause, "Declare"]);
+        }
+        assert_eq!(
+            lake.rows("SELECT small FROM t WHERE small > 1").await,
+            ["7.0"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_engine_s_file_or_an_option_takes_every_row_as_it_stands() {
+    let text = "name,note\nbolt,\"1,5\"\n,\nTotal,\"2,5\"\n";
+    let exact = "STORED AS CSV OPTIONS ('dpp.exact_text' 'true')";
+    for (name, clauses) in [
+        ("000000_0", "STORED AS CSV"),
+        ("data_0.csv", "STORED AS CSV"),
+        ("f.csv", exact),
+    ] {
+        let lake = Lake::new();
+        lake.put_bytes(&format!("t/{name}"), text).await;
+        let rows = lake.read("t/", clauses, "SELECT * FROM t").await;
+        assert_eq!(rows.unwrap(), ["Total|2,5", "bolt|1,5", "∅|∅"]);
+    }
+}
+
+#[tokio::test]
+async fn each_codec_is_known_file_by_file() {
+    let lake = Lake::new();
+    for (p, codec) in ["gzip", "zstd", "bzip2", "xz", "uncompressed"]
+        .iter()
+        .enumerate()
+    {
+        let options = format!("STORED AS CSV PARTITIONED BY (p) OPTIONS ('compression' '{codec}')");
+        lake.open("t/", &format!("(v INT, p INT) {options}"))
+            .await
+            .unwrap();
+        lake.rows(&format!("INSERT INTO t VALUES (1, {p})")).await;
+    }
+    assert_eq!(
+        lake.read("t/", "STORED AS CSV", "SELECT sum(v) FROM t")
+            .await
+            .unwrap(),
+        ["5"]
+    );
+}
+
+#[tokio::test]
+async fn a_file_gives_each_row_once_however_it_is_cut() {
+    let lines = |line: fn(usize) -> String| (0..3000).map(line).collect::<String>();
+    let plain = format!("v,s\n{}", lines(|n| format!("{n},text\n")));
+    for (format, bytes) in [
+        ("csv", plain.clone().into_bytes()),
+        ("csv", gzip(&plain)),
+        (
+            "csv",
+            format!("{}{}", "\n".repeat(30_000), plain.replace(',', ";")).into_bytes(),
+        ),
+        (
+            "csv",
+            format!("v,s\n{}", lines(|n| format!("{n},\"a\n1,b\"\n"))).into_bytes(),
+        ),
+        ("json", lines(|n| format!("{{\"v\":{n}}}\n")).into_bytes()),
+        (
+            "json",
+            lines(|n| format!("{{\n  \"v\":{n},\"s\":\"{:400}\"\n}}\n", "")).into_bytes(),
+        ),
+    ] {
+        let lake = Lake::new();
+        lake.set("datafusion.optimizer.repartition_file_min_size = 100")
+            .await;
+        lake.set("datafusion.execution.target_partitions = 7").await;
+        lake.put_bytes("t/p=1/f", bytes).await;
+        let rows = lake
+            .read(
+                "t/",
+                &format!("STORED AS {format}"),
+                "SELECT count(*), sum(v) FROM t",
+            )
+            .await;
+        assert_eq!(rows.unwrap(), ["3000|4498500"]);
+    }
+}
+
+#[tokio::test]
+async fn workers_get_no_file_that_they_would_misread() {
+    for text in [
+        separated(";"),
+        format!("{CSV},,,\n"),
+        CSV.replace(",3,", ",3.0,"),
+    ] {
+        let lake = resolving_lake();
+        for p in 1..=5 {
+            lake.put_bytes(&format!("t/p={p}/f.csv"), if p == 2 { &text } else { CSV })
+                .await;
+        }
+        let error = lake.read("t/", "STORED AS CSV", QUERY).await.unwrap_err();
+        assert_mentions(&error, &["t/p=2/f.csv", "workers would misread"]);
+        assert_eq!(lake.rows(&QUERY.replace('2', "3")).await, ROWS);
+    }
+}
