@@ -51,6 +51,6 @@ async fn main() -> Result<()> {
     ctx.register_table("orders", Arc::new(orders))?;
 
     // Prints: fetching the orders with shop IN ([Int64(7), Int64(42)])
-    let query = "SELECT count(*) FROM (VALUES (7), (42)) open(shop) JOIN orders USING (shop)";
+    let query = "SELECT count(*) FROM (VALUES (7), (42)) busy(shop) JOIN orders USING (shop)";
     ctx.sql(query).await?.show().await
 }

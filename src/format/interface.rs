@@ -104,6 +104,17 @@ pub(crate) trait FileReader: Send + Sync {
     ) -> Result<bool>;
 }
 
+/// How far text files are to be taken at their word.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct TextOptions {
+    /// Whether to read them as they are, even if people seem to have saved them.
+    pub(crate) is_exact: bool,
+    /// Whether the user named the separator, even if it is the default one.
+    pub(crate) has_given_separator: bool,
+    /// Whether the statement asks for nothing but what a stock table does, and so expects its rows.
+    pub(crate) stands_in_for_stock: bool,
+}
+
 /// The files from which a table's columns are settled.
 pub(crate) struct Samples<'a> {
     pub(crate) session: &'a dyn Session,
@@ -114,9 +125,8 @@ pub(crate) struct Samples<'a> {
     pub(crate) partition_names: Vec<String>,
     /// Whether these are all the table's files, of which none may be passed over.
     pub(crate) are_all: bool,
-    /// Whether text files are to be read as they are, even if people seem to have saved them.
-    pub(crate) exact_text: bool,
-    /// Adds the file's path, and any advice, to an error in reading it.
+    pub(crate) text: TextOptions,
+/// Adds the file's path, and any advice, to an error in reading it.
     pub(crate) explain: &'a (dyn Fn(&ObjectMeta, DataFusionError) -> DataFusionError + Sync),
 }
 

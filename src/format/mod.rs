@@ -10,6 +10,6 @@ mod registry;
 mod schema;
 mod text;
 
-pub(crate) use interface::{FileReader, Format, Samples};
+pub(crate) use interface::{FileReader, Format, Samples, TextOptions};
 pub(crate) use pinned::PinnedFile;
 pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};

@@ -1,5 +1,6 @@
 //! Opens a table from a sample of it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -30,6 +31,8 @@ pub(crate) struct SampledTable {
     /// Its grammar tells the levels, if they are declared, but not yet their types.
     pub(crate) layout: Layout,
     pub(crate) sample: Sample,
+/// The types that derived columns take from their definitions, where inference chose otherwise.
+derived_types: HashMap<String, DataType>,
 }
 
 impl SampledTable {
@@ -69,31 +72,44 @@ impl SampledTable {
             .as_deref()
             .map(Template::parse)
             .transpose()?;
-        let levels = options.levels.iter().flatten();
+        let key_value = |plain_levels: usize| {
+            let levels = options.levels.iter().flatten();
+            Arc::new(KeyValue {
+                columns: levels.map(|(name, _)| PartitionColumn::inferred(name, &[])).collect(),
+                plain_levels: (0..plain_levels).collect(),
+                ..KeyValue::default()
+            })
+        };
         let grammar: Arc<dyn Grammar> = match &template {
             Some(template) => Arc::new(template.clone()),
-            None => Arc::new(KeyValue {
-                columns: levels
-                    .map(|(name, _)| PartitionColumn::inferred(name, &[]))
-                    .collect(),
-                ..KeyValue::default()
-            }),
+            None => key_value(0),
         };
-        let lister = Lister::new(location.store(session.runtime_env())?, &location);
-        let layout = Layout {
+let lister = Lister::new(location.store(session.runtime_env())?, &location);
+        let mut layout = Layout {
             location,
             grammar,
             choice: options.choice.clone(),
         };
         let levels_are_known = options.levels.is_some() || template.is_some();
         let sampling = sample(&layout, &lister, levels_are_known);
-        let (sample, ()) = try_join(sampling, check_enclosing_table(&layout, &lister)).await?;
+        let (mut found, ()) = try_join(sampling, check_enclosing_table(&layout, &lister)).await?;
+        // Only the files can tell how many plain levels a `**` stands for.
+        if layout.location.glob().is_some_and(|glob| glob.spans_any_depth())
+            && template.is_none()
+            && options.levels.as_ref().is_none_or(|levels| !levels.is_empty())
+            && found.keys().iter().all(Option::is_none)
+            && let Some(plain_levels) = found.folders_above_keys(&layout)
+        {
+            layout.grammar = key_value(plain_levels);
+            found = sample(&layout, &lister, levels_are_known).await?;
+        }
         Ok(Self {
             options,
             template,
-            layout,
-            sample,
-        })
+layout,
+sample: found,
+derived_types: HashMap::new(),
+})
     }
 
     pub(super) async fn settle(mut self, session: &dyn Session) -> Result<(TableFiles, Estimate)> {
@@ -102,7 +118,7 @@ impl SampledTable {
             None => Arc::new(self.key_value_levels(session)?),
         };
         self.sample.check_fits(&self.layout)?;
-        let Self {
+let Self {
             options,
             layout,
             sample,
@@ -131,29 +147,36 @@ impl SampledTable {
             declared,
             partition_names: layout.columns().iter().map(|c| c.name.clone()).collect(),
             are_all,
-            exact_text: options.exact_text,
+            text: options.text,
             explain: &|file, error| unreadable(layout, &stock, &file.location, error),
         };
         let mut format = format::for_stock_format(&stock);
         let file_schema = self.without_partitions(&format.settle_columns(&samples).await?);
-        let partition_fields: Vec<_> = layout
-            .columns()
-            .iter()
-            .map(PartitionColumn::field)
-            .collect();
-        let schema = TableSchema::builder(file_schema)
-            .with_table_partition_cols(partition_fields)
-            .build();
-        let definitions = options.derived_partitions.as_deref();
+        let definitions = options.derived_partitions.clone();
+        let definitions = definitions.as_deref();
+        if self.layout.grammar.template().is_none() {
+            let schema = self.table_schema(&file_schema);
+            self.derived_types = DerivedPartitions::column_types(definitions, &schema, session)?;
+            if !self.derived_types.is_empty() {
+                self.layout.grammar = Arc::new(self.key_value_levels(session)?);
+                self.sample.check_fits(&self.layout)?;
+            }
+        }
+        let schema = self.table_schema(&file_schema);
         let files = TableFiles {
             derived: DerivedPartitions::parse(definitions, &schema, session)?,
-            layout: Arc::new(layout.clone()),
+            layout: Arc::new(self.layout),
             listings: Arc::new(ListingCache::new()),
             format,
             schema,
         };
-        let estimate = Estimate::from_sample(session, &files, sample).await?;
+let estimate = Estimate::from_sample(session, &files, &self.sample).await?;
         Ok((files, estimate))
+    }
+
+    fn table_schema(&self, file_schema: &SchemaRef) -> TableSchema {
+        let keys = self.layout.columns().iter().map(PartitionColumn::field);
+        TableSchema::builder(Arc::clone(file_schema)).with_table_partition_cols(Vec::from_iter(keys)).build()
     }
 
     /// Whether each of the files that were seen is named for `format`, and whether any is.
@@ -226,7 +249,7 @@ impl SampledTable {
                 return plan_err!("Two directory levels of {location} have the key '{name}'");
             }
             let mut column =
-                self.column(name, None, &self.sample.raw_values(level, name), session)?;
+                self.column(name, self.derived_types.get(name).cloned(), &self.sample.raw_values(level, name), session)?;
             column.key = self.sample.spelling(level, name).unwrap_or(column.key);
             grammar.columns.push(column);
         }

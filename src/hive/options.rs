@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::datasource::file_format::FileFormat;
 
+use crate::format::TextOptions;
 use crate::layout::FileChoice;
 
 /// Options for [`PartitionedListingTable::open_with_options`](crate::PartitionedListingTable::open_with_options).
@@ -27,7 +28,7 @@ pub struct PartitionedListingOptions {
     /// Each level's name, with its type if that is declared too.
     pub(super) levels: Option<Vec<(String, Option<DataType>)>>,
     pub(super) merge_schemas: bool,
-    pub(super) exact_text: bool,
+    pub(crate) text: TextOptions,
     pub(super) path_template: Option<String>,
     pub(super) derived_partitions: Option<String>,
     /// The type of undeclared partition columns, in place of an inferred one.
@@ -96,7 +97,7 @@ impl PartitionedListingOptions {
     /// Takes text files as they stand: guesses no separator, drops no blank row, and suspects no
     /// row of being a title or a total.
     pub fn with_exact_text(mut self, exact_text: bool) -> Self {
-        self.exact_text = exact_text;
+        self.text.is_exact = exact_text;
         self
     }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use datafusion::arrow::array::timezone::Tz;
 use bigdecimal::BigDecimal;
 use chrono::{NaiveDate, NaiveDateTime};
 use datafusion::arrow::array::{Array, ArrayRef, StringArray};
@@ -232,6 +233,15 @@ impl PartitionColumn {
             );
         }
         Ok(Some(text))
+    }
+
+    /// A text for the time that a path names. An hour that comes twice is taken for the first.
+    pub(super) fn text_of_local_time(&self, time: &NaiveDateTime) -> Option<String> {
+        let DataType::Timestamp(_, Some(own_zone)) = value_type(&self.data_type) else {
+            return Some(time.to_string());
+        };
+        let zone: Tz = self.time_zone.as_ref().unwrap_or(own_zone).parse().ok()?;
+        Some(format!("{}Z", time.and_local_timezone(zone).earliest()?.naive_utc()))
     }
 
     /// The date and time that a path would name for `value`, which is of a temporal type.

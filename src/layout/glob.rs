@@ -1,7 +1,7 @@
 //! A pattern in a table's location, matched one directory level at a time.
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use globset::{GlobBuilder, GlobMatcher};
+use glob::Pattern;
 
 const MAX_SEGMENTS: usize = 60;
 
@@ -14,7 +14,7 @@ pub(crate) struct Glob {
 
 #[derive(Debug, Clone)]
 enum Segment {
-    Name(GlobMatcher),
+    Name(Pattern),
     /// `**`.
     AnyLevels,
     /// DataFusion lets `*.parquet` alone pass through `key=value` directories.
@@ -35,12 +35,12 @@ impl Glob {
             segments.push(Segment::KeyValueLevels);
         }
         for name in names {
-            let glob = GlobBuilder::new(name).backslash_escape(false).build();
+            let glob = Pattern::new(name);
             let glob =
                 glob.map_err(|e| plan_datafusion_err!("The pattern {text} is invalid: {e}"))?;
             segments.push(match name {
                 "**" => Segment::AnyLevels,
-                _ => Segment::Name(glob.compile_matcher()),
+                _ => Segment::Name(glob),
             });
         }
         Ok(Self {
@@ -66,6 +66,31 @@ impl Glob {
             .any(|segment| matches!(segment, Segment::AnyLevels))
     }
 
+    /// Whether the pattern ends like `*.tmp`, which chooses files as `dpp.file_extension` does.
+    pub(super) fn spells_ending(&self) -> bool {
+        let last = self.last_segment();
+        let fixed = last.rsplit(['*', '?', ']']).next().unwrap_or_default();
+        fixed.contains('.') && !last.contains('=')
+    }
+
+    /// Whether the pattern asks for names that are otherwise hidden, as `_*.csv` does.
+    pub(super) fn spells_hidden_name(&self) -> bool {
+        self.last_segment().starts_with(['.', '_']) && !self.last_segment().contains('=')
+    }
+
+    fn last_segment(&self) -> &str {
+        self.text.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    }
+
+    /// How many of the folders on the way down these `names`, the root first, can hold a match.
+    pub(super) fn reach<'a>(&self, names: impl Iterator<Item = &'a str>) -> usize {
+        let states = names.scan(self.with_skips(1), |states, name| {
+            *states = self.step(*states, name);
+            Some(*states)
+        });
+        1 + states.take_while(|states| *states != 0).count()
+    }
+
     /// Whether the file or folder at these `names` matches, or lies in a folder that does.
     pub(super) fn matches<'a>(&self, names: impl Iterator<Item = &'a str>) -> bool {
         self.states(names) >> self.segments.len() != 0
@@ -83,13 +108,8 @@ impl Glob {
 
     /// Whether the pattern rules out some folders at `depth` or below, before any `**`.
     pub(super) fn chooses_from(&self, depth: usize) -> bool {
-        let last = self
-            .text
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or_default();
-        let count = self
+        let last = self.last_segment();
+let count = self
             .segments
             .iter()
             .filter(|s| !matches!(s, Segment::KeyValueLevels))
@@ -107,19 +127,21 @@ impl Glob {
     }
 
     fn states<'a>(&self, names: impl Iterator<Item = &'a str>) -> States {
-        names.fold(self.with_skips(1), |states, name| {
+        names.fold(self.with_skips(1), |states, name| self.step(states, name))
+    }
+
+    fn step(&self, states: States, name: &str) -> States {
             let mut next = states & (1 << self.segments.len());
             for (at, segment) in self.segments.iter().enumerate() {
                 let step = match segment {
                     _ if states & (1 << at) == 0 => None,
-                    Segment::Name(matcher) => matcher.is_match(name).then_some(1),
+                    Segment::Name(pattern) => pattern.matches(name).then_some(1),
                     Segment::AnyLevels => Some(0),
                     Segment::KeyValueLevels => name.contains('=').then_some(0),
                 };
                 next |= step.map_or(0, |step| 1 << (at + step));
             }
             self.with_skips(next)
-        })
     }
 
     /// A segment for any number of levels may also match none.

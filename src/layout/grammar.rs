@@ -23,6 +23,11 @@ pub(crate) trait Grammar: Debug + Send + Sync {
     /// How to make a stray file fit, for messages.
     fn advice(&self) -> &'static str;
 
+    /// Whether the names at `depth` mean nothing.
+    fn is_plain_level(&self, _depth: usize) -> bool {
+        false
+    }
+
     /// Fails for a folder that may not lie below the last level.
     fn check_subfolder(&self, _name: &str) -> Result<(), Misfit> {
         Ok(())

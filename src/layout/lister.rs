@@ -1,5 +1,7 @@
 //! Listing requests: counted, named in errors, and cached on request.
 
+use std::error::Error;
+use std::io;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
@@ -55,7 +57,7 @@ impl Lister {
             }),
             None => self.store.list_with_delimiter(Some(folder)).await,
         };
-        let listing = Arc::new(listing.map_err(|e| self.failed(folder, e))?);
+        let listing = Arc::new(listing.or_else(|error| self.unless_below_a_file(folder, error).map(|()| no_children()))?);
         if let Some(cache) = &self.cache {
             cache.put(folder, false, Arc::clone(&listing));
         }
@@ -78,9 +80,8 @@ impl Lister {
         let state = (self.clone(), folder.clone(), pages, to_cache);
         stream::try_unfold(state, |(this, folder, mut pages, mut to_cache)| async {
             let page = pages.try_next().await;
-            let page = page
-                .map_err(|e| this.failed(&folder, e.1))?
-                .unwrap_or_default();
+            let page = page.or_else(|error| this.unless_below_a_file(&folder, error.1).map(|()| None));
+let page = page?.unwrap_or_default();
             if let (Some(cache), Some(mut objects)) = (&this.cache, to_cache.take()) {
                 objects.extend_from_slice(&page);
                 // Only the last page is short, and its reader may not ask for another.
@@ -106,10 +107,7 @@ impl Lister {
         folder: &Path,
         is_wanted: impl Fn(&ObjectMeta) -> Result<bool>,
     ) -> Result<(ListResult, bool)> {
-        let mut listing = ListResult {
-            common_prefixes: vec![],
-            objects: vec![],
-        };
+        let mut listing = no_children();
         let (mut pages, mut has_wanted, mut is_whole) = (self.descendants(folder), false, true);
         while !has_wanted && let Some(page) = pages.try_next().await? {
             is_whole = page.len() < PAGE_SIZE;
@@ -138,8 +136,21 @@ impl Lister {
         &self.store
     }
 
-    fn failed(&self, folder: &Path, error: object_store::Error) -> DataFusionError {
+    /// A key can name a directory below what is a file on a disk. That is no rows, as on any store.
+    fn unless_below_a_file(&self, folder: &Path, error: object_store::Error) -> Result<()> {
+        let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+        let kind = causes.find_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
+        if kind == Some(io::ErrorKind::NotADirectory) && folder != self.location.root() {
+            return Ok(());
+        }
         let folder = self.location.describe(folder);
-        DataFusionError::from(error).context(format!("Cannot list {folder}"))
+        Err(DataFusionError::from(error).context(format!("Cannot list {folder}")))
+    }
+}
+
+fn no_children() -> ListResult {
+    ListResult {
+        common_prefixes: vec![],
+        objects: vec![],
     }
 }

@@ -24,6 +24,7 @@ const DESCENTS: [(f64, f64); 3] = [(0.0, 1.0), (0.5, 4.0), (1.0, 1.0)];
 
 /// How many times more directories a level is taken to have, when only its first page was seen.
 const UNSEEN_PAGES: f64 = 100.0;
+const FEW_DIRECTORIES: usize = 100;
 
 #[derive(Debug, Default)]
 pub(crate) struct Sample {
@@ -179,7 +180,13 @@ impl Sampler<'_> {
                     .lister
                     .first_children(path, |file| layout.is_data(file));
                 let (listing, is_whole) = first.await?;
-                (Arc::new(listing), is_whole)
+                // A few large directories say little about their level's type. Only a disk can
+                // show the rest at a cost that is sure to be small.
+                let is_narrow = listing.common_prefixes.len() < FEW_DIRECTORIES;
+                match !is_whole && is_narrow && layout.location.is_local() {
+                    true => (self.lister.children(path).await?, true),
+                    false => (Arc::new(listing), is_whole),
+                }
             }
             false => (self.lister.children(path).await?, true),
         };
@@ -239,7 +246,7 @@ impl Sampler<'_> {
             .is_some_and(|glob| glob.has_level(depth));
         match is_key {
             true => !self.levels_are_known || keys <= grammar.columns().len(),
-            false => is_in_glob && has_no_files_beside,
+            false => (is_in_glob || grammar.is_plain_level(depth)) && has_no_files_beside,
         }
     }
 
@@ -290,6 +297,18 @@ impl Sample {
             Some(if is_used { lower } else { key.into_owned() })
         };
         levels.iter().enumerate().map(key_at).collect()
+    }
+
+    /// The number of plain folders above the first `key=value` one, if every file seen has as many.
+    pub(crate) fn folders_above_keys(&self, layout: &Layout) -> Option<usize> {
+        let files = self.partitions.iter().flat_map(|partition| &partition.files);
+        let mut counts = files.map(|file| {
+            let mut folders = layout.names_of(&file.location);
+            folders.next_back();
+            folders.position(|name| split(name).is_some())
+        });
+        let first = counts.next()?;
+        first.filter(|_| counts.all(|count| count == first))
     }
 
     /// How the sampled directories spell the key `name` at `level`.

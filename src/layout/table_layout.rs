@@ -25,6 +25,8 @@ pub(crate) struct FileChoice {
     pub(crate) ignore_table_format: bool,
     /// Whether to pass over folders that are not `key=value`, as a stock table does.
     pub(crate) skip_subfolders: bool,
+/// Whether `*.csv` takes `_a.csv` too, as it does for a stock table.
+pub(crate) glob_finds_hidden_files: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -75,19 +77,21 @@ impl Layout {
         self.check_format(&file.location, true)?;
         let mut folders = self.names_of(&file.location);
         let name = folders.next_back().unwrap_or_default();
+        let glob = self.location.glob();
+        let spells_ending = glob.is_some_and(Glob::spells_ending);
         let has_ending = match self.choice.extension.as_str() {
-            "" => !is_beside_the_data(name),
+            "" => spells_ending || !is_beside_the_data(name),
             extension => name.ends_with(extension),
         };
+        let is_shown = !is_hidden_file(name)
+            || glob.is_some_and(Glob::spells_hidden_name)
+            || (spells_ending && self.choice.glob_finds_hidden_files);
         Ok(file.size > 0
             && has_ending
+            && is_shown
             && !name.is_empty()
-            && !is_hidden_file(name)
             && !folders.any(|folder| self.is_hidden(folder))
-            && self
-                .location
-                .glob()
-                .is_none_or(|glob| glob.matches(self.names_of(&file.location))))
+            && glob.is_none_or(|glob| glob.matches(self.names_of(&file.location))))
     }
 
     /// Whether scans would find a file that is written at `path`.

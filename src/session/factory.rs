@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::{Constraint, Constraints, Result, config_err};
+use datafusion::common::{Constraint, Constraints, Result, config_err, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::logical_expr::CreateExternalTable;
@@ -14,7 +14,7 @@ use futures::future::{try_join, try_join_all};
 
 use super::sql_options::{IGNORE_TABLE_FORMAT, MERGE_SCHEMAS, flag, format_of, options_of};
 use crate::format;
-use crate::hive::{Declaration, PartitionedListingTable, SampledTable, check_table_format};
+use crate::hive::{Declaration, PartitionedListingOptions, PartitionedListingTable, SampledTable, check_table_format};
 use crate::layout::Location;
 
 pub(super) fn install(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
@@ -49,11 +49,20 @@ impl TableProviderFactory for PartitionedTableFactory {
         else {
             return self.create_unsampled(session, command).await;
         };
-        let options = options_of(session, command, &format)?;
-        let mut sampled = SampledTable::find(session, &command.locations[0], options).await?;
+        let (url, mut options) = (&command.locations[0], options_of(session, command, &format)?);
+        if is_stock_pattern(&Location::parse(url)?) {
+            options.choice.glob_finds_hidden_files = true;
+            // Over such a pattern, a stock table adds no column to declared ones.
+            if !command.schema.fields().is_empty() && !is_asked_for(command) {
+                options = options.with_table_partition_names(vec![]);
+            }
+        }
+let mut sampled = SampledTable::find(session, url, options).await?;
         if !is_asked_for(command) && !reads_better(&sampled, &format, command) {
             return self.stock.create(session, command).await;
         }
+        sampled.options.text.stands_in_for_stock = !is_asked_for(command)
+            && (sampled.sample.keys().is_empty() || sampled.layout.location.glob().is_some());
         if is_stock_pattern(&sampled.layout.location) {
             // Its columns stay what the stock table made them.
             let keys = DataType::Dictionary(Box::new(DataType::UInt16), Box::new(DataType::Utf8));
@@ -88,6 +97,9 @@ impl PartitionedTableFactory {
                 "The table option '{option}' needs one location, and no WITH ORDER or UNBOUNDED clause"
             );
         }
+        for url in command.locations.iter().filter(|_| !command.unbounded) {
+            check_pattern_for_stock(session, url).await?;
+        }
         let locations = command.locations.iter().filter(|_| is_checked);
         let checks: Vec<_> = locations
             .map(|url| check_table_format(session, url))
@@ -97,6 +109,25 @@ impl PartitionedTableFactory {
                 .await?
                 .1,
         )
+    }
+}
+
+/// Fails for a glob of which a stock table would silently read too little.
+async fn check_pattern_for_stock(session: &dyn Session, url: &str) -> Result<()> {
+    let location = Location::parse(url)?;
+    let Some(glob) = location.glob() else { return Ok(()) };
+    let skips_folders = session.config_options().execution.listing_table_ignore_subdirectory;
+    if !location.is_local() || (skips_folders && (glob.spans_any_depth() || !glob.is_for_file_names())) {
+        return plan_err!(
+            "The pattern {location} needs to be the only location, with no WITH ORDER clause"
+        );
+    }
+    let options = PartitionedListingOptions::default()
+        .with_table_partition_names(vec![])
+        .with_ignore_table_format(true);
+    match skips_folders && SampledTable::find(session, url, options).await?.sample.is_empty() {
+        true => Err(location.nothing_found()),
+        false => Ok(()),
     }
 }
 
@@ -113,11 +144,9 @@ fn can_honour(session: &dyn Session, command: &CreateExternalTable) -> bool {
         return false;
     };
     let execution = &session.config_options().execution;
-    // Over such a pattern, a stock table adds no column to declared ones, and may enter subfolders.
-    let means_otherwise = is_stock_pattern(&location)
-        && (!execution.listing_table_ignore_subdirectory
-            || (!command.schema.fields().is_empty() && !is_asked_for(command)));
-    // Our scans promise no order, and end.
+    // With that setting off, a stock table matches the pattern against whole paths.
+    let means_otherwise = is_stock_pattern(&location) && !execution.listing_table_ignore_subdirectory;
+// Our scans promise no order, and end.
     !command.unbounded
         && !command.temporary
         && command.order_exprs.is_empty()
@@ -144,7 +173,7 @@ fn reads_better(
     // A stock table does not look into plain folders.
     if !sampled.sample.keys().is_empty()
         || !has_files
-        || (location.glob().is_some() && !is_stock_pattern(location))
+        || location.glob().is_some_and(|glob| glob.spans_any_depth() || !is_stock_pattern(location))
     {
         return true;
     }

@@ -111,6 +111,16 @@ impl Lake {
         })
     }
 
+    /// The registered table that `name` stands for, in any case as with the entries.
+    fn registered(&self, name: &str) -> Option<String> {
+        if self.tables.table_exist(name) {
+            return Some(name.to_owned());
+        }
+        let mut alike = self.tables.table_names();
+        alike.retain(|known| known.to_lowercase() == name);
+        alike.pop().filter(|_| alike.is_empty() && !self.entries.lock().contains_key(name))
+    }
+
     async fn open_entry(&self, name: &str, entry: &Entry) -> Result<Arc<dyn TableProvider>> {
         let [url] = &entry.urls[..] else {
             let files = entry
@@ -158,8 +168,10 @@ impl SchemaProvider for Lake {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let entry = self.entry(name).filter(|_| !self.tables.table_exist(name));
-        let Some((name, entry)) = entry else {
+        if let Some(name) = self.registered(name) {
+            return self.tables.table(&name).await;
+        }
+let Some((name, entry)) = self.entry(name) else {
             return self.tables.table(name).await;
         };
         if entry.opened.is_some() {
@@ -186,8 +198,8 @@ impl SchemaProvider for Lake {
     }
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        if let Some(table) = self.tables.deregister_table(name)? {
-            return Ok(Some(table));
+        if let Some(name) = self.registered(name) {
+return self.tables.deregister_table(&name);
         }
         let removed = self
             .entry(name)
@@ -197,6 +209,6 @@ impl SchemaProvider for Lake {
 
     /// A file does not count, so that a statement can make a table of its name.
     fn table_exist(&self, name: &str) -> bool {
-        self.tables.table_exist(name) || self.entry(name).is_some_and(|(_, entry)| entry.is_folder)
+        self.registered(name).is_some() || self.entry(name).is_some_and(|(_, entry)| entry.is_folder)
     }
 }

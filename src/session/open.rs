@@ -10,6 +10,11 @@ use parking_lot::RwLock;
 
 use crate::hive::{PartitionedListingOptions, PartitionedListingTable};
 
+tokio::task_local! {
+    /// The tables that the running statement makes or drops. Their names are not paths.
+    pub(super) static OWN_NAMES: Vec<String>;
+}
+
 pub(super) async fn open_table(
     session: &dyn Session,
     url: &str,
@@ -44,7 +49,8 @@ pub(super) fn looks_like_a_path(name: &str) -> bool {
 #[async_trait]
 impl UrlTableFactory for Owner {
     async fn try_new(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        if !looks_like_a_path(name) {
+        let is_own = OWN_NAMES.try_with(|names| names.iter().any(|own| own == name));
+if !looks_like_a_path(name) || is_own.unwrap_or(false) {
             return Ok(None);
         }
         let is_missing = |error: &DataFusionError| matches!(error.find_root(), DataFusionError::ObjectStore(cause) if matches!(**cause, object_store::Error::NotFound { .. }));

@@ -12,12 +12,17 @@ use datafusion::sql::sqlparser::ast::{
 };
 use futures::future::try_join_all;
 
-use super::open::looks_like_a_path;
+use super::open::{OWN_NAMES, looks_like_a_path};
 use super::unopened::UnopenedTable;
 use crate::hive::PartitionsFunction;
 
 pub(super) async fn execute(ctx: &SessionContext, statement: Statement) -> Result<DataFrame> {
-    let state = ctx.state();
+    let names = made_or_dropped(&statement).into_iter().map(|name| name.table().to_owned());
+    OWN_NAMES.scope(names.collect(), open_and_execute(ctx, statement)).await
+}
+
+async fn open_and_execute(ctx: &SessionContext, statement: Statement) -> Result<DataFrame> {
+let state = ctx.state();
     if !only_names_a_table(&statement) {
         open_tables(&state, &statement).await?;
     }
@@ -48,7 +53,7 @@ fn only_names_a_table(statement: &Statement) -> bool {
 async fn open_tables(state: &SessionState, statement: &Statement) -> Result<()> {
     let mut references = state.resolve_table_references(statement)?;
     references
-        .retain(|table| !looks_like_a_path(table.table()) && !is_created_by(statement, table));
+        .retain(|table| !looks_like_a_path(table.table()) && !made_or_dropped(statement).contains(table));
     references.extend(
         arguments_of_partitions(statement)
             .iter()
@@ -66,16 +71,18 @@ async fn open_tables(state: &SessionState, statement: &Statement) -> Result<()> 
     try_join_all(Vec::from_iter(opening)).await.map(drop)
 }
 
-fn is_created_by(statement: &Statement, table: &TableReference) -> bool {
-    let Statement::Statement(inner) = statement else {
-        return false;
+fn made_or_dropped(statement: &Statement) -> Vec<TableReference> {
+    let names = match statement {
+        Statement::CreateExternalTable(create) => vec![&create.name],
+        Statement::Statement(inner) => match &**inner {
+            ast::Statement::CreateTable(create) => vec![&create.name],
+            ast::Statement::CreateView(create) => vec![&create.name],
+            ast::Statement::Drop { names, .. } => names.iter().collect(),
+            _ => vec![],
+        },
+        _ => vec![],
     };
-    let name = match &**inner {
-        ast::Statement::CreateTable(create) => &create.name,
-        ast::Statement::CreateView(create) => &create.name,
-        _ => return false,
-    };
-    TableReference::parse_str(&name.to_string()) == *table
+    names.iter().map(|name| TableReference::parse_str(&name.to_string())).collect()
 }
 
 fn arguments_of_partitions(statement: &Statement) -> Vec<String> {

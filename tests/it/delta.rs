@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use datafusion_dpp::SessionContextExt;
-use object_store::local::LocalFileSystem;
 
+use crate::support::s3::S3Server;
 use crate::support::{Lake, ORIGIN, assert_mentions};
 
+/// The lake is on an S3 server, and in `lake` below the returned folder.
 async fn delta_lake() -> (Lake, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
+    let root = tempfile::tempdir().unwrap();
     let archive = include_bytes!("../../data/fixtures/delta.tar.gz");
-    tar::Archive::new(flate2::read::GzDecoder::new(&archive[..]))
-        .unpack(&folder)
-        .unwrap();
-    let lake = Lake::with(
-        Arc::new(LocalFileSystem::new_with_prefix(&folder).unwrap()),
-        |b| b,
-    );
+    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(&archive[..]));
+    archive.unpack(root.path().join("lake")).unwrap();
+    let server = S3Server::start(root.path()).await;
+    let lake = Lake::with(Arc::new(server.client("lake")), |builder| builder);
     lake.ctx.register_lake(ORIGIN).await.unwrap();
-    (lake, folder)
+    (lake, root)
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -52,11 +50,11 @@ async fn a_join_reads_only_the_live_files_of_matching_partitions() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn each_query_reads_the_newest_version() {
     let (lake, folder) = delta_lake().await;
     let (last, aside) = (
-        folder.path().join(format!("t/_delta_log/{:020}.json", 3)),
+        folder.path().join(format!("lake/t/_delta_log/{:020}.json", 3)),
         folder.path().join(".aside"),
     );
     std::fs::rename(&last, &aside).unwrap();
@@ -76,7 +74,7 @@ async fn a_path_is_recognised_and_an_unknown_feature_refused() {
     let _ = lake.ctx.clone().with_path_tables();
     for path in [
         format!("{ORIGIN}/t"),
-        format!("{}/t/", folder.path().display()),
+        format!("{}/lake/t/", folder.path().display()),
     ] {
         assert_eq!(
             lake.rows(&format!("SELECT sum(v) FROM '{path}'")).await,

@@ -33,7 +33,7 @@ async fn a_join_that_did_not_prune_has_its_reason() {
     let lake = Lake::shapes().await;
     lake.add_wrapped(
         "w",
-        batch_of("SELECT n AS q FROM range(50) r(n)").await,
+        batch_of("SELECT n, n AS q FROM range(50) r(n)").await,
         1,
         Filters::Applied,
     );

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
@@ -151,14 +150,8 @@ async fn on_s3() {
     let bucket = folder.path().join("bucket");
     std::fs::create_dir(&bucket).unwrap();
     let server = S3Server::start(folder.path()).await;
-    let store = AmazonS3Builder::new()
-        .with_endpoint(&server.endpoint)
-        .with_allow_http(true)
-        .with_bucket_name("bucket")
-        .with_access_key_id(ACCESS_KEY)
-        .with_secret_access_key(SECRET_KEY);
     let direct = LocalFileSystem::new_with_prefix(bucket).unwrap();
-    let lake = suite(Arc::new(store.build().unwrap()), &direct).await;
+    let lake = suite(Arc::new(server.client("bucket")), &direct).await;
 
     server.control.throttle.store(3, SeqCst);
     assert_eq!(lake.rows(JOIN).await.len(), 3);

@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType as Compression;
+use futures::{StreamExt, TryStreamExt};
+
 use crate::support::{Lake, assert_mentions, resolving_lake};
 
 const CSV: &str =
@@ -300,5 +303,58 @@ async fn workers_get_no_file_that_they_would_misread() {
         let error = lake.read("t/", "STORED AS CSV", QUERY).await.unwrap_err();
         assert_mentions(&error, &["t/p=2/f.csv", "workers would misread"]);
         assert_eq!(lake.rows(&QUERY.replace('2', "3")).await, ROWS);
+    }
+}
+
+#[tokio::test]
+async fn every_frame_of_a_compressed_file_is_read() {
+    for codec in [Compression::GZIP, Compression::ZSTD, Compression::BZIP2, Compression::XZ] {
+        let mut file = vec![];
+        for text in ["v\n1\n", "2\n4\n"] {
+            let chunks = futures::stream::iter([Ok(text.into())]).boxed();
+            let frame: Vec<_> = codec.convert_to_compress_stream(chunks).unwrap().try_collect().await.unwrap();
+            file.extend(frame.concat());
+        }
+        if codec == Compression::ZSTD {
+            let skippable_frame = [0x50, 0x2A, 0x4D, 0x18, 1, 0, 0, 0, 7];
+            file.splice(0..0, skippable_frame);
+        }
+        let lake = Lake::new();
+        lake.put_bytes("t/p=1/f", file).await;
+        let rows = lake.read("t/", "STORED AS CSV", "SELECT sum(v) FROM t").await;
+        assert_eq!(rows.unwrap(), ["7"], "{codec:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_stock_could_make_keeps_its_rows() {
+    let no_header = "OPTIONS ('format.has_header' 'false', 'format.delimiter' ',')";
+    for (clauses, files, expected) in [
+        ("(id INT, amount INT)", &["id,amt\n1,2\n", "id,amount\n3,4\n"][..], &["1|2", "3|4"][..]),
+        ("(id INT, author TEXT, name TEXT)", &["id,name,title\n1,a,b\n"], &["1|a|b"]),
+        ("(id INT, name TEXT, name2 TEXT)", &["id,name,name\n1,a,b\n"], &["1|a|b"]),
+        ("(country TEXT, y23 INT)", &["country,2023\nPeru,5\n"], &["Peru|5"]),
+        ("(k TEXT, code TEXT)", &["k,code\nfoo,bar\nx,12\ny,13\n"], &["foo|bar", "x|12", "y|13"]),
+        ("", &["a,b\n1,2\n,\n"], &["1|2", "∅|∅"]),
+        (no_header, &["a|b\nc|d\ne|f\n"], &["a|b", "c|d", "e|f"]),
+    ] {
+        let lake = Lake::new();
+        for (at, text) in files.iter().enumerate() {
+            lake.put_bytes(&format!("t/{at}.csv"), *text).await;
+        }
+        let rows = lake.read("t/", &format!("{clauses} STORED AS CSV"), "SELECT * FROM t").await;
+        assert_eq!(rows.unwrap(), expected, "{clauses}");
+        let width = lake.ctx.table("t").await.unwrap().schema().fields().len();
+        assert_eq!(width == 1, clauses == no_header);
+    }
+}
+
+#[tokio::test]
+async fn a_row_of_nulls_from_pyarrow_or_copy_is_a_row() {
+    for (name, text) in [("part-0.csv", "\"a\",\"b\"\n1,2\n,\n"), ("x7KpQ2mZr9TbWc4d.csv", "a,b\n1,2\n,\n")] {
+        let lake = Lake::new();
+        lake.put_bytes(&format!("t/p=1/{name}"), text).await;
+        let rows = lake.read("t/", "STORED AS CSV", "SELECT a, b FROM t").await;
+        assert_eq!(rows.unwrap(), ["1|2", "∅|∅"], "{name}");
     }
 }

@@ -81,6 +81,8 @@ pub(super) fn has_line_breaks_in_values(head: &[u8], quote: u8) -> bool {
 }
 
 fn whole_lines(head: &[u8]) -> impl Iterator<Item = &str> {
+    let blank = head.iter().take_while(|c| b"\r\n".contains(c)).count();
+    let head = &head[blank..];
     let start = &head[..head.len().min(SNIFFED_BYTES)];
     let mut text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     if text.len() < head.len() {

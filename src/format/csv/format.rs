@@ -15,7 +15,7 @@ use datafusion::execution::TaskContext;
 use regex::Regex;
 
 use super::decoder::CsvDecoder;
-use super::header::{NO_COMMON_NAME, SampledNames, schema_of};
+use super::header::{NO_COMMON_NAME, SampledNames, check_is_header, schema_of};
 use super::rows::{RowOptions, Rows};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples};
 use crate::format::pinned::PinnedFile;
@@ -67,7 +67,7 @@ impl Format for Csv {
             })?,
             options: RowOptions {
                 csv,
-                exact_text: samples.exact_text,
+                text: samples.text,
                 is_inferred: samples.declared.is_none(),
             },
             sampled_names: SampledNames::default(),
@@ -168,7 +168,10 @@ impl Csv {
         samples.for_each(read, take).await?;
         let mut names = SampledNames::default();
         for (header, file) in headers.iter().zip(files) {
-            let learnt = names.learn(header, &headers, declared, &samples.partition_names);
+            let learnt = match decoder.options.goes_by_position(header, declared) {
+                true => check_is_header(header, declared),
+                false => names.learn(header, &headers, declared, &samples.partition_names),
+            };
             learnt.map_err(|error| (samples.explain)(file.object(), error))?;
         }
         Ok(names)

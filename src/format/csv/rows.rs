@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use object_store::ObjectMeta;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use bytes::Buf;
 use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
@@ -11,6 +13,8 @@ use futures::{StreamExt, stream};
 
 use super::dialect;
 use super::records::Records;
+use crate::format::schema::find_field;
+use crate::format::interface::TextOptions;
 use crate::format::pinned::PinnedFile;
 use crate::format::text::{TextFile, is_engine_output};
 
@@ -22,8 +26,20 @@ const NOT_A_HEADER: &str = "If a title or another line stands above the header, 
 pub(super) struct RowOptions {
     /// With the session's defaults filled in.
     pub(super) csv: CsvOptions,
-    pub(super) exact_text: bool,
-    pub(super) is_inferred: bool,
+    pub(super) text: TextOptions,
+pub(super) is_inferred: bool,
+}
+
+impl RowOptions {
+    /// A stock table gives declared columns the cells in their places, whatever the header says.
+    /// Only a header with the very same names in another order is better read by those.
+    pub(super) fn goes_by_position(&self, header: &Schema, table: &Schema) -> bool {
+        let is_in_header = |column: &FieldRef| find_field(header, column.name(), table).is_some();
+        self.text.stands_in_for_stock
+            && !self.is_inferred
+            && header.fields().len() == table.fields().len()
+            && !table.fields().iter().all(is_in_header)
+    }
 }
 
 pub(super) struct Rows {
@@ -36,7 +52,10 @@ pub(super) struct Rows {
     /// Whether DataFusion's reader, told the table's options, would have found the same so far.
     pub(super) is_plain: bool,
     options: CsvOptions,
-    /// Whether a space follows each separator.
+    is_inferred: bool,
+    /// Whether a record of as many blank cells as the table has columns is a row.
+    keeps_rows_of_nulls: bool,
+/// Whether a space follows each separator.
     is_spaced: bool,
     /// Whether these rows are the file's first, and whether they are its last.
     starts_file: bool,
@@ -57,12 +76,14 @@ impl Rows {
     ) -> Result<Self> {
         let mut text = TextFile::open(file).await?;
         let mut csv = options.csv.clone();
-        let is_exact = options.exact_text || is_engine_output(file.object());
+        let is_exact = options.text.is_exact
+            || is_engine_output(file.object())
+            || is_pyarrow_output(file.object(), &text.head);
         let announced = dialect::announced(&text.head).filter(|_| !is_exact);
         if let Some((separator, length)) = announced {
             csv.delimiter = separator;
             text.head.advance(length);
-        } else if !options.exact_text {
+        } else if !options.text.is_exact && !options.text.has_given_separator {
             csv.delimiter =
                 dialect::sniffed(&text.head, &csv, suits_table).unwrap_or(csv.delimiter);
         }
@@ -72,8 +93,13 @@ impl Rows {
         let can_be_cut = !text.is_compressed
             && announced.is_none()
             && !dialect::has_line_breaks_in_values(&text.head, csv.quote);
-        let mut rows = Self {
-            header: None,
+        let is_from_spreadsheet = text.has_byte_order_mark
+            || csv.delimiter != options.csv.delimiter
+            || text.head.contains(&b'\r');
+let mut rows = Self {
+header: None,
+keeps_rows_of_nulls: options.text.stands_in_for_stock && !is_from_spreadsheet,
+is_inferred: options.is_inferred,
             width: None,
             is_exact,
             is_plain: can_be_cut && csv.delimiter == options.csv.delimiter,
@@ -134,7 +160,7 @@ impl Rows {
         while self.records.advance().await? {
             let (text, width) = (self.records.text(), self.records.width());
             // In a table of one column, `""` is how programs write a NULL.
-            let is_null = text.is_empty() && width == 1 && self.width == Some(1);
+            let is_null = self.width == Some(width) && (self.keeps_rows_of_nulls || (text.is_empty() && width == 1));
             if self.is_exact || is_null || !text.trim_ascii().is_empty() {
                 self.is_plain = self.is_plain && !text.contains(&b'\n');
                 return Ok(true);
@@ -159,7 +185,8 @@ impl Rows {
         self.check_width()?;
         if !self.is_exact {
             self.is_totals_row = self.count > 1 && self.looks_like_totals();
-            if self.count <= 3 && self.starts_file && self.header.is_some() {
+            // A declared type refuses a word by itself, or else is text.
+if self.is_inferred && self.count <= 3 && self.starts_file && self.header.is_some() {
                 self.check_for_units()?;
             }
         }
@@ -269,6 +296,13 @@ impl Rows {
         }
         Ok(())
     }
+}
+
+/// People name files `part-0.csv` too, but they do not quote a header.
+fn is_pyarrow_output(file: &ObjectMeta, head: &[u8]) -> bool {
+    let name = file.location.filename().unwrap_or_default();
+    let number = name.strip_prefix("part-").and_then(|rest| rest.strip_suffix(".csv"));
+    number.is_some_and(|number| number.parse::<u32>().is_ok()) && head.starts_with(b"\"")
 }
 
 fn is_number(cell: &[u8]) -> bool {

@@ -57,7 +57,7 @@ impl Format for Json {
     async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         let most = (self.options.schema_infer_max_rec).unwrap_or(DEFAULT_SCHEMA_INFER_MAX_RECORD);
         self.is_inferred = samples.declared.is_none();
-        let is_exact = samples.exact_text || !self.is_inferred;
+        let is_exact = samples.text.is_exact || !self.is_inferred;
         let mut columns = samples
             .declared
             .as_deref()

@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::listing::FileRange;
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::stream::{self, BoxStream};
@@ -13,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
 use regex::Regex;
 
+use super::codec::Codec;
 use crate::format::pinned::PinnedFile;
 
 /// How much of a file's start is at hand for telling how it is written.
@@ -39,17 +39,16 @@ impl TextFile {
             GetResultPayload::Stream(chunks) => chunks.err_into().fuse().boxed(),
         };
         let mut head = take_head(&mut rest).await?;
-        let compression = compression_of(&head);
-        if let Some(compression) = compression {
-            let text = compression.convert_stream(stream::iter([Ok(head)]).chain(rest).boxed())?;
-            rest = text.fuse().boxed();
+        let codec = Codec::of(&head);
+if let Some(codec) = codec {
+rest = codec.decode(stream::iter([Ok(head)]).chain(rest).boxed());
             head = take_head(&mut rest).await?;
         }
         let has_byte_order_mark = head.starts_with(BYTE_ORDER_MARK);
         Ok(Self {
             head: head.slice(usize::from(has_byte_order_mark) * BYTE_ORDER_MARK.len()..),
             rest,
-            is_compressed: compression.is_some(),
+            is_compressed: codec.is_some(),
             has_byte_order_mark,
         })
     }
@@ -75,14 +74,21 @@ impl TextFile {
 /// Whether an engine named this file. Then a row of bare separators is a row of NULLs, and `1,5`
 /// is a text that was meant so.
 ///
-/// Ours, Spark's and pyarrow's names hold a UUID; the others are Hive's, DuckDB's and DataFusion's.
+/// Ours and Spark's names hold a UUID. Hive's and DuckDB's are numbered, and DataFusion's are
+/// sixteen random characters.
 pub(in crate::format) fn is_engine_output(file: &ObjectMeta) -> bool {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         let uuid = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
         let numbered = r"^([0-9]{6}|data|[0-9A-Za-z]{16})_[0-9]+(_copy_[0-9]+)?(\.|$)";
-        Regex::new(&format!("{uuid}|{numbered}")).expect("the pattern is valid")
+        Regex::new(&format!(r"{uuid}|{numbered}|^[0-9a-f]{{16}}\.")).expect("the pattern is valid")
     });
-    NAMES.is_match(file.location.filename().unwrap_or_default())
+    let name = file.location.filename().unwrap_or_default();
+    let stem = name.split_once('.').unwrap_or_default().0.as_bytes();
+    let is_random = stem.len() == 16
+        && stem.iter().all(u8::is_ascii_alphanumeric)
+        && stem.iter().any(u8::is_ascii_lowercase)
+        && stem[1..].iter().any(u8::is_ascii_uppercase);
+    is_random || NAMES.is_match(name)
 }
 
 fn disk_chunks(file: std::fs::File) -> Chunks {
@@ -110,16 +116,3 @@ async fn take_head(chunks: &mut Chunks) -> Result<Bytes> {
     Ok(head.into())
 }
 
-/// The signature decides, because Hive's names have no endings and one table may mix codecs.
-fn compression_of(head: &[u8]) -> Option<FileCompressionType> {
-    match head {
-        [0x1F, 0x8B, ..] => Some(FileCompressionType::GZIP),
-        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-            Some(FileCompressionType::ZSTD)
-        }
-        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some(FileCompressionType::XZ),
-        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..]
-        | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, ..] => Some(FileCompressionType::BZIP2),
-        _ => None,
-    }
-}

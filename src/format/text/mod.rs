@@ -1,5 +1,6 @@
 //! What CSV and JSON share: bytes that may be compressed, and values that are spelled out.
 
+mod codec;
 mod file;
 mod lookalike;
 mod reader;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::logical_expr::expr::{Cast, Sort, TryCast};
+use datafusion::logical_expr::expr::{Case, Cast, Sort, TryCast};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
+    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, cast, try_cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -112,17 +113,26 @@ fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
             let is_ordering = is_ordering(test.op) == Some(true);
             with_subquery(&mut test.expr, &mut test.subquery, is_ordering, scope)?;
         }
-        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-            if let Some(origin) = scope
-                .origin(expr)
-                .filter(|_| field.data_type().is_temporal())
-            {
-                **expr = as_date(std::mem::take(expr), &origin)?;
-            }
+        Expr::Cast(Cast { expr, field }) if field.data_type().is_temporal() => take_as_date(expr, scope, cast)?,
+        Expr::TryCast(TryCast { expr, field }) if field.data_type().is_temporal() => take_as_date(expr, scope, try_cast)?,
+        Expr::Case(Case { expr: Some(operand), when_then_expr, .. }) => {
+            let values = when_then_expr.iter_mut().map(|(value, _)| value.as_mut());
+            compare([operand.as_mut()].into_iter().chain(values).collect(), false)?;
         }
+        Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
+            ("to_date", [day]) => take_as_date(day, scope, cast)?,
+            ("greatest" | "least", values) => {
+                refuse_misleading_order(values.iter(), scope, "its least or greatest cannot be told")?;
+            }
+            _ => {}
+        },
         Expr::AggregateFunction(call) => {
+            if call.params.distinct {
+                let order = call.params.order_by.iter().map(|sort| &sort.expr);
+                refuse_misleading_order(order, scope, "its distinct values cannot be ordered")?;
+            }
             rewrite_order(&mut call.params.order_by, scope);
-            let key = call
+let key = call
                 .params
                 .args
                 .first()
@@ -134,20 +144,26 @@ fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
         }
         Expr::WindowFunction(window) => {
             rewrite_order(&mut window.params.order_by, scope);
-            let argument = window
-                .params
-                .args
-                .first()
-                .filter(|arg| sort_key(arg, scope).is_some());
-            if let (Some(origin), "min" | "max") =
-                (argument.and_then(|a| scope.origin(a)), window.fun.name())
-            {
-                return refuse(&origin, "a window cannot tell its least or greatest");
+            if let "min" | "max" = window.fun.name() {
+                let cause = "a window cannot tell its least or greatest";
+                refuse_misleading_order(window.params.args.iter(), scope, cause)?;
             }
         }
         _ => {}
     }
     Ok(())
+}
+
+fn take_as_date(expr: &mut Expr, scope: &Scope, convert: fn(Expr, DataType) -> Expr) -> Result<()> {
+    if let Some(origin) = scope.origin(expr) {
+        *expr = as_date(std::mem::take(expr), &origin, convert)?;
+    }
+    Ok(())
+}
+
+fn refuse_misleading_order<'a>(exprs: impl Iterator<Item = &'a Expr>, scope: &Scope, cause: &str) -> Result<()> {
+    let mut misleading = exprs.filter(|expr| sort_key(expr, scope).is_some());
+    misleading.find_map(|expr| scope.origin(expr)).map_or(Ok(()), |origin| refuse(&origin, cause))
 }
 
 /// `None` for an operator that is no comparison.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DataFusionError, Result, plan_datafusion_err, plan_err};
@@ -17,6 +18,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use crate::keys::value_type;
 use crate::layout::same_name;
 
 #[derive(Debug)]
@@ -28,6 +30,8 @@ pub(super) struct Definition {
     /// The file columns that it reads, in order.
     pub(super) sources: Vec<usize>,
     pub(super) sql: String,
+    /// The type that the expression has by itself, if the cast to the column's would mislead.
+    pub(super) unlike_type: Option<DataType>,
 }
 
 pub(super) fn parse(
@@ -96,7 +100,8 @@ fn plan(
         .with_config_options(Arc::clone(state.config_options()));
     let simplifier = ExprSimplifier::new(context.build());
     let expr = simplifier.simplify(simplifier.coerce(expr, &schema)?)?;
-    let expr = state.create_physical_expr(expr.cast_to(field.data_type(), &schema)?, &schema)?;
+    let own_type = expr.get_type(&schema)?;
+let expr = state.create_physical_expr(expr.cast_to(field.data_type(), &schema)?, &schema)?;
     let mut sources: Vec<_> = collect_columns(&expr).iter().map(|c| c.index()).collect();
     sources.sort_unstable();
     if sources.is_empty() {
@@ -107,5 +112,13 @@ fn plan(
         expr,
         sources,
         sql: text,
+        unlike_type: cast_misleads(value_type(&own_type), value_type(field.data_type())).then_some(own_type),
     })
+}
+
+/// Whether a directory may spell a value otherwise than the cast does: month 3 as `03`, a time with
+/// a space, or a day as `20240305` rather than as a count from 1970.
+fn cast_misleads(from: &DataType, to: &DataType) -> bool {
+    let is_spelled_one_way = from.is_string() || matches!(from, DataType::Date32 | DataType::Boolean);
+    (to.is_string() && !is_spelled_one_way) || (to.is_numeric() && from.is_temporal())
 }

@@ -1,15 +1,16 @@
 //! A table's definitions, and the filters of partition columns that they yield.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{cast, take};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::CastExpr;
@@ -36,15 +37,37 @@ impl DerivedPartitions {
         table: &TableSchema,
         session: &dyn Session,
     ) -> Result<Self> {
-        let definitions = text.map(|text| {
-            definition::parse(text, table, session).map_err(|error| {
-                error.context(format!("'dpp.derived_partitions' '{text}' is invalid"))
-            })
-        });
+        let definitions = definitions(text, table, session)?;
+        for definition in &definitions {
+            if let Some(own_type) = &definition.unlike_type {
+                let column = table.table_schema().field(definition.column);
+                return plan_err!(
+                    "In 'dpp.derived_partitions', {} gives {own_type}, but the column is {}. Declare \
+                     its type, or spell the value as the directories do, for example with to_char",
+                    definition.sql,
+                    column.data_type()
+                );
+            }
+        }
         Ok(Self {
             table: Arc::clone(table.table_schema()),
-            definitions: definitions.transpose()?.unwrap_or_default(),
+            definitions,
         })
+    }
+
+    /// The types that columns must have to be compared with their definitions, where they have others.
+    pub(crate) fn column_types(
+        text: Option<&str>,
+        table: &TableSchema,
+        session: &dyn Session,
+    ) -> Result<HashMap<String, DataType>> {
+        let named = |definition: Definition| {
+            let name = table.table_schema().field(definition.column).name();
+            let data_type = definition.unlike_type?;
+            // As wide as an inferred integer.
+            Some((name.clone(), if data_type.is_integer() { DataType::Int64 } else { data_type }))
+        };
+        Ok(definitions(text, table, session)?.into_iter().filter_map(named).collect())
     }
 
     pub(crate) fn has_source(&self, column: usize) -> bool {
@@ -133,6 +156,12 @@ impl DerivedPartitions {
         }
         Ok(())
     }
+}
+
+fn definitions(text: Option<&str>, table: &TableSchema, session: &dyn Session) -> Result<Vec<Definition>> {
+    let Some(text) = text else { return Ok(vec![]) };
+    definition::parse(text, table, session)
+        .map_err(|error| error.context(format!("'dpp.derived_partitions' '{text}' is invalid")))
 }
 
 /// A filter for the tuples that `group` gives, if each of its sources has only single values.

@@ -15,7 +15,7 @@ use crate::layout::column::PartitionColumn;
 use crate::layout::date_pattern::{DAY, DateFields, DatePiece};
 use crate::layout::directory::{Misfit, Position};
 use crate::layout::grammar::Grammar;
-use crate::layout::name::{DEFAULT_PARTITION, decode, encode_value};
+use crate::layout::name::{DEFAULT_PARTITION, encode_value};
 
 /// The most names that one level's placeholders are combined into.
 const MAX_NAMES: usize = 1 << 16;
@@ -130,7 +130,7 @@ impl Template {
         let column = &self.columns[at];
         column.convert(&match value_type(&column.data_type) {
             DataType::Date32 => moment.date().to_string(),
-            other if other.is_temporal() => moment.to_string(),
+            other if other.is_temporal() => column.text_of_local_time(moment)?,
             _ => Vec::from_iter(pieces.iter().map(|piece| piece.format(moment))).join("/"),
         })
     }
@@ -167,11 +167,13 @@ impl Template {
             // All the hours of a day give one date.
             (Form::Date(pieces), DataType::Date32) => finest(pieces) <= DAY,
             (Form::Date(_), _) => true,
-            _ if value.is_null() => true,
+            // Some writers spell it `NULL`.
+(Form::Plain, plain) if value.is_null() => plain.is_string(),
+_ if value.is_null() => true,
             (_, DataType::Date32) => !column.has_short_dates,
             // Writers disagree on which other characters to escape.
             (_, plain) if plain.is_string() => {
-                spelling.is_ascii() && decode(&spelling).is_some_and(|text| text == spelling)
+                spelling.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             }
             (_, plain) => plain.is_integer(),
         };
@@ -324,7 +326,10 @@ impl Grammar for Template {
                 .iter()
                 .flat_map(|name| texts.iter().map(move |text| format!("{name}{text}")));
             names = longer.collect();
-        }
+}
+// `10` and `15` spell the same name as `101` and `5`.
+names.sort_unstable();
+names.dedup();
         Some(names)
     }
 

@@ -1,0 +1,55 @@
+//! Decompression, chosen for each file.
+
+use std::io;
+
+use async_compression::tokio::bufread::{BzDecoder, GzipDecoder, XzDecoder, ZstdDecoder};
+use bytes::Bytes;
+use datafusion::common::Result;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio_util::io::{ReaderStream, StreamReader};
+
+type Chunks = BoxStream<'static, Result<Bytes>>;
+
+const CHUNK_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Codec {
+    Bzip2,
+    Gzip,
+    Xz,
+    Zstd,
+}
+
+impl Codec {
+    /// The signature decides, because Hive's names have no endings and one table may mix codecs.
+    pub(super) fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1F, 0x8B, ..] => Some(Self::Gzip),
+            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
+            [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..]
+            | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, ..] => Some(Self::Bzip2),
+            _ => None,
+        }
+    }
+
+    /// Parallel compressors and appending loggers write several frames. DataFusion's own
+    /// `convert_stream` stops after the first, except for gzip.
+    pub(super) fn decode(self, chunks: Chunks) -> Chunks {
+        let bytes = StreamReader::new(chunks.map_err(io::Error::from));
+        macro_rules! all_frames {
+            ($decoder:ident) => {{
+                let mut decoder = $decoder::new(bytes);
+                decoder.multiple_members(true);
+                ReaderStream::with_capacity(decoder, CHUNK_BYTES).err_into().fuse().boxed()
+            }};
+        }
+        match self {
+            Self::Bzip2 => all_frames!(BzDecoder),
+            Self::Gzip => all_frames!(GzipDecoder),
+            Self::Xz => all_frames!(XzDecoder),
+            Self::Zstd => all_frames!(ZstdDecoder),
+        }
+    }
+}
