@@ -1,6 +1,11 @@
-//! Memory for work that is optional.
+//! Ways to take only part of the memory pool.
 
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::common::{Result, resources_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
 /// Reserves `bytes` if that leaves half of the pool free.
 ///
@@ -15,4 +20,65 @@ pub(crate) fn try_grow_spare(
         MemoryLimit::Infinite | MemoryLimit::Unknown => true,
     };
     is_spare && reservation.try_grow(bytes).is_ok()
+}
+
+/// A pool that draws on another, up to a limit of its own.
+#[derive(Debug)]
+pub(crate) struct PoolShare {
+    whole: Arc<dyn MemoryPool>,
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl PoolShare {
+    pub(crate) fn new(whole: Arc<dyn MemoryPool>, limit: usize) -> Self {
+        Self { whole, limit, used: AtomicUsize::new(0) }
+    }
+}
+
+impl MemoryPool for PoolShare {
+    fn name(&self) -> &str {
+        "share"
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.whole.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.whole.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.whole.grow(reservation, bytes);
+        self.used.fetch_add(bytes, Relaxed);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.whole.shrink(reservation, bytes);
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        if self.reserved().saturating_add(bytes) > self.limit {
+            return resources_err!("{} needs more than {self}", reservation.consumer().name());
+        }
+        self.whole.try_grow(reservation, bytes)?;
+        self.used.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.limit)
+    }
+}
+
+impl fmt::Display for PoolShare {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "its share of the memory pool, {} bytes", self.limit)
+    }
 }

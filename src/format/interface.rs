@@ -13,7 +13,7 @@ use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
-use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::TaskContext;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
@@ -32,6 +32,10 @@ pub(super) struct FormatKind {
     pub(super) create: fn(TableOptions, FileCompressionType) -> Arc<dyn FileFormat>,
     /// Our side of a stock format, if that is of this kind.
     pub(super) adopt: fn(&Arc<dyn FileFormat>) -> Option<Box<dyn Format>>,
+    /// The file writer inside a stock sink, if that is of this kind.
+    pub(super) file_sink: fn(&dyn DataSink) -> Option<&dyn FileSink>,
+    /// A copy of a plan's sink, if that is of this kind and grows with each file that it writes.
+    pub(super) unused_sink: fn(&DataSinkExec) -> Option<Arc<dyn DataSink>>,
 }
 
 /// One table's file format, with whatever it has learnt from the table's samples.
@@ -82,11 +86,6 @@ pub(crate) trait Format: Debug + Send + Sync {
 
     /// Why new files would be unlike the table's old ones.
     fn obstacle_to_writing(&self) -> Option<String> {
-        None
-    }
-
-    /// The file writer inside the sink that [`Self::stock`] plans.
-    fn file_sink<'a>(&self, _sink: &'a dyn DataSink) -> Option<&'a dyn FileSink> {
         None
     }
 }

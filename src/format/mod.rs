@@ -8,8 +8,10 @@ mod parquet;
 mod pinned;
 mod registry;
 mod schema;
+mod sinks;
 mod text;
 
 pub(crate) use interface::{FileReader, Format, Samples, TextOptions};
 pub(crate) use pinned::PinnedFile;
 pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};
+pub(crate) use sinks::FileSinks;

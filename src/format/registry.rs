@@ -13,7 +13,7 @@ use super::other::OtherFormat;
 use super::parquet::PARQUET;
 
 /// The first is assumed for files whose names say nothing, as Hive's do not.
-const KINDS: [FormatKind; 3] = [PARQUET, CSV, JSON];
+pub(super) const KINDS: [FormatKind; 3] = [PARQUET, CSV, JSON];
 
 /// Our side of one of DataFusion's formats.
 pub(crate) fn for_stock_format(stock: &Arc<dyn FileFormat>) -> Box<dyn Format> {

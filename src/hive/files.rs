@@ -45,19 +45,20 @@ impl TableFiles {
 
     pub(super) fn walker(
         &self,
+lister: Lister,
         filter: Arc<dyn DirectoryFilter>,
         sizes: &[(usize, usize)],
         metrics: &Arc<ScanMetrics>,
         context: &TaskContext,
-    ) -> Result<Arc<Walker>> {
-        Ok(Arc::new(Walker {
+    ) -> Arc<Walker> {
+        Arc::new(Walker {
             layout: Arc::clone(&self.layout),
-            lister: self.lister(metrics, context)?,
+            lister,
             filter,
             options: DppOptions::of(context.session_config().options()),
             sizes: sizes.to_vec(),
             metrics: Arc::clone(metrics),
-        }))
+        })
     }
 }
 

@@ -5,12 +5,12 @@ mod derived;
 mod estimate;
 mod files;
 mod filters;
-mod insert;
 mod open;
 mod options;
 mod partitions;
 mod scan;
 mod table;
+mod write;
 
 pub(crate) use comparisons::CompareByMeaning;
 pub(crate) use open::{SampledTable, check_table_format};
@@ -19,3 +19,4 @@ pub(crate) use partitions::PartitionsFunction;
 pub(crate) use scan::{DeferredScan, OpenFiles};
 pub(crate) use table::Declaration;
 pub use table::PartitionedListingTable;
+pub(crate) use write::PlanWrites;

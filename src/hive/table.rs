@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraints, Result, internal_err, not_impl_err};
+use datafusion::common::{Constraints, Result, internal_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
@@ -18,7 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::estimate::{Estimates, ScanEstimate};
 use super::files::TableFiles;
 use super::filters::{self, StaticFilters};
-use super::insert;
+use super::write::plan_insert;
 use super::open::SampledTable;
 use super::options::PartitionedListingOptions;
 use super::scan::{DeferredScan, ScanSpec};
@@ -188,7 +188,7 @@ impl TableProvider for PartitionedListingTable {
             table: Arc::clone(&self.files),
             filters,
             estimate,
-            pruning: Pruning::default(),
+            pruning: Pruning::default(), snapshot: None,
         })))
     }
 
@@ -198,11 +198,7 @@ impl TableProvider for PartitionedListingTable {
         input: Arc<dyn ExecutionPlan>,
         insert_op: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if insert_op != InsertOp::Append {
-            let location = &self.files.layout.location;
-            return not_impl_err!("{insert_op} on {location}: only INSERT INTO is supported");
-        }
-        insert::plan(&self.files, &self.estimates, session, input).await
+        plan_insert(&self.files, &self.estimates, session, input, insert_op).await
     }
 }
 

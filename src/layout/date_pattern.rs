@@ -4,7 +4,7 @@ use chrono::format::{Item, Numeric, Parsed, StrftimeItems, parse};
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
 
 /// Year, month, day, hour, minute and second, as far as a path has told them.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct DateFields {
     known: [Option<u16>; 6],
     /// Whether the levels so far have said NULL.

@@ -15,7 +15,7 @@ pub(crate) struct Directory {
 }
 
 /// What the names on the way down to a directory have told.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
     /// The number of levels passed.
     pub(crate) depth: usize,

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
+use super::snapshot::Snapshot;
 use super::directory::child_path;
 use super::listing_cache::{CacheAccess, ListingCache};
 use super::location::Location;
@@ -24,6 +25,8 @@ pub(crate) struct Lister {
     store: Arc<dyn ObjectStore>,
     location: Location,
     cache: Option<CacheAccess>,
+    /// If there is one, it answers in place of the store and the cache.
+    pub(crate) snapshot: Option<Arc<Snapshot>>,
     /// Listings asked of the store. A long one takes a request for each page.
     pub(crate) listings: Count,
 }
@@ -33,7 +36,7 @@ impl Lister {
         Self {
             store,
             location: location.clone(),
-            cache: None,
+            cache: None, snapshot: None,
             listings: Count::new(),
         }
     }
@@ -46,6 +49,9 @@ impl Lister {
 
     /// The files and folders directly inside `folder`.
     pub(crate) async fn children(&self, folder: &Path) -> Result<Arc<ListResult>> {
+        if let Some(snapshot) = &self.snapshot {
+            return snapshot.children(self, folder).await.map(Arc::new);
+        }
         if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, false)) {
             return Ok(listing);
         }
@@ -66,6 +72,10 @@ impl Lister {
 
     /// Every file below `folder`, a page at a time.
     pub(super) fn descendants(&self, folder: &Path) -> BoxStream<'static, Result<Vec<ObjectMeta>>> {
+        if let Some(snapshot) = self.snapshot.clone() {
+            let (this, folder) = (self.clone(), folder.clone());
+            return stream::once(async move { snapshot.descendants(&this, &folder).await }).boxed();
+        }
         if self.location.file().is_some() {
             let (this, folder) = (self.clone(), folder.clone());
             return stream::once(async move { Ok(this.children(&folder).await?.objects.clone()) })
@@ -107,29 +117,16 @@ let page = page?.unwrap_or_default();
         folder: &Path,
         is_wanted: impl Fn(&ObjectMeta) -> Result<bool>,
     ) -> Result<(ListResult, bool)> {
-        let mut listing = no_children();
+        let mut files = vec![];
         let (mut pages, mut has_wanted, mut is_whole) = (self.descendants(folder), false, true);
         while !has_wanted && let Some(page) = pages.try_next().await? {
             is_whole = page.len() < PAGE_SIZE;
             for object in page {
                 has_wanted |= is_wanted(&object)?;
-                let names: Vec<_> = object
-                    .location
-                    .prefix_match(folder)
-                    .into_iter()
-                    .flatten()
-                    .collect();
-                match &names[..] {
-                    [child, _, ..] => listing
-                        .common_prefixes
-                        .push(child_path(folder.clone(), child.as_ref())?),
-                    _ => listing.objects.push(object.clone()),
-                }
+                files.push(object);
             }
         }
-        listing.common_prefixes.sort_unstable();
-        listing.common_prefixes.dedup();
-        Ok((listing, is_whole || !has_wanted))
+        Ok((as_children(folder, files)?, is_whole || !has_wanted))
     }
 
     pub(super) fn store(&self) -> &Arc<dyn ObjectStore> {
@@ -153,4 +150,19 @@ fn no_children() -> ListResult {
         common_prefixes: vec![],
         objects: vec![],
     }
+}
+
+/// The listing of one level that these `files` below `folder` amount to.
+pub(super) fn as_children(folder: &Path, files: Vec<ObjectMeta>) -> Result<ListResult> {
+    let mut listing = no_children();
+    for file in files {
+        let names = Vec::from_iter(file.location.prefix_match(folder).into_iter().flatten());
+        match &names[..] {
+            [child, _, ..] => listing.common_prefixes.push(child_path(folder.clone(), child.as_ref())?),
+            _ => listing.objects.push(file.clone()),
+        }
+    }
+    listing.common_prefixes.sort_unstable();
+    listing.common_prefixes.dedup();
+    Ok(listing)
 }

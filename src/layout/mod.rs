@@ -12,12 +12,13 @@ mod location;
 mod managed;
 mod name;
 mod sample;
+mod snapshot;
 mod table_layout;
 mod template;
 mod walk;
 
 pub(crate) use column::{Lookalike, PartitionColumn};
-pub(crate) use directory::{DataFile, Directory, child_path};
+pub(crate) use directory::{DataFile, Directory, Position, child_path};
 pub(crate) use grammar::Grammar;
 pub(crate) use key_value::KeyValue;
 pub(crate) use lister::Lister;
@@ -25,7 +26,8 @@ pub(crate) use listing_cache::ListingCache;
 pub(crate) use location::Location;
 #[cfg(feature = "delta")]
 pub(crate) use managed::ManagedTable;
-pub(crate) use name::same_name;
+pub(crate) use name::{DEFAULT_PARTITION, same_name};
+pub(crate) use snapshot::Snapshot;
 pub(crate) use sample::{Sample, check_enclosing_table, sample};
 pub(crate) use table_layout::{FileChoice, Layout};
 pub(crate) use template::Template;

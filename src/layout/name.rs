@@ -6,7 +6,7 @@ use std::fmt::Write;
 use percent_encoding::percent_decode_str;
 
 /// Hive's spelling of a NULL value.
-pub(super) const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(crate) const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Whether two column names are equal without regard to case.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
@@ -37,14 +37,14 @@ pub(super) fn encode_value(value: Option<&str>, starts_name: bool) -> String {
     )
 }
 
-/// Letters beyond ASCII stay as they are, because Hive and Spark decode each escape as one
-/// character and would garble UTF-8.
+/// Escapes the characters that Hive does. Letters beyond ASCII stay as they are, because Hive and
+/// Spark decode each escape as one character and would garble UTF-8.
 pub(super) fn encode(text: &str, escape_first: bool) -> String {
     let mut encoded = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        let plain = c.is_ascii_alphanumeric() || "-_.".contains(c);
-        if c.is_ascii() && (!plain || (at == 0 && escape_first)) {
-            let _ = write!(encoded, "%{:02X}", c as u8);
+        let is_special = c.is_ascii_control() || r##""#%'*/:=?\[]^{"##.contains(c);
+        if is_special || (at == 0 && escape_first) {
+let _ = write!(encoded, "%{:02X}", c as u8);
         } else {
             encoded.push(c);
         }

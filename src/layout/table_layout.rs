@@ -70,7 +70,7 @@ impl Layout {
     }
 
     /// Whether a file holds rows of the table, wherever it may lie.
-    pub(super) fn is_data(&self, file: &ObjectMeta) -> Result<bool> {
+    pub(crate) fn is_data(&self, file: &ObjectMeta) -> Result<bool> {
         if self.location.file().is_some() {
             return Ok(file.size > 0);
         }
@@ -101,7 +101,7 @@ impl Layout {
     }
 
     /// The partition values of a data file below `parent`. `None` if it is stray, and skipped.
-    pub(super) fn values_of(
+    pub(crate) fn values_of(
         &self,
         parent: &Position,
         file: &Path,

@@ -15,7 +15,7 @@ use super::open::{Owner, open_table};
 use super::unopened::ReportUnopened;
 use super::{factory, other_tables, statement};
 use crate::compat;
-use crate::hive::{CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction};
+use crate::hive::{CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites};
 use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
 use crate::settings::DppOptions;
@@ -80,6 +80,9 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         let base = &mut self.physical_optimizers().get_or_insert_default().rules;
         compat::install(base, find_scan);
         other_tables::install(base);
+        if !base.iter().any(|rule| rule.name() == PlanWrites.name()) {
+            base.insert(0, Arc::new(PlanWrites));
+        }
         let mut rules = base.iter().chain(&added);
         if rules.any(|rule| rule.name() == RULE_NAME) {
             return self;

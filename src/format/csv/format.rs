@@ -9,8 +9,7 @@ use datafusion::common::config::{ConfigOptions, CsvOptions};
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, exec_err, internal_err};
 use datafusion::datasource::file_format::csv::{CsvFormat, CsvSink};
 use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
-use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
-use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::physical_plan::{FileScanConfig};
 use datafusion::execution::TaskContext;
 use regex::Regex;
 
@@ -29,6 +28,8 @@ pub(in crate::format) const CSV: FormatKind = FormatKind {
         let format = CsvFormat::default().with_options(defaults.csv);
         Arc::new(format.with_file_compression_type(compression))
     },
+    file_sink: |sink| Some(sink.downcast_ref::<CsvSink>()?),
+    unused_sink: |_| None,
     adopt: |stock| {
         Some(Box::new(Csv {
             options: stock.downcast_ref::<CsvFormat>()?.options().clone(),
@@ -132,10 +133,6 @@ impl Format for Csv {
              headers' names"
                 .to_owned()
         })
-    }
-
-    fn file_sink<'a>(&self, sink: &'a dyn DataSink) -> Option<&'a dyn FileSink> {
-        Some(sink.downcast_ref::<CsvSink>()?)
     }
 }
 

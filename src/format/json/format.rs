@@ -9,8 +9,7 @@ use datafusion::common::config::{ConfigOptions, JsonOptions};
 use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::datasource::file_format::json::{JsonFormat, JsonSink};
 use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
-use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
-use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::physical_plan::{FileScanConfig};
 use datafusion::execution::TaskContext;
 use serde_json::Value;
 
@@ -28,6 +27,8 @@ pub(in crate::format) const JSON: FormatKind = FormatKind {
         let format = JsonFormat::default().with_options(defaults.json);
         Arc::new(format.with_file_compression_type(compression))
     },
+    file_sink: |sink| Some(sink.downcast_ref::<JsonSink>()?),
+    unused_sink: |_| None,
     adopt: |stock| {
         Some(Box::new(Json {
             options: stock.downcast_ref::<JsonFormat>()?.options().clone(),
@@ -119,10 +120,6 @@ impl Format for Json {
     fn obstacle_to_writing(&self) -> Option<String> {
         (!self.options.newline_delimited)
             .then(|| "cannot write files with its option 'format.newline_delimited'".to_owned())
-    }
-
-    fn file_sink<'a>(&self, sink: &'a dyn DataSink) -> Option<&'a dyn FileSink> {
-        Some(sink.downcast_ref::<JsonSink>()?)
     }
 }
 

@@ -10,7 +10,6 @@ use datafusion::common::{Result, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
-use datafusion::datasource::sink::DataSink;
 use datafusion::execution::TaskContext;
 
 use super::footers::Footers;
@@ -23,6 +22,12 @@ use crate::format::pinned::PinnedFile;
 pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     endings: &["parquet", "parq", "pq"],
     create: |defaults, _| Arc::new(ParquetFormat::default().with_options(defaults.parquet)),
+    file_sink: |sink| Some(sink.downcast_ref::<ParquetSink>()?),
+    unused_sink: |plan| {
+        // A copy would lose the order that the footers declare.
+        let sink = plan.sink().downcast_ref::<ParquetSink>().filter(|_| plan.sort_order().is_none())?;
+        Some(Arc::new(ParquetSink::new(sink.config().clone(), sink.parquet_options().clone())))
+    },
     adopt: |stock| {
         let format = stock.downcast_ref::<ParquetFormat>()?;
         Some(Box::new(Parquet {
@@ -83,9 +88,5 @@ impl Format for Parquet {
 
     fn applies_filters(&self, config: &ConfigOptions) -> bool {
         self.pushes_filters_down || config.execution.parquet.pushdown_filters
-    }
-
-    fn file_sink<'a>(&self, sink: &'a dyn DataSink) -> Option<&'a dyn FileSink> {
-        Some(sink.downcast_ref::<ParquetSink>()?)
     }
 }

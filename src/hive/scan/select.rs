@@ -33,7 +33,9 @@ impl ScanSpec {
             &layout.location.to_string(),
             context,
         );
-        let waits = !self.pruning.filters.is_empty();
+        let mut lister = self.table.lister(&metrics, context)?;
+lister.snapshot.clone_from(&self.snapshot);
+let waits = !self.pruning.filters.is_empty();
         let keys = async {
             if waits {
                 wanted.await;
@@ -52,7 +54,6 @@ impl ScanSpec {
             if !waits || layout.grammar.can_name_directories() || !self.pruning.needs.is_empty() {
                 return Ok(None);
             }
-            let lister = self.table.lister(&metrics, context)?;
             lister.children(layout.location.root()).await.map(Some)
         };
         let (filters, root) = try_join(keys, root).await?;
@@ -67,13 +68,11 @@ impl ScanSpec {
             return Ok(stream::empty().boxed());
         }
         let filters = Arc::new(filters);
-        let walker = self.table.walker(
+        let walker = self.table.walker(lister,
             Arc::clone(&filters) as _,
             &self.estimate.sizes,
-            &metrics,
-            context,
-        )?;
-        let pages = if !self.pruning.needs.is_empty() {
+            &metrics, context);
+let pages = if !self.pruning.needs.is_empty() {
             let (mut files, mut listed) = (vec![], HashMap::new());
             for need in &self.pruning.needs {
                 let counter = RowCounter::try_new(self, need.predicate.as_ref(), context)?;

@@ -1,0 +1,34 @@
+//! The writers inside the sinks that DataFusion plans.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::physical_plan::FileSink;
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::registry::KINDS;
+
+/// A stock plan that writes one of the known formats, with its user's options.
+#[derive(Debug, Clone)]
+pub(crate) struct FileSinks(DataSinkExec);
+
+impl FileSinks {
+    pub(crate) fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<Self> {
+        let sinks = Self(plan.downcast_ref::<DataSinkExec>()?.clone());
+        sinks.writer().is_ok().then_some(sinks)
+    }
+
+    pub(crate) fn writer(&self) -> Result<&dyn FileSink> {
+        let writer = KINDS.iter().find_map(|kind| (kind.file_sink)(self.0.sink()));
+        writer.ok_or_else(|| internal_datafusion_err!("The sink writes no known format"))
+    }
+
+    /// A sink to drop after one file, where the format's would otherwise remember them all.
+    pub(crate) fn for_one_file(&self) -> Self {
+        match KINDS.iter().find_map(|kind| (kind.unused_sink)(&self.0)) {
+            Some(sink) => Self(DataSinkExec::new(Arc::clone(self.0.input()), sink, None)),
+            None => self.clone(),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Sorts rows by partition with DataFusion's `SortExec`, which spills what memory cannot hold.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::memory::PoolShare;
+
+/// The most memory for sorting, even where the pool has no limit.
+const MAX_MEMORY: usize = 256 << 20;
+
+/// The columns before the stored ones. The second keeps each partition's rows in their order.
+const SORT_KEYS: [&str; 2] = ["partition", "arrival"];
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(super) struct Overflow {
+    context: Arc<TaskContext>,
+    sort: Option<Sort>,
+    rows: u64,
+}
+
+struct Sort {
+    data_schema: SchemaRef,
+    schema: SchemaRef,
+    input: mpsc::Sender<RecordBatch>,
+    /// Ends with the first sorted batch, or with an error.
+    output: SpawnedTask<Result<Batches>>,
+}
+
+impl Overflow {
+    pub(super) fn new(context: &Arc<TaskContext>) -> Self {
+        Self { context: Arc::clone(context), sort: None, rows: 0 }
+    }
+
+    pub(super) async fn push(&mut self, data: RecordBatch, partitions: UInt64Array) -> Result<()> {
+        let sort = match self.sort.take() {
+            Some(sort) => sort,
+            None => Sort::start(data.schema(), &self.context)?,
+        };
+        let arrivals = self.rows..self.rows + data.num_rows() as u64;
+        self.rows = arrivals.end;
+        let keys = [partitions, UInt64Array::from_iter_values(arrivals)].map(|key| Arc::new(key) as ArrayRef);
+        let batch = RecordBatch::try_new(Arc::clone(&sort.schema), [&keys, data.columns()].concat())?;
+        if sort.input.send(batch).await.is_err() {
+            drop(sort.finish().await?);
+            return internal_err!("The sort of a write's rows ended early");
+        }
+        self.sort = Some(sort);
+        Ok(())
+    }
+
+    /// The rows, each batch with the numbers of their partitions.
+    pub(super) fn sorted(self) -> BoxStream<'static, Result<(RecordBatch, ArrayRef)>> {
+        let Some(sort) = self.sort else {
+            return stream::empty().boxed();
+        };
+        let schema = Arc::clone(&sort.data_schema);
+        let split = move |batch: Result<RecordBatch>| {
+            let (_, mut keys, _) = batch?.into_parts();
+            let data = RecordBatch::try_new(Arc::clone(&schema), keys.split_off(SORT_KEYS.len()))?;
+            Ok((data, keys.swap_remove(0)))
+        };
+        sort.finish().try_flatten_stream().map(split).boxed()
+    }
+}
+
+impl Sort {
+    fn start(data_schema: SchemaRef, context: &TaskContext) -> Result<Self> {
+        let keys = SORT_KEYS.map(|name| Arc::new(Field::new(name, DataType::UInt64, false)));
+        let schema = Arc::new(Schema::new([&keys, &data_schema.fields()[..]].concat()));
+        let (input, batches) = mpsc::channel(2);
+        let source = Arc::new(Received { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
+        let source = StreamingTableExec::try_new(Arc::clone(&schema), vec![source], None, [], false, None)?;
+        let by = |at: usize| PhysicalSortExpr::new_default(Arc::new(Column::new(SORT_KEYS[at], at)));
+        let sort = SortExec::new(LexOrdering::from([by(0), by(1)]), Arc::new(source));
+        let mut sorted = sort.execute(0, Arc::new(with_bounded_memory(context)))?;
+        let output = SpawnedTask::spawn(async move {
+            let first = sorted.try_next().await?;
+            Ok(stream::iter(first.map(Ok)).chain(sorted.fuse()).boxed())
+        });
+        Ok(Self { data_schema, schema, input, output })
+    }
+
+    async fn finish(self) -> Result<Batches> {
+        drop(self.input);
+        self.output.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    }
+}
+
+/// A sort takes all the memory that it can get, and would leave none to the files' writers.
+fn with_bounded_memory(context: &TaskContext) -> TaskContext {
+    let share = match context.memory_pool().memory_limit() {
+        MemoryLimit::Finite(limit) => MAX_MEMORY.min(limit / 2),
+        MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_MEMORY,
+    };
+    let mut runtime = RuntimeEnv::clone(&context.runtime_env());
+    if runtime.disk_manager.tmp_files_enabled() {
+        runtime.memory_pool = Arc::new(PoolShare::new(runtime.memory_pool, share));
+    }
+    let config = context.session_config().clone();
+    let for_merging = config.options().execution.sort_spill_reservation_bytes.min(share / 4);
+    TaskContext::default()
+        .with_session_config(config.with_sort_spill_reservation_bytes(for_merging))
+        .with_runtime(Arc::new(runtime))
+}
+
+#[derive(Debug)]
+struct Received {
+    schema: SchemaRef,
+    batches: Mutex<Option<mpsc::Receiver<RecordBatch>>>,
+}
+
+impl PartitionStream for Received {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = stream::unfold(self.batches.lock().take(), |mut batches| async {
+            Some((Ok(batches.as_mut()?.recv().await?), batches))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.fuse()))
+    }
+}

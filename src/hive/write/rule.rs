@@ -1,0 +1,64 @@
+//! The parts of planning a write that need the whole plan.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::copy::replan_copy;
+use super::sink::PartitionedSink;
+use crate::hive::scan::{DeferredScan, ScanSpec};
+use crate::layout::Snapshot;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Gives a partitioned `COPY` our sink, and an overwrite's listing to the scans in its scalar
+/// subqueries, which are planned above the sink.
+#[derive(Debug)]
+pub(crate) struct PlanWrites;
+
+impl PhysicalOptimizerRule for PlanWrites {
+    fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
+        let mut snapshot = None;
+        let plan = plan.transform_down(|node| {
+            let Some(sink) = node.downcast_ref::<DataSinkExec>().map(DataSinkExec::sink) else {
+                return Ok(Transformed::no(node));
+            };
+            if let Some(ours) = sink.downcast_ref::<PartitionedSink>() {
+                snapshot = ours.target.snapshot().cloned();
+            }
+            let copy = replan_copy(&node)?;
+            let is_new = copy.is_some();
+            Ok(Transformed::new(copy.unwrap_or(node), is_new, TreeNodeRecursion::Stop))
+        });
+        match (plan.data()?, snapshot) {
+            (plan, Some(snapshot)) => share_snapshot(plan, &snapshot),
+            (plan, None) => Ok(plan),
+        }
+    }
+
+    fn name(&self) -> &str {
+        "PlanWrites"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Makes the scans of the snapshot's table, under whatever name, list from it.
+pub(super) fn share_snapshot(plan: Plan, snapshot: &Arc<Snapshot>) -> Result<Plan> {
+    plan.transform_up(|node| match DeferredScan::of(&node) {
+        Some(DeferredScan(scan)) if snapshot.covers(&scan.table.layout.location) => {
+            let scan = ScanSpec { snapshot: Some(Arc::clone(snapshot)), ..scan.clone() };
+            Ok(Transformed::yes(DataSourceExec::from_data_source(DeferredScan(scan)) as Plan))
+        }
+        _ => Ok(Transformed::no(node)),
+    })
+    .data()
+}
