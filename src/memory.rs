@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::{Result, resources_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
 
 /// Reserves `bytes` if that leaves half of the pool free.
 ///
@@ -32,7 +34,11 @@ pub(crate) struct PoolShare {
 
 impl PoolShare {
     pub(crate) fn new(whole: Arc<dyn MemoryPool>, limit: usize) -> Self {
-        Self { whole, limit, used: AtomicUsize::new(0) }
+        Self {
+            whole,
+            limit,
+            used: AtomicUsize::new(0),
+        }
     }
 }
 

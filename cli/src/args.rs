@@ -20,6 +20,10 @@ pub(crate) struct Args {
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub(crate) format: Format,
 
+    /// The most rows that a table shows on a terminal; 0 shows all
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    pub(crate) max_rows: usize,
+
     /// SQL to run; may be repeated and mixed with -f
     #[arg(
         short = 'c',

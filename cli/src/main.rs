@@ -3,9 +3,12 @@
 mod args;
 #[cfg(feature = "distributed")]
 mod cluster;
+mod completion;
 mod demo;
+mod describe;
 mod meter;
 mod output;
+mod progress;
 mod prompt;
 mod runner;
 mod stock;
@@ -19,6 +22,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion_dpp::CloudStores;
 
 use args::{Args, Command, Script, TpcdsCommand};
+use output::Style;
 use runner::Runner;
 
 /// Workers decode deep plans by recursion.
@@ -60,22 +64,23 @@ async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
         None => {}
     }
     let runner = Runner::open(&args.session, runtime()?).await?;
+    let style = Style::for_stdout(args.format, args.max_rows);
     if scripts.is_empty() {
         if io::stdin().is_terminal() {
-            return prompt::run(&runner, args.format).await;
+            return prompt::run(&runner, style).await;
         }
         return runner
-            .run_script(&io::read_to_string(io::stdin())?, args.format)
+            .run_script(&io::read_to_string(io::stdin())?, style)
             .await;
     }
     for script in scripts {
         match script {
-            Script::Text(sql) => runner.run_script(&sql, args.format).await?,
+            Script::Text(sql) => runner.run_script(&sql, style).await?,
             Script::File(path) => {
                 let name = path.display();
                 let sql = std::fs::read_to_string(&path)
                     .map_err(|error| exec_datafusion_err!("Cannot read {name}: {error}"))?;
-                let outcome = runner.run_script(&sql, args.format).await;
+                let outcome = runner.run_script(&sql, style).await;
                 outcome.map_err(|error| error.context(format!("A statement in {name} failed")))?;
             }
         }

@@ -1,6 +1,6 @@
 //! Result rows on stdout.
 
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, IsTerminal, Seek, Write};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, StringArray};
@@ -22,6 +22,24 @@ pub(crate) enum Format {
     Ndjson,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Style {
+    format: Format,
+    max_rows: usize,
+}
+
+impl Style {
+    /// Only a table on a terminal is cut short, since a pipe's reader relies on every row.
+    pub(crate) fn for_stdout(format: Format, max_rows: usize) -> Self {
+        let is_capped =
+            max_rows > 0 && matches!(format, Format::Table) && io::stdout().is_terminal();
+        Self {
+            format,
+            max_rows: if is_capped { max_rows } else { usize::MAX },
+        }
+    }
+}
+
 /// A whole result. Nothing is printed before its end, so a query that fails prints no rows.
 pub(crate) struct Rendered {
     text: SpooledTempFile,
@@ -31,7 +49,7 @@ pub(crate) struct Rendered {
 /// `None` for a statement that has no result, such as `SET`.
 pub(crate) async fn render(
     mut batches: SendableRecordBatchStream,
-    format: Format,
+    Style { format, max_rows }: Style,
 ) -> Result<Option<Rendered>> {
     let schema = batches.schema();
     let mut text = SpooledTempFile::new(MAX_IN_MEMORY);
@@ -42,9 +60,10 @@ pub(crate) async fn render(
         csv::Writer::new(&mut out).write(&flattened(&RecordBatch::new_empty(batches.schema()))?)?;
     }
     while let Some(batch) = batches.try_next().await? {
+        let shown = max_rows.saturating_sub(rows).min(batch.num_rows());
         rows += batch.num_rows();
         match format {
-            Format::Table => table.push(batch),
+            Format::Table => table.extend((shown > 0).then(|| batch.slice(0, shown))),
             Format::Csv => csv::WriterBuilder::new()
                 .with_header(false)
                 .build(&mut out)
@@ -63,6 +82,12 @@ pub(crate) async fn render(
             out,
             "{}",
             pretty_format_batches_with_schema(schema, &table)?
+        )?;
+    }
+    if rows > max_rows {
+        writeln!(
+            out,
+            "Showing the first {max_rows} of {rows} rows. --max-rows 0 shows all."
         )?;
     }
     out.flush()?;

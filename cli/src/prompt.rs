@@ -5,23 +5,32 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use rustyline::config::Behavior;
 use rustyline::error::ReadlineError;
-use rustyline::{Config, DefaultEditor};
+use rustyline::history::DefaultHistory;
+use rustyline::{CompletionType, Config, Editor};
 
-use crate::output::Format;
+use crate::completion::Names;
+use crate::output::Style;
 use crate::runner::Runner;
 
-pub(crate) async fn run(runner: &Runner, format: Format) -> Result<()> {
+pub(crate) async fn run(runner: &Runner, style: Style) -> Result<()> {
     let failed = |error: ReadlineError| DataFusionError::External(error.into());
     // Only rows go to stdout, even when it is redirected.
-    let config = Config::builder().behavior(Behavior::PreferTerm).build();
-    let mut editor = DefaultEditor::with_config(config).map_err(failed)?;
+    let config = Config::builder()
+        .behavior(Behavior::PreferTerm)
+        .completion_type(CompletionType::List)
+        .build();
+    let mut editor = Editor::<Names, DefaultHistory>::with_config(config).map_err(failed)?;
     let history = std::env::home_dir().map(|home| home.join(".dpp_history"));
     // History is a convenience: a missing or read-only file is no reason to stop.
     let _ = history.as_ref().map(|path| editor.load_history(path));
-    eprintln!("End a statement with a semicolon. Ctrl-C cancels, Ctrl-D leaves.");
+    eprintln!("End a statement with a semicolon. Tab completes, Ctrl-C cancels, Ctrl-D leaves.");
 
     let mut sql = String::new();
     loop {
+        editor.set_helper(Some(Names {
+            ctx: runner.ctx.clone(),
+            earlier_lines: sql.clone(),
+        }));
         match editor.readline(if sql.is_empty() { "dpp> " } else { "...> " }) {
             Ok(line) if sql.is_empty() && line.trim().is_empty() => {}
             Ok(line) if sql.is_empty() && is_exit(&line) => return Ok(()),
@@ -36,7 +45,7 @@ pub(crate) async fn run(runner: &Runner, format: Format) -> Result<()> {
         editor.add_history_entry(sql.trim()).map_err(failed)?;
         let _ = history.as_ref().map(|path| editor.append_history(path));
         tokio::select! {
-            outcome = runner.run_script(&sql, format) => {
+            outcome = runner.run_script(&sql, style) => {
                 if let Err(error) = outcome {
                     eprintln!("error: {}", error.strip_backtrace());
                 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
@@ -13,11 +14,13 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use datafusion_dpp::{DppOptions, PruningMonitor, SessionContextExt, SessionStateBuilderExt};
 
 use crate::args::SessionArgs;
-use crate::output::{self, Format};
+use crate::describe::{described_table, partition_columns};
+use crate::output::{self, Style};
+use crate::progress::Progress;
 use crate::stock::StockTables;
 
 pub(crate) struct Runner {
-    ctx: SessionContext,
+    pub(crate) ctx: SessionContext,
     /// `None` for stock DataFusion, which has nothing to report.
     monitor: Option<Arc<PruningMonitor>>,
 }
@@ -59,7 +62,7 @@ impl Runner {
     }
 
     /// Runs each statement of `sql` and prints its rows, up to the first error.
-    pub(crate) async fn run_script(&self, sql: &str, format: Format) -> Result<()> {
+    pub(crate) async fn run_script(&self, sql: &str, style: Style) -> Result<()> {
         let options = self.ctx.copied_config().options().sql_parser.clone();
         let dialect = dialect_from_str(options.dialect)
             .ok_or_else(|| plan_datafusion_err!("Unknown SQL dialect {}", options.dialect))?;
@@ -82,23 +85,23 @@ impl Runner {
                     next.span.start
                 );
             }
-            self.run_statement(statement, format).await?;
+            self.run_statement(statement, style).await?;
         }
     }
 
-    async fn run_statement(&self, statement: Statement, format: Format) -> Result<()> {
+    async fn run_statement(&self, statement: Statement, style: Style) -> Result<()> {
         // Forget what an earlier statement did before it failed.
         self.monitor.as_deref().map(PruningMonitor::take);
         let start = Instant::now();
-        let rows = self
-            .ctx
-            .execute_statement(statement)
-            .await?
-            .execute_stream()
-            .await?;
-        let Some(rendered) = output::render(rows, format).await? else {
+        let (described, progress) = (described_table(&statement), Progress::start());
+        let frame = self.ctx.execute_statement(statement).await?;
+        let plan = frame.create_physical_plan().await?;
+        progress.watch(&plan);
+        let rows = execute_stream(plan, Arc::new(frame.task_ctx()))?;
+        let Some(rendered) = output::render(rows, style).await? else {
             return Ok(());
         };
+        drop(progress);
         let mut report = format!(
             "{} rows in {:.3} s",
             rendered.rows,
@@ -109,6 +112,11 @@ impl Runner {
         }
         rendered.print()?;
         eprintln!("{report}");
+        if let Some(table) = described
+            && let Some(columns) = partition_columns(&self.ctx, table).await
+        {
+            eprintln!("Partitioned by {}", columns.join(", "));
+        }
         Ok(())
     }
 

@@ -125,7 +125,7 @@ pub(crate) struct Samples<'a> {
     /// Whether these are all the table's files, of which none may be passed over.
     pub(crate) are_all: bool,
     pub(crate) text: TextOptions,
-/// Adds the file's path, and any advice, to an error in reading it.
+    /// Adds the file's path, and any advice, to an error in reading it.
     pub(crate) explain: &'a (dyn Fn(&ObjectMeta, DataFusionError) -> DataFusionError + Sync),
 }
 

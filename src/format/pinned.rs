@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::DataFusionError;
+use datafusion::physical_plan::metrics::Count;
 use futures::stream::BoxStream;
 use object_store::path::Path;
 use object_store::{
@@ -25,6 +26,7 @@ pub(crate) struct PinnedFile {
     inner: Arc<dyn ObjectStore>,
     object: ObjectMeta,
     is_local: bool,
+    bytes_read: Count,
     failure: Mutex<Option<Error>>,
 }
 
@@ -34,10 +36,20 @@ impl PinnedFile {
         object: &ObjectMeta,
         is_local: bool,
     ) -> Arc<Self> {
+        Self::counted(store, object, is_local, Count::new())
+    }
+
+    pub(crate) fn counted(
+        store: &Arc<dyn ObjectStore>,
+        object: &ObjectMeta,
+        is_local: bool,
+        bytes_read: Count,
+    ) -> Arc<Self> {
         Arc::new(Self {
             inner: Arc::clone(store),
             object: object.clone(),
             is_local,
+            bytes_read,
             failure: Mutex::new(None),
         })
     }
@@ -74,9 +86,15 @@ impl PinnedFile {
         }
     }
 
+    fn count(&self, range: &Range<u64>) {
+        self.bytes_read
+            .add(range.end.saturating_sub(range.start) as usize);
+    }
+
     async fn get_version(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
         // A weak tag never satisfies `If-Match`.
         options.if_match = (self.object.e_tag.clone()).filter(|tag| !tag.starts_with("W/"));
+        let has_body = !options.head;
         let result = self.inner.get_opts(path, options).await?;
         // This is all that can be checked where listings have no tags.
         if result.meta.size != self.object.size {
@@ -84,6 +102,9 @@ impl PinnedFile {
                 path: path.to_string(),
                 source: format!("its size is no longer {}", self.object.size).into(),
             });
+        }
+        if has_body {
+            self.count(&result.range);
         }
         Ok(result)
     }
@@ -111,6 +132,7 @@ impl ObjectStore for PinnedFile {
         // one afterwards, it was during the read.
         let bytes = self.inner.get_ranges(path, ranges).await;
         self.head(path).await?;
+        ranges.iter().for_each(|range| self.count(range));
         bytes.map_err(|error| self.record(error))
     }
 

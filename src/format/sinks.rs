@@ -20,7 +20,9 @@ impl FileSinks {
     }
 
     pub(crate) fn writer(&self) -> Result<&dyn FileSink> {
-        let writer = KINDS.iter().find_map(|kind| (kind.file_sink)(self.0.sink()));
+        let writer = KINDS
+            .iter()
+            .find_map(|kind| (kind.file_sink)(self.0.sink()));
         writer.ok_or_else(|| internal_datafusion_err!("The sink writes no known format"))
     }
 

@@ -45,7 +45,7 @@ impl TableFiles {
 
     pub(super) fn walker(
         &self,
-lister: Lister,
+        lister: Lister,
         filter: Arc<dyn DirectoryFilter>,
         sizes: &[(usize, usize)],
         metrics: &Arc<ScanMetrics>,

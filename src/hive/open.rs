@@ -31,8 +31,8 @@ pub(crate) struct SampledTable {
     /// Its grammar tells the levels, if they are declared, but not yet their types.
     pub(crate) layout: Layout,
     pub(crate) sample: Sample,
-/// The types that derived columns take from their definitions, where inference chose otherwise.
-derived_types: HashMap<String, DataType>,
+    /// The types that derived columns take from their definitions, where inference chose otherwise.
+    derived_types: HashMap<String, DataType>,
 }
 
 impl SampledTable {
@@ -75,7 +75,9 @@ impl SampledTable {
         let key_value = |plain_levels: usize| {
             let levels = options.levels.iter().flatten();
             Arc::new(KeyValue {
-                columns: levels.map(|(name, _)| PartitionColumn::inferred(name, &[])).collect(),
+                columns: levels
+                    .map(|(name, _)| PartitionColumn::inferred(name, &[]))
+                    .collect(),
                 plain_levels: (0..plain_levels).collect(),
                 ..KeyValue::default()
             })
@@ -84,7 +86,7 @@ impl SampledTable {
             Some(template) => Arc::new(template.clone()),
             None => key_value(0),
         };
-let lister = Lister::new(location.store(session.runtime_env())?, &location);
+        let lister = Lister::new(location.store(session.runtime_env())?, &location);
         let mut layout = Layout {
             location,
             grammar,
@@ -94,9 +96,15 @@ let lister = Lister::new(location.store(session.runtime_env())?, &location);
         let sampling = sample(&layout, &lister, levels_are_known);
         let (mut found, ()) = try_join(sampling, check_enclosing_table(&layout, &lister)).await?;
         // Only the files can tell how many plain levels a `**` stands for.
-        if layout.location.glob().is_some_and(|glob| glob.spans_any_depth())
+        if layout
+            .location
+            .glob()
+            .is_some_and(|glob| glob.spans_any_depth())
             && template.is_none()
-            && options.levels.as_ref().is_none_or(|levels| !levels.is_empty())
+            && options
+                .levels
+                .as_ref()
+                .is_none_or(|levels| !levels.is_empty())
             && found.keys().iter().all(Option::is_none)
             && let Some(plain_levels) = found.folders_above_keys(&layout)
         {
@@ -106,10 +114,10 @@ let lister = Lister::new(location.store(session.runtime_env())?, &location);
         Ok(Self {
             options,
             template,
-layout,
-sample: found,
-derived_types: HashMap::new(),
-})
+            layout,
+            sample: found,
+            derived_types: HashMap::new(),
+        })
     }
 
     pub(super) async fn settle(mut self, session: &dyn Session) -> Result<(TableFiles, Estimate)> {
@@ -118,7 +126,7 @@ derived_types: HashMap::new(),
             None => Arc::new(self.key_value_levels(session)?),
         };
         self.sample.check_fits(&self.layout)?;
-let Self {
+        let Self {
             options,
             layout,
             sample,
@@ -170,13 +178,15 @@ let Self {
             format,
             schema,
         };
-let estimate = Estimate::from_sample(session, &files, &self.sample).await?;
+        let estimate = Estimate::from_sample(session, &files, &self.sample).await?;
         Ok((files, estimate))
     }
 
     fn table_schema(&self, file_schema: &SchemaRef) -> TableSchema {
         let keys = self.layout.columns().iter().map(PartitionColumn::field);
-        TableSchema::builder(Arc::clone(file_schema)).with_table_partition_cols(Vec::from_iter(keys)).build()
+        TableSchema::builder(Arc::clone(file_schema))
+            .with_table_partition_cols(Vec::from_iter(keys))
+            .build()
     }
 
     /// Whether each of the files that were seen is named for `format`, and whether any is.
@@ -248,8 +258,12 @@ let estimate = Estimate::from_sample(session, &files, &self.sample).await?;
                 let location = &self.layout.location;
                 return plan_err!("Two directory levels of {location} have the key '{name}'");
             }
-            let mut column =
-                self.column(name, self.derived_types.get(name).cloned(), &self.sample.raw_values(level, name), session)?;
+            let mut column = self.column(
+                name,
+                self.derived_types.get(name).cloned(),
+                &self.sample.raw_values(level, name),
+                session,
+            )?;
             column.key = self.sample.spelling(level, name).unwrap_or(column.key);
             grammar.columns.push(column);
         }

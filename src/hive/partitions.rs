@@ -158,7 +158,13 @@ impl TableProvider for Partitions {
             .after(&[])
             .sizes;
         let mut pages = table
-            .walker(filters, &sizes, &metrics, &context)?
+            .walker(
+                table.lister(&metrics, &context)?,
+                filters,
+                &sizes,
+                &metrics,
+                &context,
+            )
             .files(table.layout.root(), None);
 
         let mut partitions: HashMap<Vec<ScalarValue>, Totals> = HashMap::new();

@@ -18,10 +18,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::estimate::{Estimates, ScanEstimate};
 use super::files::TableFiles;
 use super::filters::{self, StaticFilters};
-use super::write::plan_insert;
 use super::open::SampledTable;
 use super::options::PartitionedListingOptions;
 use super::scan::{DeferredScan, ScanSpec};
+use super::write::plan_insert;
 use crate::prunable::{Pruning, stock_file_scan};
 
 /// A table of files in Hive-style `key=value` directories, on any object store.
@@ -188,7 +188,8 @@ impl TableProvider for PartitionedListingTable {
             table: Arc::clone(&self.files),
             filters,
             estimate,
-            pruning: Pruning::default(), snapshot: None,
+            pruning: Pruning::default(),
+            snapshot: None,
         })))
     }
 

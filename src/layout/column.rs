@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::timezone::Tz;
 use bigdecimal::BigDecimal;
 use chrono::{NaiveDate, NaiveDateTime};
+use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{Array, ArrayRef, StringArray};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
@@ -241,7 +241,10 @@ impl PartitionColumn {
             return Some(time.to_string());
         };
         let zone: Tz = self.time_zone.as_ref().unwrap_or(own_zone).parse().ok()?;
-        Some(format!("{}Z", time.and_local_timezone(zone).earliest()?.naive_utc()))
+        Some(format!(
+            "{}Z",
+            time.and_local_timezone(zone).earliest()?.naive_utc()
+        ))
     }
 
     /// The date and time that a path would name for `value`, which is of a temporal type.

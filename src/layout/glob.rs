@@ -79,7 +79,11 @@ impl Glob {
     }
 
     fn last_segment(&self) -> &str {
-        self.text.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+        self.text
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
     }
 
     /// How many of the folders on the way down these `names`, the root first, can hold a match.
@@ -109,7 +113,7 @@ impl Glob {
     /// Whether the pattern rules out some folders at `depth` or below, before any `**`.
     pub(super) fn chooses_from(&self, depth: usize) -> bool {
         let last = self.last_segment();
-let count = self
+        let count = self
             .segments
             .iter()
             .filter(|s| !matches!(s, Segment::KeyValueLevels))
@@ -131,17 +135,17 @@ let count = self
     }
 
     fn step(&self, states: States, name: &str) -> States {
-            let mut next = states & (1 << self.segments.len());
-            for (at, segment) in self.segments.iter().enumerate() {
-                let step = match segment {
-                    _ if states & (1 << at) == 0 => None,
-                    Segment::Name(pattern) => pattern.matches(name).then_some(1),
-                    Segment::AnyLevels => Some(0),
-                    Segment::KeyValueLevels => name.contains('=').then_some(0),
-                };
-                next |= step.map_or(0, |step| 1 << (at + step));
-            }
-            self.with_skips(next)
+        let mut next = states & (1 << self.segments.len());
+        for (at, segment) in self.segments.iter().enumerate() {
+            let step = match segment {
+                _ if states & (1 << at) == 0 => None,
+                Segment::Name(pattern) => pattern.matches(name).then_some(1),
+                Segment::AnyLevels => Some(0),
+                Segment::KeyValueLevels => name.contains('=').then_some(0),
+            };
+            next |= step.map_or(0, |step| 1 << (at + step));
+        }
+        self.with_skips(next)
     }
 
     /// A segment for any number of levels may also match none.

@@ -57,10 +57,10 @@ impl Grammar for KeyValue {
     }
 
     fn is_plain_level(&self, depth: usize) -> bool {
-self.plain_levels.contains(&depth)
-}
+        self.plain_levels.contains(&depth)
+    }
 
-fn check_subfolder(&self, name: &str) -> Result<(), Misfit> {
+    fn check_subfolder(&self, name: &str) -> Result<(), Misfit> {
         match split(name).filter(|_| !self.is_complete) {
             None => Ok(()),
             Some(_) => Err(Misfit::Stray(format!(

@@ -11,10 +11,10 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::snapshot::Snapshot;
 use super::directory::child_path;
 use super::listing_cache::{CacheAccess, ListingCache};
 use super::location::Location;
+use super::snapshot::Snapshot;
 use crate::settings::DppOptions;
 
 /// The entries that S3 and its kin return for one request.
@@ -36,7 +36,8 @@ impl Lister {
         Self {
             store,
             location: location.clone(),
-            cache: None, snapshot: None,
+            cache: None,
+            snapshot: None,
             listings: Count::new(),
         }
     }
@@ -63,7 +64,10 @@ impl Lister {
             }),
             None => self.store.list_with_delimiter(Some(folder)).await,
         };
-        let listing = Arc::new(listing.or_else(|error| self.unless_below_a_file(folder, error).map(|()| no_children()))?);
+        let listing = Arc::new(listing.or_else(|error| {
+            self.unless_below_a_file(folder, error)
+                .map(|()| no_children())
+        })?);
         if let Some(cache) = &self.cache {
             cache.put(folder, false, Arc::clone(&listing));
         }
@@ -90,8 +94,9 @@ impl Lister {
         let state = (self.clone(), folder.clone(), pages, to_cache);
         stream::try_unfold(state, |(this, folder, mut pages, mut to_cache)| async {
             let page = pages.try_next().await;
-            let page = page.or_else(|error| this.unless_below_a_file(&folder, error.1).map(|()| None));
-let page = page?.unwrap_or_default();
+            let page =
+                page.or_else(|error| this.unless_below_a_file(&folder, error.1).map(|()| None));
+            let page = page?.unwrap_or_default();
             if let (Some(cache), Some(mut objects)) = (&this.cache, to_cache.take()) {
                 objects.extend_from_slice(&page);
                 // Only the last page is short, and its reader may not ask for another.
@@ -158,7 +163,9 @@ pub(super) fn as_children(folder: &Path, files: Vec<ObjectMeta>) -> Result<ListR
     for file in files {
         let names = Vec::from_iter(file.location.prefix_match(folder).into_iter().flatten());
         match &names[..] {
-            [child, _, ..] => listing.common_prefixes.push(child_path(folder.clone(), child.as_ref())?),
+            [child, _, ..] => listing
+                .common_prefixes
+                .push(child_path(folder.clone(), child.as_ref())?),
             _ => listing.objects.push(file.clone()),
         }
     }

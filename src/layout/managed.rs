@@ -83,7 +83,10 @@ pub(super) fn check_path(
     let mut names = relative.split('/').filter(|name| !name.is_empty());
     let file = if is_file { names.next_back() } else { None };
     // A table in a folder that a glob passes by is of no concern.
-    let reach = location.glob().filter(|_| root == location.root()).map_or(usize::MAX, |glob| glob.reach(names.clone()));
+    let reach = location
+        .glob()
+        .filter(|_| root == location.root())
+        .map_or(usize::MAX, |glob| glob.reach(names.clone()));
     for (depth, name) in names.clone().enumerate().take(reach) {
         let by_folder = MARKER_FOLDERS.iter().find(|(marker, _)| *marker == name);
         let kind = match by_folder {

@@ -27,8 +27,8 @@ pub(crate) use location::Location;
 #[cfg(feature = "delta")]
 pub(crate) use managed::ManagedTable;
 pub(crate) use name::{DEFAULT_PARTITION, same_name};
-pub(crate) use snapshot::Snapshot;
 pub(crate) use sample::{Sample, check_enclosing_table, sample};
+pub(crate) use snapshot::Snapshot;
 pub(crate) use table_layout::{FileChoice, Layout};
 pub(crate) use template::Template;
 pub(crate) use walk::{DirectoryFilter, KeepAll, Walker};

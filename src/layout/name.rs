@@ -44,7 +44,7 @@ pub(super) fn encode(text: &str, escape_first: bool) -> String {
     for (at, c) in text.char_indices() {
         let is_special = c.is_ascii_control() || r##""#%'*/:=?\[]^{"##.contains(c);
         if is_special || (at == 0 && escape_first) {
-let _ = write!(encoded, "%{:02X}", c as u8);
+            let _ = write!(encoded, "%{:02X}", c as u8);
         } else {
             encoded.push(c);
         }

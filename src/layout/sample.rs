@@ -301,7 +301,10 @@ impl Sample {
 
     /// The number of plain folders above the first `key=value` one, if every file seen has as many.
     pub(crate) fn folders_above_keys(&self, layout: &Layout) -> Option<usize> {
-        let files = self.partitions.iter().flat_map(|partition| &partition.files);
+        let files = self
+            .partitions
+            .iter()
+            .flat_map(|partition| &partition.files);
         let mut counts = files.map(|file| {
             let mut folders = layout.names_of(&file.location);
             folders.next_back();

@@ -24,7 +24,10 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn new(location: &Location) -> Self {
-        Self { location: location.clone(), files: Mutex::default() }
+        Self {
+            location: location.clone(),
+            files: Mutex::default(),
+        }
     }
 
     /// Whether all files of a table at `location` are among these.
@@ -50,11 +53,22 @@ impl Snapshot {
         cell.get_or_try_init(list).await.cloned()
     }
 
-    pub(super) async fn descendants(&self, lister: &Lister, folder: &Path) -> Result<Vec<ObjectMeta>> {
+    pub(super) async fn descendants(
+        &self,
+        lister: &Lister,
+        folder: &Path,
+    ) -> Result<Vec<ObjectMeta>> {
         let files = self.files(lister).await?;
-        let prefix = if folder.is_root() { String::new() } else { format!("{folder}/") };
+        let prefix = if folder.is_root() {
+            String::new()
+        } else {
+            format!("{folder}/")
+        };
         let from = &files[files.partition_point(|file| file.location.as_ref() < prefix.as_str())..];
-        Ok(from[..from.partition_point(|file| file.location.as_ref().starts_with(&prefix))].to_vec())
+        Ok(
+            from[..from.partition_point(|file| file.location.as_ref().starts_with(&prefix))]
+                .to_vec(),
+        )
     }
 
     pub(super) async fn children(&self, lister: &Lister, folder: &Path) -> Result<ListResult> {

@@ -25,8 +25,8 @@ pub(crate) struct FileChoice {
     pub(crate) ignore_table_format: bool,
     /// Whether to pass over folders that are not `key=value`, as a stock table does.
     pub(crate) skip_subfolders: bool,
-/// Whether `*.csv` takes `_a.csv` too, as it does for a stock table.
-pub(crate) glob_finds_hidden_files: bool,
+    /// Whether `*.csv` takes `_a.csv` too, as it does for a stock table.
+    pub(crate) glob_finds_hidden_files: bool,
 }
 
 #[derive(Debug, Clone)]

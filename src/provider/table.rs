@@ -66,6 +66,16 @@ impl PrunableTable {
         self
     }
 
+    /// The names of the columns that joins can prune by.
+    pub fn columns(&self) -> Vec<String> {
+        let schema = self.inner().schema();
+        self.0
+            .columns
+            .iter()
+            .map(|at| schema.field(*at).name().clone())
+            .collect()
+    }
+
     /// The provider inside.
     pub fn inner(&self) -> &Arc<dyn TableProvider> {
         &self.0.provider

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::{DynamicFileCatalog, TableFunction};
-use datafusion::common::{Result, TableReference, plan_datafusion_err};
+use datafusion::common::{ParamValues, Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::{DataFrame, SessionContext};
@@ -15,7 +15,9 @@ use super::open::{Owner, open_table};
 use super::unopened::ReportUnopened;
 use super::{factory, other_tables, statement};
 use crate::compat;
-use crate::hive::{CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites};
+use crate::hive::{
+    CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites,
+};
 use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
 use crate::settings::DppOptions;
@@ -184,6 +186,15 @@ pub trait SessionContextExt: sealed::Sealed {
         &self,
         statement: Statement,
     ) -> impl Future<Output = Result<DataFrame>> + Send;
+
+    /// Like [`execute_statement`](Self::execute_statement), with values for `$name` or `$1`.
+    ///
+    /// The statement is planned with the values' own types. It may be a write or `CREATE TABLE AS`.
+    fn execute_statement_with_params(
+        &self,
+        statement: Statement,
+        params: impl Into<ParamValues> + Send,
+    ) -> impl Future<Output = Result<DataFrame>> + Send;
 }
 
 impl SessionContextExt for SessionContext {
@@ -253,7 +264,15 @@ impl SessionContextExt for SessionContext {
     }
 
     async fn execute_statement(&self, statement: Statement) -> Result<DataFrame> {
-        statement::execute(self, statement).await
+        statement::execute(self, statement, None).await
+    }
+
+    async fn execute_statement_with_params(
+        &self,
+        statement: Statement,
+        params: impl Into<ParamValues> + Send,
+    ) -> Result<DataFrame> {
+        statement::execute(self, statement, Some(params.into())).await
     }
 }
 

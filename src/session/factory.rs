@@ -14,7 +14,10 @@ use futures::future::{try_join, try_join_all};
 
 use super::sql_options::{IGNORE_TABLE_FORMAT, MERGE_SCHEMAS, flag, format_of, options_of};
 use crate::format;
-use crate::hive::{Declaration, PartitionedListingOptions, PartitionedListingTable, SampledTable, check_table_format};
+use crate::hive::{
+    Declaration, PartitionedListingOptions, PartitionedListingTable, SampledTable,
+    check_table_format,
+};
 use crate::layout::Location;
 
 pub(super) fn install(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
@@ -49,7 +52,10 @@ impl TableProviderFactory for PartitionedTableFactory {
         else {
             return self.create_unsampled(session, command).await;
         };
-        let (url, mut options) = (&command.locations[0], options_of(session, command, &format)?);
+        let (url, mut options) = (
+            &command.locations[0],
+            options_of(session, command, &format)?,
+        );
         if is_stock_pattern(&Location::parse(url)?) {
             options.choice.glob_finds_hidden_files = true;
             // Over such a pattern, a stock table adds no column to declared ones.
@@ -57,7 +63,7 @@ impl TableProviderFactory for PartitionedTableFactory {
                 options = options.with_table_partition_names(vec![]);
             }
         }
-let mut sampled = SampledTable::find(session, url, options).await?;
+        let mut sampled = SampledTable::find(session, url, options).await?;
         if !is_asked_for(command) && !reads_better(&sampled, &format, command) {
             return self.stock.create(session, command).await;
         }
@@ -115,9 +121,16 @@ impl PartitionedTableFactory {
 /// Fails for a glob of which a stock table would silently read too little.
 async fn check_pattern_for_stock(session: &dyn Session, url: &str) -> Result<()> {
     let location = Location::parse(url)?;
-    let Some(glob) = location.glob() else { return Ok(()) };
-    let skips_folders = session.config_options().execution.listing_table_ignore_subdirectory;
-    if !location.is_local() || (skips_folders && (glob.spans_any_depth() || !glob.is_for_file_names())) {
+    let Some(glob) = location.glob() else {
+        return Ok(());
+    };
+    let skips_folders = session
+        .config_options()
+        .execution
+        .listing_table_ignore_subdirectory;
+    if !location.is_local()
+        || (skips_folders && (glob.spans_any_depth() || !glob.is_for_file_names()))
+    {
         return plan_err!(
             "The pattern {location} needs to be the only location, with no WITH ORDER clause"
         );
@@ -125,7 +138,12 @@ async fn check_pattern_for_stock(session: &dyn Session, url: &str) -> Result<()>
     let options = PartitionedListingOptions::default()
         .with_table_partition_names(vec![])
         .with_ignore_table_format(true);
-    match skips_folders && SampledTable::find(session, url, options).await?.sample.is_empty() {
+    match skips_folders
+        && SampledTable::find(session, url, options)
+            .await?
+            .sample
+            .is_empty()
+    {
         true => Err(location.nothing_found()),
         false => Ok(()),
     }
@@ -145,8 +163,9 @@ fn can_honour(session: &dyn Session, command: &CreateExternalTable) -> bool {
     };
     let execution = &session.config_options().execution;
     // With that setting off, a stock table matches the pattern against whole paths.
-    let means_otherwise = is_stock_pattern(&location) && !execution.listing_table_ignore_subdirectory;
-// Our scans promise no order, and end.
+    let means_otherwise =
+        is_stock_pattern(&location) && !execution.listing_table_ignore_subdirectory;
+    // Our scans promise no order, and end.
     !command.unbounded
         && !command.temporary
         && command.order_exprs.is_empty()
@@ -173,7 +192,9 @@ fn reads_better(
     // A stock table does not look into plain folders.
     if !sampled.sample.keys().is_empty()
         || !has_files
-        || location.glob().is_some_and(|glob| glob.spans_any_depth() || !is_stock_pattern(location))
+        || location
+            .glob()
+            .is_some_and(|glob| glob.spans_any_depth() || !is_stock_pattern(location))
     {
         return true;
     }

@@ -118,7 +118,9 @@ impl Lake {
         }
         let mut alike = self.tables.table_names();
         alike.retain(|known| known.to_lowercase() == name);
-        alike.pop().filter(|_| alike.is_empty() && !self.entries.lock().contains_key(name))
+        alike
+            .pop()
+            .filter(|_| alike.is_empty() && !self.entries.lock().contains_key(name))
     }
 
     async fn open_entry(&self, name: &str, entry: &Entry) -> Result<Arc<dyn TableProvider>> {
@@ -171,7 +173,7 @@ impl SchemaProvider for Lake {
         if let Some(name) = self.registered(name) {
             return self.tables.table(&name).await;
         }
-let Some((name, entry)) = self.entry(name) else {
+        let Some((name, entry)) = self.entry(name) else {
             return self.tables.table(name).await;
         };
         if entry.opened.is_some() {
@@ -199,7 +201,7 @@ let Some((name, entry)) = self.entry(name) else {
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         if let Some(name) = self.registered(name) {
-return self.tables.deregister_table(&name);
+            return self.tables.deregister_table(&name);
         }
         let removed = self
             .entry(name)
@@ -209,6 +211,7 @@ return self.tables.deregister_table(&name);
 
     /// A file does not count, so that a statement can make a table of its name.
     fn table_exist(&self, name: &str) -> bool {
-        self.registered(name).is_some() || self.entry(name).is_some_and(|(_, entry)| entry.is_folder)
+        self.registered(name).is_some()
+            || self.entry(name).is_some_and(|(_, entry)| entry.is_folder)
     }
 }

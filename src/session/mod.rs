@@ -7,6 +7,7 @@ mod lake;
 mod notes;
 mod open;
 mod other_tables;
+mod parameters;
 mod sql_options;
 mod statement;
 mod stock_scans;

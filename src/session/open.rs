@@ -50,7 +50,7 @@ pub(super) fn looks_like_a_path(name: &str) -> bool {
 impl UrlTableFactory for Owner {
     async fn try_new(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let is_own = OWN_NAMES.try_with(|names| names.iter().any(|own| own == name));
-if !looks_like_a_path(name) || is_own.unwrap_or(false) {
+        if !looks_like_a_path(name) || is_own.unwrap_or(false) {
             return Ok(None);
         }
         let is_missing = |error: &DataFusionError| matches!(error.find_root(), DataFusionError::ObjectStore(cause) if matches!(**cause, object_store::Error::NotFound { .. }));

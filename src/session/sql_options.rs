@@ -58,7 +58,7 @@ pub(super) fn options_of(
         };
     }
     options.text.has_given_separator = command.options.contains_key("format.delimiter");
-if !command.schema.fields().is_empty() {
+    if !command.schema.fields().is_empty() {
         options = options.with_schema(Arc::clone(command.schema.inner()));
     }
     if !command.table_partition_cols.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{ParamValues, Result, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
@@ -13,20 +13,39 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::try_join_all;
 
 use super::open::{OWN_NAMES, looks_like_a_path};
+use super::parameters::plan_with_parameters;
 use super::unopened::UnopenedTable;
 use crate::hive::PartitionsFunction;
 
-pub(super) async fn execute(ctx: &SessionContext, statement: Statement) -> Result<DataFrame> {
-    let names = made_or_dropped(&statement).into_iter().map(|name| name.table().to_owned());
-    OWN_NAMES.scope(names.collect(), open_and_execute(ctx, statement)).await
+pub(super) async fn execute(
+    ctx: &SessionContext,
+    statement: Statement,
+    parameters: Option<ParamValues>,
+) -> Result<DataFrame> {
+    let names = made_or_dropped(&statement)
+        .into_iter()
+        .map(|name| name.table().to_owned());
+    OWN_NAMES
+        .scope(
+            names.collect(),
+            open_and_execute(ctx, statement, parameters),
+        )
+        .await
 }
 
-async fn open_and_execute(ctx: &SessionContext, statement: Statement) -> Result<DataFrame> {
-let state = ctx.state();
+async fn open_and_execute(
+    ctx: &SessionContext,
+    statement: Statement,
+    parameters: Option<ParamValues>,
+) -> Result<DataFrame> {
+    let state = ctx.state();
     if !only_names_a_table(&statement) {
         open_tables(&state, &statement).await?;
     }
-    let plan = state.statement_to_plan(statement).await?;
+    let plan = match parameters {
+        Some(values) => plan_with_parameters(state, statement, &values).await?,
+        None => state.statement_to_plan(statement).await?,
+    };
     let made = match &plan {
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => Some(&table.name),
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => Some(&view.name),
@@ -52,8 +71,9 @@ fn only_names_a_table(statement: &Statement) -> bool {
 /// of `partitions`.
 async fn open_tables(state: &SessionState, statement: &Statement) -> Result<()> {
     let mut references = state.resolve_table_references(statement)?;
-    references
-        .retain(|table| !looks_like_a_path(table.table()) && !made_or_dropped(statement).contains(table));
+    references.retain(|table| {
+        !looks_like_a_path(table.table()) && !made_or_dropped(statement).contains(table)
+    });
     references.extend(
         arguments_of_partitions(statement)
             .iter()
@@ -82,7 +102,10 @@ fn made_or_dropped(statement: &Statement) -> Vec<TableReference> {
         },
         _ => vec![],
     };
-    names.iter().map(|name| TableReference::parse_str(&name.to_string())).collect()
+    names
+        .iter()
+        .map(|name| TableReference::parse_str(&name.to_string()))
+        .collect()
 }
 
 fn arguments_of_partitions(statement: &Statement) -> Vec<String> {

@@ -1,13 +1,15 @@
-//! Object stores, made on first use from `object_store`'s environment variables.
+//! Object stores, made on first use from `object_store`'s options and environment variables.
 
+use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
 use object_store::ObjectStore;
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::{Position, Url};
 
 /// A registry that makes a store for any `s3://`, `gs://` or `az://` URL on first use, from the
@@ -19,13 +21,50 @@ use url::{Position, Url};
 /// # use datafusion_dpp::datafusion::execution::runtime_env::RuntimeEnvBuilder;
 /// let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(CloudStores::new()));
 /// ```
-#[derive(Debug, Default)]
-pub struct CloudStores(DefaultObjectStoreRegistry);
+#[derive(Default)]
+pub struct CloudStores {
+    stores: DefaultObjectStoreRegistry,
+    options: Vec<(String, String)>,
+}
 
 impl CloudStores {
     /// A registry that has only the local disk yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Sets one of `object_store`'s options, such as `aws_region`, which wins over its variable.
+    /// Fails if no kind of store knows the key, in any case.
+    pub fn with_option(mut self, key: &str, value: impl Into<String>) -> Result<Self> {
+        let name = key.to_ascii_lowercase();
+        let is_known = name.parse::<AmazonS3ConfigKey>().is_ok()
+            || name.parse::<GoogleConfigKey>().is_ok()
+            || name.parse::<AzureConfigKey>().is_ok();
+        if !is_known {
+            return plan_err!(
+                "No store has the option '{key}'. Options are named like aws_access_key_id and aws_endpoint"
+            );
+        }
+        self.options.push((name, value.into()));
+        Ok(self)
+    }
+
+    /// `builder` with the options that its kind of store knows.
+    fn configured<B, K: FromStr>(&self, builder: B, set: impl Fn(B, K, String) -> B) -> B {
+        let known = self
+            .options
+            .iter()
+            .filter_map(|(key, value)| Some((key.parse().ok()?, value)));
+        known.fold(builder, |builder, (key, value)| {
+            set(builder, key, value.clone())
+        })
+    }
+}
+
+/// The options and the stores hold secrets.
+impl fmt::Debug for CloudStores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CloudStores").finish_non_exhaustive()
     }
 }
 
@@ -35,32 +74,44 @@ impl ObjectStoreRegistry for CloudStores {
         url: &Url,
         store: Arc<dyn ObjectStore>,
     ) -> Option<Arc<dyn ObjectStore>> {
-        self.0.register_store(url, store)
+        self.stores.register_store(url, store)
     }
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         if url.password().is_some() {
             return plan_err!(
-                "Give a store's credentials in its environment variables, not in the URL"
+                "Give a store's credentials in its options or environment variables, not in the URL"
             );
         }
-        if let Ok(store) = self.0.get_store(url) {
+        if let Ok(store) = self.stores.get_store(url) {
             return Ok(store);
         }
         let bucket = &url[..Position::BeforePath];
         let store: Arc<dyn ObjectStore> = match url.scheme() {
-            "s3" | "s3a" => Arc::new(AmazonS3Builder::from_env().with_url(bucket).build()?),
-            "gs" => Arc::new(
-                GoogleCloudStorageBuilder::from_env()
-                    .with_url(bucket)
-                    .build()?,
-            ),
-            "az" => Arc::new(MicrosoftAzureBuilder::from_env().with_url(bucket).build()?),
+            "s3" | "s3a" => {
+                let builder =
+                    self.configured(AmazonS3Builder::from_env(), AmazonS3Builder::with_config);
+                Arc::new(builder.with_url(bucket).build()?)
+            }
+            "gs" => {
+                let builder = self.configured(
+                    GoogleCloudStorageBuilder::from_env(),
+                    GoogleCloudStorageBuilder::with_config,
+                );
+                Arc::new(builder.with_url(bucket).build()?)
+            }
+            "az" => {
+                let builder = self.configured(
+                    MicrosoftAzureBuilder::from_env(),
+                    MicrosoftAzureBuilder::with_config,
+                );
+                Arc::new(builder.with_url(bucket).build()?)
+            }
             other => {
                 return plan_err!("Cannot read {other}:// URLs; use a path, s3://, gs:// or az://");
             }
         };
-        self.0.register_store(url, Arc::clone(&store));
+        self.stores.register_store(url, Arc::clone(&store));
         Ok(store)
     }
 }

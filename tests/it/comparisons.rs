@@ -188,30 +188,75 @@ async fn dates_without_zeros_and_decimals_with_exponents_are_read() {
 #[tokio::test]
 async fn compact_dates_mislead_in_no_other_expression() {
     let lake = lake_of("day", &["0", "20240304", "20240305", "99999999"]).await;
-    assert_rows(&lake, &[
-        ("SELECT v FROM t WHERE day > DATE '2024-03-04'", &["2", "3"]),
-        ("SELECT v FROM t WHERE day IN (20240304, DATE '2024-03-05')", &["1", "2"]),
-        ("SELECT v FROM t WHERE CASE day WHEN DATE '2024-03-04' THEN true END", &["1"]),
-        ("SELECT to_date(day), TRY_CAST(day AS DATE) FROM t WHERE v < 2", &["2024-03-04|2024-03-04", "∅|∅"]),
-    ]).await;
-    let error = lake.error("SELECT v FROM t WHERE coalesce(day, 0) = DATE '2024-03-04'").await;
+    assert_rows(
+        &lake,
+        &[
+            ("SELECT v FROM t WHERE day > DATE '2024-03-04'", &["2", "3"]),
+            (
+                "SELECT v FROM t WHERE day IN (20240304, DATE '2024-03-05')",
+                &["1", "2"],
+            ),
+            (
+                "SELECT v FROM t WHERE CASE day WHEN DATE '2024-03-04' THEN true END",
+                &["1"],
+            ),
+            (
+                "SELECT to_date(day), TRY_CAST(day AS DATE) FROM t WHERE v < 2",
+                &["2024-03-04|2024-03-04", "∅|∅"],
+            ),
+        ],
+    )
+    .await;
+    let error = lake
+        .error("SELECT v FROM t WHERE coalesce(day, 0) = DATE '2024-03-04'")
+        .await;
     assert_mentions(&error, &["PARTITIONED BY (day DATE)"]);
 }
 
 #[tokio::test]
 async fn other_text_beside_such_a_column_stays_text() {
-    let times = lake_of("ts", &["2024-03-01 09%3A00%3A00", "2024-03-01 17%3A30%3A00"]).await;
-    assert_rows(&times, &[
-        ("SELECT v FROM t, (VALUES ('none')) x(n) WHERE ts <> n", &["0", "1"]),
-        ("SELECT v FROM t WHERE ts NOT IN (SELECT 'none')", &["0", "1"]),
-        ("SELECT v FROM t JOIN (VALUES ('none'), ('2024-03-01T09:00:00')) x(n) ON ts = n", &["0"]),
-    ]).await;
+    let times = lake_of(
+        "ts",
+        &["2024-03-01 09%3A00%3A00", "2024-03-01 17%3A30%3A00"],
+    )
+    .await;
+    assert_rows(
+        &times,
+        &[
+            (
+                "SELECT v FROM t, (VALUES ('none')) x(n) WHERE ts <> n",
+                &["0", "1"],
+            ),
+            (
+                "SELECT v FROM t WHERE ts NOT IN (SELECT 'none')",
+                &["0", "1"],
+            ),
+            (
+                "SELECT v FROM t JOIN (VALUES ('none'), ('2024-03-01T09:00:00')) x(n) ON ts = n",
+                &["0"],
+            ),
+        ],
+    )
+    .await;
     let rates = lake_of("rate", &["9.75", "10.5"]).await;
-    assert_rows(&rates, &[
-        ("SELECT v FROM t WHERE rate > ''", &["0", "1"]),
-        ("SELECT rate FROM t UNION ALL SELECT 'total' ORDER BY 1", &["10.5", "9.75", "total"]),
-    ]).await;
-    for expr in ["greatest(rate, '9.9')", "array_agg(DISTINCT rate ORDER BY rate)"] {
-        assert_mentions(&rates.error(&format!("SELECT {expr} FROM t")).await, &["PARTITIONED BY (rate DOUBLE)"]);
+    assert_rows(
+        &rates,
+        &[
+            ("SELECT v FROM t WHERE rate > ''", &["0", "1"]),
+            (
+                "SELECT rate FROM t UNION ALL SELECT 'total' ORDER BY 1",
+                &["10.5", "9.75", "total"],
+            ),
+        ],
+    )
+    .await;
+    for expr in [
+        "greatest(rate, '9.9')",
+        "array_agg(DISTINCT rate ORDER BY rate)",
+    ] {
+        assert_mentions(
+            &rates.error(&format!("SELECT {expr} FROM t")).await,
+            &["PARTITIONED BY (rate DOUBLE)"],
+        );
     }
 }

@@ -54,7 +54,9 @@ async fn a_join_reads_only_the_live_files_of_matching_partitions() {
 async fn each_query_reads_the_newest_version() {
     let (lake, folder) = delta_lake().await;
     let (last, aside) = (
-        folder.path().join(format!("lake/t/_delta_log/{:020}.json", 3)),
+        folder
+            .path()
+            .join(format!("lake/t/_delta_log/{:020}.json", 3)),
         folder.path().join(".aside"),
     );
     std::fs::rename(&last, &aside).unwrap();

@@ -135,19 +135,37 @@ async fn a_bad_expression_or_a_row_that_breaks_it_is_refused() {
 #[tokio::test]
 async fn a_column_that_inference_would_misread_takes_its_definition_s_type() {
     for (directory, key, derived) in [
-        ("y=2024/m=03/d=05", "m", "y = date_part('year', ts), m = date_part('month', ts), d = date_part('day', ts)"),
+        (
+            "y=2024/m=03/d=05",
+            "m",
+            "y = date_part('year', ts), m = date_part('month', ts), d = date_part('day', ts)",
+        ),
         ("dt=20240305", "dt", "dt = CAST(ts AS DATE)"),
-        ("h=2024-03-05 06%3A00%3A00", "h", "h = date_trunc('hour', ts)"),
+        (
+            "h=2024-03-05 06%3A00%3A00",
+            "h",
+            "h = date_trunc('hour', ts)",
+        ),
     ] {
         let lake = Lake::new();
         let row = "SELECT TIMESTAMP '2024-03-05 06:30:00' AS ts";
         lake.put(&format!("t/{directory}/f"), row).await;
         lake.create("t", &option(derived)).await.unwrap();
-        for from in ["t WHERE ts = '2024-03-05 06:30:00'".to_owned(), format!("t JOIN ({row}) USING (ts)")] {
-            assert_eq!(lake.rows(&format!("SELECT count(*) FROM {from}")).await, ["1"], "{derived}");
+        for from in [
+            "t WHERE ts = '2024-03-05 06:30:00'".to_owned(),
+            format!("t JOIN ({row}) USING (ts)"),
+        ] {
+            assert_eq!(
+                lake.rows(&format!("SELECT count(*) FROM {from}")).await,
+                ["1"],
+                "{derived}"
+            );
         }
         let wrong_type = if key == "dt" { "INT" } else { "VARCHAR" };
-        let declared = format!("(ts TIMESTAMP, {key} {wrong_type}) STORED AS PARQUET {}", option(derived));
+        let declared = format!(
+            "(ts TIMESTAMP, {key} {wrong_type}) STORED AS PARQUET {}",
+            option(derived)
+        );
         let error = lake.open("t/", &declared).await.unwrap_err().to_string();
         assert_mentions(&error, &["dpp.derived_partitions", "to_char"]);
     }

@@ -196,8 +196,8 @@ async fn a_glob_that_stock_reads_keeps_its_rows_and_types() {
     }
     lake.put("t/p=01/old/f.parquet", "SELECT 100 AS v").await;
     lake.put("t/p=03/_{x}.parquet", "SELECT 7 AS v").await;
-lake.put_bytes("t/other/_delta_log/0.json", "{}").await;
-lake.put("t/p=01/f.other", "SELECT 100 AS v").await;
+    lake.put_bytes("t/other/_delta_log/0.json", "{}").await;
+    lake.put("t/p=01/f.other", "SELECT 100 AS v").await;
     let create = format!(
         "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}/t/*.parquet'",
         folder.path().display()
@@ -280,13 +280,25 @@ async fn stock_tables_are_named_in_explain_and_converted_on_request() {
 #[tokio::test]
 async fn a_location_reads_all_that_its_glob_matches_or_fails() {
     let folder = tempfile::tempdir().unwrap();
-    let lake = Lake::with(Arc::new(LocalFileSystem::new_with_prefix(&folder).unwrap()), |b| b);
-    for path in ["flat/a.parquet", "flat/2020/01/b.parquet", "flat/_c.tmp", "keyed/eu/day=1/a.parquet", "keyed/us/day=2/a.parquet"] {
+    let lake = Lake::with(
+        Arc::new(LocalFileSystem::new_with_prefix(&folder).unwrap()),
+        |b| b,
+    );
+    for path in [
+        "flat/a.parquet",
+        "flat/2020/01/b.parquet",
+        "flat/_c.tmp",
+        "keyed/eu/day=1/a.parquet",
+        "keyed/us/day=2/a.parquet",
+    ] {
         lake.put(path, "SELECT 1 AS v").await;
     }
     let read = async |clauses: &str, glob: &str, sql: &str| {
         let location = folder.path().join(glob);
-        let create = format!("CREATE OR REPLACE EXTERNAL TABLE t {clauses} STORED AS PARQUET LOCATION '{}'", location.display());
+        let create = format!(
+            "CREATE OR REPLACE EXTERNAL TABLE t {clauses} STORED AS PARQUET LOCATION '{}'",
+            location.display()
+        );
         try_rows(&lake.ctx, &create).await?;
         try_rows(&lake.ctx, sql).await
     };
@@ -295,15 +307,29 @@ async fn a_location_reads_all_that_its_glob_matches_or_fails() {
         ("", "flat/_*.tmp", "true", "1"),
         ("(v BIGINT)", "keyed/**/*.parquet", "true", "2"),
         ("", "keyed/**/*.parquet", "day = '2'", "1"),
-        ("PARTITIONED BY (day)", "keyed/**/*.parquet", "day = '2'", "1"),
+        (
+            "PARTITIONED BY (day)",
+            "keyed/**/*.parquet",
+            "day = '2'",
+            "1",
+        ),
     ] {
-        let rows = read(clauses, glob, &format!("SELECT count(v) FROM t WHERE {filter}")).await;
+        let rows = read(
+            clauses,
+            glob,
+            &format!("SELECT count(v) FROM t WHERE {filter}"),
+        )
+        .await;
         assert_eq!(rows.unwrap(), [count], "{clauses} {glob}");
     }
     for (clauses, glob, cause) in [
         ("(v BIGINT)", "flat/*.orc", "matches no"),
         ("(v BIGINT) WITH ORDER (v)", "flat/*.orc", "matches no"),
-        ("(v BIGINT) WITH ORDER (v)", "keyed/*/*/*.parquet", "WITH ORDER"),
+        (
+            "(v BIGINT) WITH ORDER (v)",
+            "keyed/*/*/*.parquet",
+            "WITH ORDER",
+        ),
     ] {
         let error = read(clauses, glob, "SELECT v FROM t").await.unwrap_err();
         assert_mentions(&error.to_string(), &[glob, cause]);
@@ -314,9 +340,16 @@ async fn a_location_reads_all_that_its_glob_matches_or_fails() {
 async fn a_table_made_in_sql_may_be_named_like_a_path_or_in_any_case() {
     let lake = lake_with_sales().await;
     lake.ctx.register_lake(ORIGIN).await.unwrap();
-    for (made, used) in [("\"a*b\"", "\"a*b\""), ("\"data/lake/days\"", "\"data/lake/days\""), ("\"Foo\"", "foo")] {
+    for (made, used) in [
+        ("\"a*b\"", "\"a*b\""),
+        ("\"data/lake/days\"", "\"data/lake/days\""),
+        ("\"Foo\"", "foo"),
+    ] {
         execute(&lake, &format!("CREATE TABLE {made} AS SELECT 7")).await;
-        assert_eq!(execute(&lake, &format!("SELECT * FROM {used}")).await, ["7"]);
+        assert_eq!(
+            execute(&lake, &format!("SELECT * FROM {used}")).await,
+            ["7"]
+        );
         execute(&lake, &format!("DROP TABLE {used}")).await;
     }
 }

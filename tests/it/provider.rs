@@ -29,7 +29,13 @@ async fn wrapped_shapes(lake: Lake, filters: Filters) -> (Lake, Vec<Arc<Recorder
 
 /// Shapes whose keys are no list or range of one column. With no keys, the provider is not asked at
 /// all, so only its first, unpruned plan is on record.
-const NOT_AS_FILTERS: [&str; 5] = ["date_function", "empty_dimension", "expression", "key_tuples", "two_column_expression"];
+const NOT_AS_FILTERS: [&str; 5] = [
+    "date_function",
+    "empty_dimension",
+    "expression",
+    "key_tuples",
+    "two_column_expression",
+];
 
 async fn check_shapes(lake: Lake, filters: Filters) -> Vec<String> {
     let (lake, recorders) = wrapped_shapes(lake, filters).await;

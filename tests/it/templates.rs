@@ -144,7 +144,7 @@ async fn keys_name_their_directories_unless_writers_spell_them_in_several_ways()
     .await;
     lake.open("t/", &clauses("", "id={id}")).await.unwrap();
     // The first page, and the one where the markers of table formats would be.
-assert!(lake.store.take().listed_files.len() < 2100);
+    assert!(lake.store.take().listed_files.len() < 2100);
     let keys = |keys: &str| format!("SELECT count(v) FROM t JOIN ({keys}) k(k) ON id = k");
     for (sql, count, lists_root) in [
         (
@@ -256,16 +256,37 @@ async fn bare_directories_without_a_template_are_read_whole_or_ask_for_one() {
 #[tokio::test]
 async fn a_named_directory_gives_the_rows_that_a_listing_would() {
     for (columns, template, directories, filter, count) in [
-        ("", "{a:02}{b}", &["1015"][..], "a IN (10, 101) AND b IN (15, 5)", "1"),
+        (
+            "",
+            "{a:02}{b}",
+            &["1015"][..],
+            "a IN (10, 101) AND b IN (15, 5)",
+            "1",
+        ),
         ("", "{p}", &["1", "NULL", NULL], "p IS NULL", "2"),
-        ("(v BIGINT, h TIMESTAMPTZ)", "{h:%Y/%m/%d/%H}", &["2024/11/03/00", "2024/11/03/01"], "h = '2024-11-03T05:00:00Z'", "1"),
+        (
+            "(v BIGINT, h TIMESTAMPTZ)",
+            "{h:%Y/%m/%d/%H}",
+            &["2024/11/03/00", "2024/11/03/01"],
+            "h = '2024-11-03T05:00:00Z'",
+            "1",
+        ),
     ] {
         let lake = Lake::new();
-        lake.set("datafusion.execution.time_zone = 'America/New_York'").await;
+        lake.set("datafusion.execution.time_zone = 'America/New_York'")
+            .await;
         fill(&lake, directories).await;
         lake.open("t/", &clauses(columns, template)).await.unwrap();
-        assert_eq!(lake.rows("SELECT count(v) FROM t").await, [directories.len().to_string()]);
-        assert_eq!(lake.rows(&format!("SELECT count(v) FROM t WHERE {filter}")).await, [count], "{template}");
+        assert_eq!(
+            lake.rows("SELECT count(v) FROM t").await,
+            [directories.len().to_string()]
+        );
+        assert_eq!(
+            lake.rows(&format!("SELECT count(v) FROM t WHERE {filter}"))
+                .await,
+            [count],
+            "{template}"
+        );
     }
 }
 
@@ -280,7 +301,10 @@ async fn on_a_disk_a_key_may_be_a_file_s_name_and_a_narrow_level_is_seen_whole()
     }
     std::fs::write(folder.path().join("README.md"), "notes").unwrap();
     let (clauses, location) = (clauses("", "{tenant}/{year:04}"), folder.path().display());
-    lake.rows(&format!("CREATE EXTERNAL TABLE t {clauses} LOCATION '{location}'")).await;
+    lake.rows(&format!(
+        "CREATE EXTERNAL TABLE t {clauses} LOCATION '{location}'"
+    ))
+    .await;
     let sql = "SELECT count(v) FROM t WHERE tenant IN ('zeta', 'README.md') AND year = 2024";
     assert_eq!(lake.rows(sql).await, ["1"]);
 }

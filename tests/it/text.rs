@@ -308,11 +308,21 @@ async fn workers_get_no_file_that_they_would_misread() {
 
 #[tokio::test]
 async fn every_frame_of_a_compressed_file_is_read() {
-    for codec in [Compression::GZIP, Compression::ZSTD, Compression::BZIP2, Compression::XZ] {
+    for codec in [
+        Compression::GZIP,
+        Compression::ZSTD,
+        Compression::BZIP2,
+        Compression::XZ,
+    ] {
         let mut file = vec![];
         for text in ["v\n1\n", "2\n4\n"] {
             let chunks = futures::stream::iter([Ok(text.into())]).boxed();
-            let frame: Vec<_> = codec.convert_to_compress_stream(chunks).unwrap().try_collect().await.unwrap();
+            let frame: Vec<_> = codec
+                .convert_to_compress_stream(chunks)
+                .unwrap()
+                .try_collect()
+                .await
+                .unwrap();
             file.extend(frame.concat());
         }
         if codec == Compression::ZSTD {
@@ -321,7 +331,9 @@ async fn every_frame_of_a_compressed_file_is_read() {
         }
         let lake = Lake::new();
         lake.put_bytes("t/p=1/f", file).await;
-        let rows = lake.read("t/", "STORED AS CSV", "SELECT sum(v) FROM t").await;
+        let rows = lake
+            .read("t/", "STORED AS CSV", "SELECT sum(v) FROM t")
+            .await;
         assert_eq!(rows.unwrap(), ["7"], "{codec:?}");
     }
 }
@@ -330,11 +342,31 @@ async fn every_frame_of_a_compressed_file_is_read() {
 async fn a_table_that_stock_could_make_keeps_its_rows() {
     let no_header = "OPTIONS ('format.has_header' 'false', 'format.delimiter' ',')";
     for (clauses, files, expected) in [
-        ("(id INT, amount INT)", &["id,amt\n1,2\n", "id,amount\n3,4\n"][..], &["1|2", "3|4"][..]),
-        ("(id INT, author TEXT, name TEXT)", &["id,name,title\n1,a,b\n"], &["1|a|b"]),
-        ("(id INT, name TEXT, name2 TEXT)", &["id,name,name\n1,a,b\n"], &["1|a|b"]),
-        ("(country TEXT, y23 INT)", &["country,2023\nPeru,5\n"], &["Peru|5"]),
-        ("(k TEXT, code TEXT)", &["k,code\nfoo,bar\nx,12\ny,13\n"], &["foo|bar", "x|12", "y|13"]),
+        (
+            "(id INT, amount INT)",
+            &["id,amt\n1,2\n", "id,amount\n3,4\n"][..],
+            &["1|2", "3|4"][..],
+        ),
+        (
+            "(id INT, author TEXT, name TEXT)",
+            &["id,name,title\n1,a,b\n"],
+            &["1|a|b"],
+        ),
+        (
+            "(id INT, name TEXT, name2 TEXT)",
+            &["id,name,name\n1,a,b\n"],
+            &["1|a|b"],
+        ),
+        (
+            "(country TEXT, y23 INT)",
+            &["country,2023\nPeru,5\n"],
+            &["Peru|5"],
+        ),
+        (
+            "(k TEXT, code TEXT)",
+            &["k,code\nfoo,bar\nx,12\ny,13\n"],
+            &["foo|bar", "x|12", "y|13"],
+        ),
         ("", &["a,b\n1,2\n,\n"], &["1|2", "∅|∅"]),
         (no_header, &["a|b\nc|d\ne|f\n"], &["a|b", "c|d", "e|f"]),
     ] {
@@ -342,7 +374,9 @@ async fn a_table_that_stock_could_make_keeps_its_rows() {
         for (at, text) in files.iter().enumerate() {
             lake.put_bytes(&format!("t/{at}.csv"), *text).await;
         }
-        let rows = lake.read("t/", &format!("{clauses} STORED AS CSV"), "SELECT * FROM t").await;
+        let rows = lake
+            .read("t/", &format!("{clauses} STORED AS CSV"), "SELECT * FROM t")
+            .await;
         assert_eq!(rows.unwrap(), expected, "{clauses}");
         let width = lake.ctx.table("t").await.unwrap().schema().fields().len();
         assert_eq!(width == 1, clauses == no_header);
@@ -351,7 +385,10 @@ async fn a_table_that_stock_could_make_keeps_its_rows() {
 
 #[tokio::test]
 async fn a_row_of_nulls_from_pyarrow_or_copy_is_a_row() {
-    for (name, text) in [("part-0.csv", "\"a\",\"b\"\n1,2\n,\n"), ("x7KpQ2mZr9TbWc4d.csv", "a,b\n1,2\n,\n")] {
+    for (name, text) in [
+        ("part-0.csv", "\"a\",\"b\"\n1,2\n,\n"),
+        ("x7KpQ2mZr9TbWc4d.csv", "a,b\n1,2\n,\n"),
+    ] {
         let lake = Lake::new();
         lake.put_bytes(&format!("t/p=1/{name}"), text).await;
         let rows = lake.read("t/", "STORED AS CSV", "SELECT a, b FROM t").await;

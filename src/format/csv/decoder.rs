@@ -50,10 +50,14 @@ impl TextDecoder for Arc<CsvDecoder> {
         let mut rows = Rows::open(file, range, &self.options, suits_table).await?;
         let in_order: Vec<_> = (0..columns.len()).map(Some).collect();
         let places = match rows.header.as_deref().map(schema_of) {
-            Some(header) if !self.options.goes_by_position(&header, scan.table.file_schema()) => {
-(self.sampled_names).places(&header, &scan.table, self.options.is_inferred)?
-}
-_ => in_order.clone(),
+            Some(header)
+                if !self
+                    .options
+                    .goes_by_position(&header, scan.table.file_schema()) =>
+            {
+                (self.sampled_names).places(&header, &scan.table, self.options.is_inferred)?
+            }
+            _ => in_order.clone(),
         };
         let width = *rows.width.get_or_insert(columns.len());
         scan.note_plain(places == in_order && width == columns.len());

@@ -9,7 +9,7 @@ use datafusion::common::config::{ConfigOptions, CsvOptions};
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, exec_err, internal_err};
 use datafusion::datasource::file_format::csv::{CsvFormat, CsvSink};
 use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
-use datafusion::datasource::physical_plan::{FileScanConfig};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
 use regex::Regex;
 

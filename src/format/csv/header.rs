@@ -45,7 +45,7 @@ impl SampledNames {
             check_is_header(header, declared)?;
         }
         for (at, column) in declared.fields().iter().enumerate() {
-let mut headers = others.iter();
+            let mut headers = others.iter();
             if let Some((_, own)) = headers.find_map(|h| find_field(h, column.name(), declared)) {
                 self.0[at] = Some(own.name().clone());
             } else if is_alike {

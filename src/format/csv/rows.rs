@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use object_store::ObjectMeta;
-use datafusion::arrow::datatypes::{FieldRef, Schema};
 use bytes::Buf;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, stream};
+use object_store::ObjectMeta;
 
 use super::dialect;
 use super::records::Records;
-use crate::format::schema::find_field;
 use crate::format::interface::TextOptions;
 use crate::format::pinned::PinnedFile;
+use crate::format::schema::find_field;
 use crate::format::text::{TextFile, is_engine_output};
 
 const EXACT: &str = "set the table option 'dpp.exact_text'";
@@ -27,7 +27,7 @@ pub(super) struct RowOptions {
     /// With the session's defaults filled in.
     pub(super) csv: CsvOptions,
     pub(super) text: TextOptions,
-pub(super) is_inferred: bool,
+    pub(super) is_inferred: bool,
 }
 
 impl RowOptions {
@@ -55,7 +55,7 @@ pub(super) struct Rows {
     is_inferred: bool,
     /// Whether a record of as many blank cells as the table has columns is a row.
     keeps_rows_of_nulls: bool,
-/// Whether a space follows each separator.
+    /// Whether a space follows each separator.
     is_spaced: bool,
     /// Whether these rows are the file's first, and whether they are its last.
     starts_file: bool,
@@ -96,10 +96,10 @@ impl Rows {
         let is_from_spreadsheet = text.has_byte_order_mark
             || csv.delimiter != options.csv.delimiter
             || text.head.contains(&b'\r');
-let mut rows = Self {
-header: None,
-keeps_rows_of_nulls: options.text.stands_in_for_stock && !is_from_spreadsheet,
-is_inferred: options.is_inferred,
+        let mut rows = Self {
+            header: None,
+            keeps_rows_of_nulls: options.text.stands_in_for_stock && !is_from_spreadsheet,
+            is_inferred: options.is_inferred,
             width: None,
             is_exact,
             is_plain: can_be_cut && csv.delimiter == options.csv.delimiter,
@@ -160,7 +160,8 @@ is_inferred: options.is_inferred,
         while self.records.advance().await? {
             let (text, width) = (self.records.text(), self.records.width());
             // In a table of one column, `""` is how programs write a NULL.
-            let is_null = self.width == Some(width) && (self.keeps_rows_of_nulls || (text.is_empty() && width == 1));
+            let is_null = self.width == Some(width)
+                && (self.keeps_rows_of_nulls || (text.is_empty() && width == 1));
             if self.is_exact || is_null || !text.trim_ascii().is_empty() {
                 self.is_plain = self.is_plain && !text.contains(&b'\n');
                 return Ok(true);
@@ -186,7 +187,7 @@ is_inferred: options.is_inferred,
         if !self.is_exact {
             self.is_totals_row = self.count > 1 && self.looks_like_totals();
             // A declared type refuses a word by itself, or else is text.
-if self.is_inferred && self.count <= 3 && self.starts_file && self.header.is_some() {
+            if self.is_inferred && self.count <= 3 && self.starts_file && self.header.is_some() {
                 self.check_for_units()?;
             }
         }
@@ -301,7 +302,9 @@ if self.is_inferred && self.count <= 3 && self.starts_file && self.header.is_som
 /// People name files `part-0.csv` too, but they do not quote a header.
 fn is_pyarrow_output(file: &ObjectMeta, head: &[u8]) -> bool {
     let name = file.location.filename().unwrap_or_default();
-    let number = name.strip_prefix("part-").and_then(|rest| rest.strip_suffix(".csv"));
+    let number = name
+        .strip_prefix("part-")
+        .and_then(|rest| rest.strip_suffix(".csv"));
     number.is_some_and(|number| number.parse::<u32>().is_ok()) && head.starts_with(b"\"")
 }
 

@@ -9,7 +9,7 @@ use datafusion::common::config::{ConfigOptions, JsonOptions};
 use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::datasource::file_format::json::{JsonFormat, JsonSink};
 use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
-use datafusion::datasource::physical_plan::{FileScanConfig};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
 use serde_json::Value;
 

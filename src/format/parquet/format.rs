@@ -25,8 +25,14 @@ pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     file_sink: |sink| Some(sink.downcast_ref::<ParquetSink>()?),
     unused_sink: |plan| {
         // A copy would lose the order that the footers declare.
-        let sink = plan.sink().downcast_ref::<ParquetSink>().filter(|_| plan.sort_order().is_none())?;
-        Some(Arc::new(ParquetSink::new(sink.config().clone(), sink.parquet_options().clone())))
+        let sink = plan
+            .sink()
+            .downcast_ref::<ParquetSink>()
+            .filter(|_| plan.sort_order().is_none())?;
+        Some(Arc::new(ParquetSink::new(
+            sink.config().clone(),
+            sink.parquet_options().clone(),
+        )))
     },
     adopt: |stock| {
         let format = stock.downcast_ref::<ParquetFormat>()?;

@@ -42,7 +42,10 @@ impl Codec {
             ($decoder:ident) => {{
                 let mut decoder = $decoder::new(bytes);
                 decoder.multiple_members(true);
-                ReaderStream::with_capacity(decoder, CHUNK_BYTES).err_into().fuse().boxed()
+                ReaderStream::with_capacity(decoder, CHUNK_BYTES)
+                    .err_into()
+                    .fuse()
+                    .boxed()
             }};
         }
         match self {

@@ -40,8 +40,8 @@ impl TextFile {
         };
         let mut head = take_head(&mut rest).await?;
         let codec = Codec::of(&head);
-if let Some(codec) = codec {
-rest = codec.decode(stream::iter([Ok(head)]).chain(rest).boxed());
+        if let Some(codec) = codec {
+            rest = codec.decode(stream::iter([Ok(head)]).chain(rest).boxed());
             head = take_head(&mut rest).await?;
         }
         let has_byte_order_mark = head.starts_with(BYTE_ORDER_MARK);
@@ -115,4 +115,3 @@ async fn take_head(chunks: &mut Chunks) -> Result<Bytes> {
     }
     Ok(head.into())
 }
-

@@ -1,10 +1,10 @@
 //! The casts that give a comparison or an order its plain meaning.
 
-use datafusion::functions::core::expr_fn::{coalesce, least};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, plan_err};
+use datafusion::functions::core::expr_fn::{coalesce, least};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, try_cast, when};
 
 use super::origin::{Origin, Scope};
@@ -27,7 +27,9 @@ impl<'a> Side<'a> {
         let mut computed_from = None;
         let passes_values_on = match &*expr {
             Expr::BinaryExpr(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::Case(_) => true,
-            Expr::ScalarFunction(call) => ["coalesce", "nvl", "nullif", "greatest", "least"].contains(&call.name()),
+            Expr::ScalarFunction(call) => {
+                ["coalesce", "nvl", "nullif", "greatest", "least"].contains(&call.name())
+            }
             _ => false,
         };
         if data_type.is_integer() && passes_values_on {
@@ -81,14 +83,17 @@ pub(super) fn align(sides: &mut [Side], is_ordering: bool) -> Result<()> {
             for side in sides.iter_mut() {
                 let is_number = side.data_type.is_integer() && side.expr.as_literal().is_some();
                 if let Some(origin) = side.origin.as_ref().or(is_number.then_some(&origin)) {
-*side.expr = as_date(std::mem::take(side.expr), origin, cast)?;
-}
+                    *side.expr = as_date(std::mem::take(side.expr), origin, cast)?;
+                }
             }
         }
         // `version = '1.10'` is meant as text, and must not find 1.1.
         Lookalike::Fractions
             if (is_ordering || sides.iter().any(|side| side.data_type.is_numeric()))
-            && sides.iter().filter_map(Side::text).all(|text| text.parse::<f64>().is_ok()) =>
+                && sides
+                    .iter()
+                    .filter_map(Side::text)
+                    .all(|text| text.parse::<f64>().is_ok()) =>
         {
             let texts = sides.iter_mut().filter(|side| side.data_type.is_string());
             texts.for_each(|side| side.replace(|text| cast(text, DataType::Float64)));
@@ -112,14 +117,17 @@ pub(super) fn align(sides: &mut [Side], is_ordering: bool) -> Result<()> {
                 }
             }
         }
-Lookalike::CompactDates(_) | Lookalike::Fractions => {}
+        Lookalike::CompactDates(_) | Lookalike::Fractions => {}
     }
     Ok(())
 }
 
 /// A time in Arrow's spelling, which sorts as times do, and any other text as it is.
 fn in_one_spelling(text: Expr) -> Expr {
-    coalesce(vec![cast(try_cast(text.clone(), TIMESTAMP), DataType::Utf8), text])
+    coalesce(vec![
+        cast(try_cast(text.clone(), TIMESTAMP), DataType::Utf8),
+        text,
+    ])
 }
 
 /// What to sort by in place of `expr`, if its own order would mislead.
@@ -133,13 +141,20 @@ pub(super) fn sort_key(expr: &Expr, scope: &Scope) -> Option<Expr> {
 
 /// The date that a compact one stands for. A small number stands for none, and a run of nines for
 /// the last.
-pub(super) fn as_date(expr: Expr, origin: &Origin, convert: fn(Expr, DataType) -> Expr) -> Result<Expr> {
+pub(super) fn as_date(
+    expr: Expr,
+    origin: &Origin,
+    convert: fn(Expr, DataType) -> Expr,
+) -> Result<Expr> {
     match origin.lookalike {
         Lookalike::CompactDates(8) => {
-            let day = cast(least(vec![expr.clone(), lit(99_991_231_i64)]), DataType::Utf8);
+            let day = cast(
+                least(vec![expr.clone(), lit(99_991_231_i64)]),
+                DataType::Utf8,
+            );
             when(expr.gt_eq(lit(100_000_i64)), convert(day, DataType::Date32)).end()
         }
-Lookalike::CompactDates(_) => refuse(origin, "it cannot be taken as a date"),
+        Lookalike::CompactDates(_) => refuse(origin, "it cannot be taken as a date"),
         Lookalike::Fractions | Lookalike::Timestamps { .. } => Ok(expr),
     }
 }

@@ -64,13 +64,16 @@ fn of_output(plan: &LogicalPlan, at: usize) -> Option<Origin> {
         LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
             let data_type = plan.schema().field(at).data_type();
             let origins: Vec<_> = (plan.inputs().into_iter())
-                .map(|input| of_output(input, at).filter(|_| input.schema().field(at).data_type() == data_type))
+                .map(|input| {
+                    of_output(input, at)
+                        .filter(|_| input.schema().field(at).data_type() == data_type)
+                })
                 .collect();
             // Another input's text, such as 'total', need not be a number or a time.
             let is_known = origins.iter().all(Option::is_some) || data_type.is_integer();
             origins.into_iter().flatten().next().filter(|_| is_known)
         }
-LogicalPlan::Aggregate(aggregate) => {
+        LogicalPlan::Aggregate(aggregate) => {
             let first = plan.schema().fields().len() - aggregate.aggr_expr.len();
             match at.checked_sub(first) {
                 Some(function) => of_expr(aggregate.aggr_expr.get(function)),

@@ -113,16 +113,31 @@ fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
             let is_ordering = is_ordering(test.op) == Some(true);
             with_subquery(&mut test.expr, &mut test.subquery, is_ordering, scope)?;
         }
-        Expr::Cast(Cast { expr, field }) if field.data_type().is_temporal() => take_as_date(expr, scope, cast)?,
-        Expr::TryCast(TryCast { expr, field }) if field.data_type().is_temporal() => take_as_date(expr, scope, try_cast)?,
-        Expr::Case(Case { expr: Some(operand), when_then_expr, .. }) => {
+        Expr::Cast(Cast { expr, field }) if field.data_type().is_temporal() => {
+            take_as_date(expr, scope, cast)?
+        }
+        Expr::TryCast(TryCast { expr, field }) if field.data_type().is_temporal() => {
+            take_as_date(expr, scope, try_cast)?
+        }
+        Expr::Case(Case {
+            expr: Some(operand),
+            when_then_expr,
+            ..
+        }) => {
             let values = when_then_expr.iter_mut().map(|(value, _)| value.as_mut());
-            compare([operand.as_mut()].into_iter().chain(values).collect(), false)?;
+            compare(
+                [operand.as_mut()].into_iter().chain(values).collect(),
+                false,
+            )?;
         }
         Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
             ("to_date", [day]) => take_as_date(day, scope, cast)?,
             ("greatest" | "least", values) => {
-                refuse_misleading_order(values.iter(), scope, "its least or greatest cannot be told")?;
+                refuse_misleading_order(
+                    values.iter(),
+                    scope,
+                    "its least or greatest cannot be told",
+                )?;
             }
             _ => {}
         },
@@ -132,7 +147,7 @@ fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
                 refuse_misleading_order(order, scope, "its distinct values cannot be ordered")?;
             }
             rewrite_order(&mut call.params.order_by, scope);
-let key = call
+            let key = call
                 .params
                 .args
                 .first()
@@ -161,9 +176,15 @@ fn take_as_date(expr: &mut Expr, scope: &Scope, convert: fn(Expr, DataType) -> E
     Ok(())
 }
 
-fn refuse_misleading_order<'a>(exprs: impl Iterator<Item = &'a Expr>, scope: &Scope, cause: &str) -> Result<()> {
+fn refuse_misleading_order<'a>(
+    exprs: impl Iterator<Item = &'a Expr>,
+    scope: &Scope,
+    cause: &str,
+) -> Result<()> {
     let mut misleading = exprs.filter(|expr| sort_key(expr, scope).is_some());
-    misleading.find_map(|expr| scope.origin(expr)).map_or(Ok(()), |origin| refuse(&origin, cause))
+    misleading
+        .find_map(|expr| scope.origin(expr))
+        .map_or(Ok(()), |origin| refuse(&origin, cause))
 }
 
 /// `None` for an operator that is no comparison.

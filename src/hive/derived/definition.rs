@@ -101,7 +101,7 @@ fn plan(
     let simplifier = ExprSimplifier::new(context.build());
     let expr = simplifier.simplify(simplifier.coerce(expr, &schema)?)?;
     let own_type = expr.get_type(&schema)?;
-let expr = state.create_physical_expr(expr.cast_to(field.data_type(), &schema)?, &schema)?;
+    let expr = state.create_physical_expr(expr.cast_to(field.data_type(), &schema)?, &schema)?;
     let mut sources: Vec<_> = collect_columns(&expr).iter().map(|c| c.index()).collect();
     sources.sort_unstable();
     if sources.is_empty() {
@@ -112,13 +112,15 @@ let expr = state.create_physical_expr(expr.cast_to(field.data_type(), &schema)?,
         expr,
         sources,
         sql: text,
-        unlike_type: cast_misleads(value_type(&own_type), value_type(field.data_type())).then_some(own_type),
+        unlike_type: cast_misleads(value_type(&own_type), value_type(field.data_type()))
+            .then_some(own_type),
     })
 }
 
 /// Whether a directory may spell a value otherwise than the cast does: month 3 as `03`, a time with
 /// a space, or a day as `20240305` rather than as a count from 1970.
 fn cast_misleads(from: &DataType, to: &DataType) -> bool {
-    let is_spelled_one_way = from.is_string() || matches!(from, DataType::Date32 | DataType::Boolean);
+    let is_spelled_one_way =
+        from.is_string() || matches!(from, DataType::Date32 | DataType::Boolean);
     (to.is_string() && !is_spelled_one_way) || (to.is_numeric() && from.is_temporal())
 }

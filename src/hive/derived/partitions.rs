@@ -65,9 +65,19 @@ impl DerivedPartitions {
             let name = table.table_schema().field(definition.column).name();
             let data_type = definition.unlike_type?;
             // As wide as an inferred integer.
-            Some((name.clone(), if data_type.is_integer() { DataType::Int64 } else { data_type }))
+            Some((
+                name.clone(),
+                if data_type.is_integer() {
+                    DataType::Int64
+                } else {
+                    data_type
+                },
+            ))
         };
-        Ok(definitions(text, table, session)?.into_iter().filter_map(named).collect())
+        Ok(definitions(text, table, session)?
+            .into_iter()
+            .filter_map(named)
+            .collect())
     }
 
     pub(crate) fn has_source(&self, column: usize) -> bool {
@@ -158,7 +168,11 @@ impl DerivedPartitions {
     }
 }
 
-fn definitions(text: Option<&str>, table: &TableSchema, session: &dyn Session) -> Result<Vec<Definition>> {
+fn definitions(
+    text: Option<&str>,
+    table: &TableSchema,
+    session: &dyn Session,
+) -> Result<Vec<Definition>> {
     let Some(text) = text else { return Ok(vec![]) };
     definition::parse(text, table, session)
         .map_err(|error| error.context(format!("'dpp.derived_partitions' '{text}' is invalid")))

@@ -8,6 +8,7 @@ use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::Count;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt};
 use object_store::ObjectStore;
@@ -17,12 +18,14 @@ use crate::compat::with_declared_schema;
 use crate::format::{FileReader, PinnedFile};
 use crate::hive::files::{TableFiles, unreadable};
 use crate::layout::DataFile;
+use crate::metrics::counter;
 
 pub(super) struct FileOpener {
     table: Arc<TableFiles>,
     store: Arc<dyn ObjectStore>,
     reader: Box<dyn FileReader>,
     schema: SchemaRef,
+    bytes_read: Count,
 }
 
 impl FileOpener {
@@ -37,6 +40,7 @@ impl FileOpener {
             store: table.layout.location.store(&context.runtime_env())?,
             reader: table.format.reader(config, partition, context)?,
             schema: config.projected_schema()?,
+            bytes_read: counter(config.file_source.metrics(), "bytes_read"),
         })
     }
 
@@ -71,10 +75,11 @@ impl FileOpener {
     }
 
     fn pin(&self, file: &PartitionedFile) -> Arc<PinnedFile> {
-        PinnedFile::new(
+        PinnedFile::counted(
             &self.store,
             &file.object_meta,
             self.table.layout.location.is_local(),
+            self.bytes_read.clone(),
         )
     }
 

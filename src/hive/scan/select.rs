@@ -34,8 +34,8 @@ impl ScanSpec {
             context,
         );
         let mut lister = self.table.lister(&metrics, context)?;
-lister.snapshot.clone_from(&self.snapshot);
-let waits = !self.pruning.filters.is_empty();
+        lister.snapshot.clone_from(&self.snapshot);
+        let waits = !self.pruning.filters.is_empty();
         let keys = async {
             if waits {
                 wanted.await;
@@ -68,11 +68,14 @@ let waits = !self.pruning.filters.is_empty();
             return Ok(stream::empty().boxed());
         }
         let filters = Arc::new(filters);
-        let walker = self.table.walker(lister,
+        let walker = self.table.walker(
+            lister,
             Arc::clone(&filters) as _,
             &self.estimate.sizes,
-            &metrics, context);
-let pages = if !self.pruning.needs.is_empty() {
+            &metrics,
+            context,
+        );
+        let pages = if !self.pruning.needs.is_empty() {
             let (mut files, mut listed) = (vec![], HashMap::new());
             for need in &self.pruning.needs {
                 let counter = RowCounter::try_new(self, need.predicate.as_ref(), context)?;

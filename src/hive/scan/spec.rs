@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use datafusion::datasource::physical_plan::FileScanConfig;
 
-use crate::layout::Snapshot;
 use crate::hive::estimate::ScanEstimate;
 use crate::hive::files::TableFiles;
 use crate::hive::filters::StaticFilters;
+use crate::layout::Snapshot;
 use crate::prunable::Pruning;
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,6 @@ pub(crate) struct ScanSpec {
     pub(in crate::hive) filters: StaticFilters,
     pub(in crate::hive) estimate: ScanEstimate,
     pub(crate) pruning: Pruning,
-/// The listing of an overwrite that this scan feeds.
-pub(in crate::hive) snapshot: Option<Arc<Snapshot>>,
+    /// The listing of an overwrite that this scan feeds.
+    pub(in crate::hive) snapshot: Option<Arc<Snapshot>>,
 }

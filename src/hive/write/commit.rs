@@ -28,10 +28,22 @@ enum Leftover {
 }
 
 const LEFTOVERS: [(Leftover, &str); 4] = [
-    (Leftover::Visible, "These new files are visible. Delete them before you try again"),
-    (Leftover::PerhapsVisible, "These new files may be visible. Delete them before you try again"),
-    (Leftover::Hidden, "These files may be left over. Readers skip them, and you may delete them"),
-    (Leftover::Upload, "These uploads may be left unfinished. Readers cannot see them"),
+    (
+        Leftover::Visible,
+        "These new files are visible. Delete them before you try again",
+    ),
+    (
+        Leftover::PerhapsVisible,
+        "These new files may be visible. Delete them before you try again",
+    ),
+    (
+        Leftover::Hidden,
+        "These files may be left over. Readers skip them, and you may delete them",
+    ),
+    (
+        Leftover::Upload,
+        "These uploads may be left unfinished. Readers cannot see them",
+    ),
 ];
 
 impl Commit {
@@ -75,25 +87,49 @@ impl Commit {
     async fn remove_version(&self, old: ObjectMeta) -> Option<(Path, Error)> {
         let has_changed = |now: &ObjectMeta| {
             let tags = now.e_tag.as_ref().zip(old.e_tag.as_ref());
-            now.size != old.size || tags.is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"'))
+            now.size != old.size
+                || tags.is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"'))
         };
-        if self.store.head(&old.location).await.is_ok_and(|now| has_changed(&now)) {
+        if self
+            .store
+            .head(&old.location)
+            .await
+            .is_ok_and(|now| has_changed(&now))
+        {
             return None;
         }
         let (error, _) = self.remove(&old.location).await?;
         Some((old.location, error))
     }
 
-    async fn roll_back(&self, files: Vec<StagedFile>, may_be_visible: bool, error: DataFusionError) -> DataFusionError {
-        let left = self.each(files, |file| self.take_back(file, may_be_visible)).await.concat();
+    async fn roll_back(
+        &self,
+        files: Vec<StagedFile>,
+        may_be_visible: bool,
+        error: DataFusionError,
+    ) -> DataFusionError {
+        let left = self
+            .each(files, |file| self.take_back(file, may_be_visible))
+            .await
+            .concat();
         if left.is_empty() {
             return error;
         }
         let lists = LEFTOVERS.iter().filter_map(|(kind, news)| {
-            let mut paths = left.iter().filter(|(of, _)| of == kind).map(|(_, path)| path).peekable();
+            let mut paths = left
+                .iter()
+                .filter(|(of, _)| of == kind)
+                .map(|(_, path)| path)
+                .peekable();
             paths.peek().is_some().then(|| self.listed(news, paths))
         });
-        warn(error, format!("All old files are intact.\n{}", Vec::from_iter(lists).join("\n")))
+        warn(
+            error,
+            format!(
+                "All old files are intact.\n{}",
+                Vec::from_iter(lists).join("\n")
+            ),
+        )
     }
 
     async fn take_back(&self, file: StagedFile, may_be_visible: bool) -> Vec<(Leftover, Path)> {
@@ -104,7 +140,11 @@ impl Commit {
             left.push((Leftover::Upload, file.visible.clone()));
         }
         if may_be_visible && let Some((_, is_there)) = self.remove(&file.visible).await {
-            let kind = if is_there { Leftover::Visible } else { Leftover::PerhapsVisible };
+            let kind = if is_there {
+                Leftover::Visible
+            } else {
+                Leftover::PerhapsVisible
+            };
             left.push((kind, file.visible));
         }
         if let Some(hidden) = file.hidden
@@ -129,7 +169,11 @@ impl Commit {
     }
 
     async fn each<T, F: Future>(&self, items: Vec<T>, work: impl Fn(T) -> F) -> Vec<F::Output> {
-        stream::iter(items).map(work).buffer_unordered(self.concurrency).collect().await
+        stream::iter(items)
+            .map(work)
+            .buffer_unordered(self.concurrency)
+            .collect()
+            .await
     }
 
     fn listed<'a>(&self, news: &str, paths: impl Iterator<Item = &'a Path>) -> String {

@@ -23,17 +23,28 @@ use crate::layout::{DEFAULT_PARTITION, Location};
 
 /// `plan` with our sink, if it is a partitioned `COPY`.
 pub(super) fn replan_copy(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let (Some(stock), Some(sinks)) = (plan.downcast_ref::<DataSinkExec>(), FileSinks::of(plan)) else {
+    let (Some(stock), Some(sinks)) = (plan.downcast_ref::<DataSinkExec>(), FileSinks::of(plan))
+    else {
         return Ok(None);
     };
     let config = sinks.writer()?.config();
     // An insert into a stock table has the same sink, but with the types of its keys.
-    let ([(_, DataType::Null), ..], [url]) = (&config.table_partition_cols[..], &config.table_paths[..]) else {
+    let ([(_, DataType::Null), ..], [url]) =
+        (&config.table_partition_cols[..], &config.table_paths[..])
+    else {
         return Ok(None);
     };
     let schema = Arc::clone(config.output_schema());
-    let names = Vec::from_iter(config.table_partition_cols.iter().map(|(name, _)| name.clone()));
-    let keys: Vec<_> = names.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
+    let names = Vec::from_iter(
+        config
+            .table_partition_cols
+            .iter()
+            .map(|(name, _)| name.clone()),
+    );
+    let keys: Vec<_> = names
+        .iter()
+        .map(|name| schema.index_of(name))
+        .collect::<Result<_, _>>()?;
     let is_stored = |column: &usize| config.keep_partition_by_columns || !keys.contains(column);
     let stored = Vec::from_iter((0..schema.fields().len()).filter(is_stored));
     if stored.is_empty() {
@@ -47,7 +58,11 @@ pub(super) fn replan_copy(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dy
         stored,
     };
     let sink = Arc::new(PartitionedSink::new(copy, sinks, schema));
-    Ok(Some(Arc::new(DataSinkExec::new(Arc::clone(stock.input()), sink, stock.sort_order().clone()))))
+    Ok(Some(Arc::new(DataSinkExec::new(
+        Arc::clone(stock.input()),
+        sink,
+        stock.sort_order().clone(),
+    ))))
 }
 
 #[derive(Debug, Clone)]
@@ -77,7 +92,10 @@ impl Target for CopyTo {
                 plain => cast(key, plain),
             }
         };
-        Ok((rows.project(&self.stored)?, self.keys.iter().map(key).collect::<Result<_, _>>()?))
+        Ok((
+            rows.project(&self.stored)?,
+            self.keys.iter().map(key).collect::<Result<_, _>>()?,
+        ))
     }
 
     fn max_rows_per_file(&self, _context: &TaskContext) -> usize {
@@ -110,10 +128,16 @@ fn text_of(name: &str, value: &ScalarValue) -> Result<String> {
         ScalarValue::Float64(Some(number)) => number.to_string(),
         ScalarValue::Boolean(_) | ScalarValue::Date32(_) => value.to_string(),
         _ if data_type.is_integer() || data_type.is_string() => value.to_string(),
-        _ => return not_impl_err!("COPY cannot partition by '{name}', which is a {data_type}. Use INSERT INTO"),
+        _ => {
+            return not_impl_err!(
+                "COPY cannot partition by '{name}', which is a {data_type}. Use INSERT INTO"
+            );
+        }
     };
     if text == DEFAULT_PARTITION {
-        return exec_err!("The value '{text}' of partition column '{name}' would read back as NULL");
+        return exec_err!(
+            "The value '{text}' of partition column '{name}' would read back as NULL"
+        );
     }
     Ok(text)
 }

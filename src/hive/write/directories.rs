@@ -24,7 +24,11 @@ pub(super) struct Directories {
 
 impl Directories {
     pub(super) fn new(layout: &Arc<Layout>, lister: Lister) -> Self {
-        Self { layout: Arc::clone(layout), lister, listed: Mutex::default() }
+        Self {
+            layout: Arc::clone(layout),
+            lister,
+            listed: Mutex::default(),
+        }
     }
 
     /// The directory for rows with these `values`, and the values that a scan will read from it.
@@ -38,7 +42,9 @@ impl Directories {
                 return internal_err!("The directory '{name}' would not read back");
             }
             let has_one_path = spellings.len() == 1
-                && grammar.names(parent.depth, &|column| Some(vec![values[column].clone()])).is_some();
+                && grammar
+                    .names(parent.depth, &|column| Some(vec![values[column].clone()]))
+                    .is_some();
             let mut found = vec![];
             if may_exist && !has_one_path {
                 for folder in &spellings {
@@ -55,7 +61,12 @@ impl Directories {
         Ok((spellings.swap_remove(0), position.values))
     }
 
-    async fn children_at(&self, folder: &Path, parent: &Position, wanted: &Position) -> Result<Vec<Path>> {
+    async fn children_at(
+        &self,
+        folder: &Path,
+        parent: &Position,
+        wanted: &Position,
+    ) -> Result<Vec<Path>> {
         let listed = Arc::clone(self.listed.lock().entry(folder.clone()).or_default());
         let children = listed.get_or_try_init(|| self.list(folder, parent)).await?;
         Ok(children.get(wanted).cloned().unwrap_or_default())
@@ -65,7 +76,9 @@ impl Directories {
         let mut children = Children::new();
         for path in &self.lister.children(folder).await?.common_prefixes {
             let (mut position, name) = (parent.clone(), path.filename().unwrap_or_default());
-            if self.layout.is_searched(path)? && self.layout.grammar.enter(&mut position, name).is_ok() {
+            if self.layout.is_searched(path)?
+                && self.layout.grammar.enter(&mut position, name).is_ok()
+            {
                 children.entry(position).or_default().push(path.clone());
             }
         }

@@ -36,7 +36,9 @@ pub(in crate::hive) async fn plan_insert(
     operation: InsertOp,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (location, schema) = (&table.layout.location, &table.schema);
-    schema.table_schema().logically_equivalent_names_and_types(&input.schema())?;
+    schema
+        .table_schema()
+        .logically_equivalent_names_and_types(&input.schema())?;
     if let Some(obstacle) = table.format.obstacle_to_writing() {
         return not_impl_err!("INSERT INTO {location} {obstacle}");
     }
@@ -48,7 +50,9 @@ pub(in crate::hive) async fn plan_insert(
         }
         InsertOp::Overwrite => Some(Arc::new(Snapshot::new(location))),
         InsertOp::Replace => {
-            return not_impl_err!("{location} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE");
+            return not_impl_err!(
+                "{location} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE"
+            );
         }
     };
     if let Some(snapshot) = &snapshot {
@@ -69,7 +73,9 @@ pub(in crate::hive) async fn plan_insert(
         file_output_mode: FileOutputMode::Automatic,
     };
     let no_rows = Arc::new(EmptyExec::new(Arc::clone(schema.file_schema())));
-    let stock = format.create_writer_physical_plan(no_rows, session, config, None).await?;
+    let stock = format
+        .create_writer_physical_plan(no_rows, session, config, None)
+        .await?;
     let Some(sinks) = FileSinks::of(&stock) else {
         return not_impl_err!("INSERT INTO {location} needs Parquet, CSV or JSON files");
     };
@@ -80,7 +86,12 @@ pub(in crate::hive) async fn plan_insert(
     if !extension.ends_with(&table.layout.choice.extension) {
         extension.clone_from(&table.layout.choice.extension);
     }
-    let insert = Insert { table: Arc::clone(table), estimates: Arc::clone(estimates), extension, snapshot };
+    let insert = Insert {
+        table: Arc::clone(table),
+        estimates: Arc::clone(estimates),
+        extension,
+        snapshot,
+    };
     let sink = PartitionedSink::new(insert, sinks, Arc::clone(schema.table_schema()));
     Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
 }
@@ -101,7 +112,9 @@ impl Target for Insert {
     }
 
     fn verb(&self) -> &'static str {
-        self.snapshot.as_ref().map_or("insert into", |_| "overwrite")
+        self.snapshot
+            .as_ref()
+            .map_or("insert into", |_| "overwrite")
     }
 
     fn snapshot(&self) -> Option<&Arc<Snapshot>> {
@@ -113,19 +126,33 @@ impl Target for Insert {
         // Text may come as any of Arrow's string types.
         let columns = rows.columns().iter().zip(schema.table_schema().fields());
         let columns = columns.map(|(column, field)| cast(column, field.data_type()));
-        let rows = RecordBatch::try_new(Arc::clone(schema.table_schema()), columns.collect::<Result<_, _>>()?)?;
+        let rows = RecordBatch::try_new(
+            Arc::clone(schema.table_schema()),
+            columns.collect::<Result<_, _>>()?,
+        )?;
         self.table.derived.check(&rows)?;
         let (data, keys) = rows.columns().split_at(self.table.file_columns());
-        Ok((RecordBatch::try_new(Arc::clone(schema.file_schema()), data.to_vec())?, keys.to_vec()))
+        Ok((
+            RecordBatch::try_new(Arc::clone(schema.file_schema()), data.to_vec())?,
+            keys.to_vec(),
+        ))
     }
 
     fn max_rows_per_file(&self, context: &TaskContext) -> usize {
-        context.session_config().options().execution.soft_max_rows_per_output_file.into()
+        context
+            .session_config()
+            .options()
+            .execution
+            .soft_max_rows_per_output_file
+            .into()
     }
 
     async fn begin(&self, context: &TaskContext) -> Result<Arc<dyn Placement>> {
         let layout = &self.table.layout;
-        let lister = Lister::new(layout.location.store(&context.runtime_env())?, &layout.location);
+        let lister = Lister::new(
+            layout.location.store(&context.runtime_env())?,
+            &layout.location,
+        );
         let mut old_files: HashMap<_, Vec<_>> = HashMap::new();
         if let Some(snapshot) = &self.snapshot {
             for file in snapshot.files(&lister).await?.iter() {
@@ -165,7 +192,10 @@ struct TablePlacement {
 impl Placement for TablePlacement {
     async fn new_file(&self, values: &[ScalarValue]) -> Result<Path> {
         let (directory, values) = self.directories.find(values).await?;
-        let file = child_path(directory, &format!("part-{}{}", Uuid::new_v4(), self.extension))?;
+        let file = child_path(
+            directory,
+            &format!("part-{}{}", Uuid::new_v4(), self.extension),
+        )?;
         if !self.layout.covers(&file) {
             return exec_err!("A new file would not be part of the table. Name a folder instead");
         }

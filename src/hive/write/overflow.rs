@@ -46,7 +46,11 @@ struct Sort {
 
 impl Overflow {
     pub(super) fn new(context: &Arc<TaskContext>) -> Self {
-        Self { context: Arc::clone(context), sort: None, rows: 0 }
+        Self {
+            context: Arc::clone(context),
+            sort: None,
+            rows: 0,
+        }
     }
 
     pub(super) async fn push(&mut self, data: RecordBatch, partitions: UInt64Array) -> Result<()> {
@@ -56,8 +60,10 @@ impl Overflow {
         };
         let arrivals = self.rows..self.rows + data.num_rows() as u64;
         self.rows = arrivals.end;
-        let keys = [partitions, UInt64Array::from_iter_values(arrivals)].map(|key| Arc::new(key) as ArrayRef);
-        let batch = RecordBatch::try_new(Arc::clone(&sort.schema), [&keys, data.columns()].concat())?;
+        let keys = [partitions, UInt64Array::from_iter_values(arrivals)]
+            .map(|key| Arc::new(key) as ArrayRef);
+        let batch =
+            RecordBatch::try_new(Arc::clone(&sort.schema), [&keys, data.columns()].concat())?;
         if sort.input.send(batch).await.is_err() {
             drop(sort.finish().await?);
             return internal_err!("The sort of a write's rows ended early");
@@ -86,21 +92,33 @@ impl Sort {
         let keys = SORT_KEYS.map(|name| Arc::new(Field::new(name, DataType::UInt64, false)));
         let schema = Arc::new(Schema::new([&keys, &data_schema.fields()[..]].concat()));
         let (input, batches) = mpsc::channel(2);
-        let source = Arc::new(Received { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
-        let source = StreamingTableExec::try_new(Arc::clone(&schema), vec![source], None, [], false, None)?;
-        let by = |at: usize| PhysicalSortExpr::new_default(Arc::new(Column::new(SORT_KEYS[at], at)));
+        let source = Arc::new(Received {
+            schema: Arc::clone(&schema),
+            batches: Mutex::new(Some(batches)),
+        });
+        let source =
+            StreamingTableExec::try_new(Arc::clone(&schema), vec![source], None, [], false, None)?;
+        let by =
+            |at: usize| PhysicalSortExpr::new_default(Arc::new(Column::new(SORT_KEYS[at], at)));
         let sort = SortExec::new(LexOrdering::from([by(0), by(1)]), Arc::new(source));
         let mut sorted = sort.execute(0, Arc::new(with_bounded_memory(context)))?;
         let output = SpawnedTask::spawn(async move {
             let first = sorted.try_next().await?;
             Ok(stream::iter(first.map(Ok)).chain(sorted.fuse()).boxed())
         });
-        Ok(Self { data_schema, schema, input, output })
+        Ok(Self {
+            data_schema,
+            schema,
+            input,
+            output,
+        })
     }
 
     async fn finish(self) -> Result<Batches> {
         drop(self.input);
-        self.output.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+        self.output
+            .await
+            .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
     }
 }
 
@@ -115,7 +133,11 @@ fn with_bounded_memory(context: &TaskContext) -> TaskContext {
         runtime.memory_pool = Arc::new(PoolShare::new(runtime.memory_pool, share));
     }
     let config = context.session_config().clone();
-    let for_merging = config.options().execution.sort_spill_reservation_bytes.min(share / 4);
+    let for_merging = config
+        .options()
+        .execution
+        .sort_spill_reservation_bytes
+        .min(share / 4);
     TaskContext::default()
         .with_session_config(config.with_sort_spill_reservation_bytes(for_merging))
         .with_runtime(Arc::new(runtime))
@@ -136,6 +158,9 @@ impl PartitionStream for Received {
         let batches = stream::unfold(self.batches.lock().take(), |mut batches| async {
             Some((Ok(batches.as_mut()?.recv().await?), batches))
         });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.fuse()))
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            batches.fuse(),
+        ))
     }
 }

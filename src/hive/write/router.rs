@@ -39,12 +39,17 @@ pub(super) async fn route(
         let numbers = router.partitions.number(&keys, data.num_rows())?;
         for number in (0..streamed).filter(|number| numbers.contains(number)) {
             let members = BooleanArray::from_iter(numbers.iter().map(|n| *n == number));
-            router.write(number, filter_record_batch(&data, &members)?).await?;
+            router
+                .write(number, filter_record_batch(&data, &members)?)
+                .await?;
         }
         let others = BooleanArray::from_iter(numbers.iter().map(|n| *n >= streamed));
         if others.true_count() > 0 {
-            let numbers = UInt64Array::from_iter_values(numbers.into_iter().filter(|n| *n >= streamed));
-            overflow.push(filter_record_batch(&data, &others)?, numbers).await?;
+            let numbers =
+                UInt64Array::from_iter_values(numbers.into_iter().filter(|n| *n >= streamed));
+            overflow
+                .push(filter_record_batch(&data, &others)?, numbers)
+                .await?;
         }
     }
     drop(rows);
@@ -55,7 +60,9 @@ pub(super) async fn route(
         for run in partition(std::slice::from_ref(&numbers))?.ranges() {
             let number = numbers.as_primitive::<UInt64Type>().value(run.start);
             router.open.retain(|open, _| *open == number);
-            router.write(number, data.slice(run.start, run.len())).await?;
+            router
+                .write(number, data.slice(run.start, run.len()))
+                .await?;
         }
     }
     router.open.clear();
@@ -75,10 +82,17 @@ struct Router {
 
 impl Router {
     async fn write(&mut self, number: u64, rows: RecordBatch) -> Result<()> {
-        let unfilled = self.open.remove(&number).filter(|file| file.rows < self.max_rows);
+        let unfilled = self
+            .open
+            .remove(&number)
+            .filter(|file| file.rows < self.max_rows);
         let mut file = match unfilled {
             Some(file) => file,
-            None => self.writers.open(self.partitions.values[number as usize].clone()).await?,
+            None => {
+                self.writers
+                    .open(self.partitions.values[number as usize].clone())
+                    .await?
+            }
         };
         if let Err(stopped) = file.write(rows).await {
             drop(file);
@@ -101,14 +115,22 @@ struct Partitions {
 impl Partitions {
     /// The number of each row's partition.
     fn number(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
-        let fields = keys.iter().map(|key| SortField::new(key.data_type().clone()));
+        let fields = keys
+            .iter()
+            .map(|key| SortField::new(key.data_type().clone()));
         let encoded = RowConverter::new(fields.collect())?.convert_columns(keys)?;
         let number = |row: usize| {
-            let key = if keys.is_empty() { &[] } else { encoded.row(row).data() };
+            let key = if keys.is_empty() {
+                &[]
+            } else {
+                encoded.row(row).data()
+            };
             if let Some(number) = self.numbers.get(key) {
                 return Ok(*number);
             }
-            let values = keys.iter().map(|key| Ok(ScalarValue::try_from_array(key, row)?.compacted()));
+            let values = keys
+                .iter()
+                .map(|key| Ok(ScalarValue::try_from_array(key, row)?.compacted()));
             let number = self.values.len() as u64;
             self.values.push(values.collect::<Result<_>>()?);
             self.numbers.insert(key.into(), number);

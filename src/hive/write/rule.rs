@@ -34,7 +34,11 @@ impl PhysicalOptimizerRule for PlanWrites {
             }
             let copy = replan_copy(&node)?;
             let is_new = copy.is_some();
-            Ok(Transformed::new(copy.unwrap_or(node), is_new, TreeNodeRecursion::Stop))
+            Ok(Transformed::new(
+                copy.unwrap_or(node),
+                is_new,
+                TreeNodeRecursion::Stop,
+            ))
         });
         match (plan.data()?, snapshot) {
             (plan, Some(snapshot)) => share_snapshot(plan, &snapshot),
@@ -55,8 +59,13 @@ impl PhysicalOptimizerRule for PlanWrites {
 pub(super) fn share_snapshot(plan: Plan, snapshot: &Arc<Snapshot>) -> Result<Plan> {
     plan.transform_up(|node| match DeferredScan::of(&node) {
         Some(DeferredScan(scan)) if snapshot.covers(&scan.table.layout.location) => {
-            let scan = ScanSpec { snapshot: Some(Arc::clone(snapshot)), ..scan.clone() };
-            Ok(Transformed::yes(DataSourceExec::from_data_source(DeferredScan(scan)) as Plan))
+            let scan = ScanSpec {
+                snapshot: Some(Arc::clone(snapshot)),
+                ..scan.clone()
+            };
+            Ok(Transformed::yes(
+                DataSourceExec::from_data_source(DeferredScan(scan)) as Plan,
+            ))
         }
         _ => Ok(Transformed::no(node)),
     })

@@ -31,19 +31,34 @@ pub(super) struct PartitionedSink {
 
 impl PartitionedSink {
     pub(super) fn new(target: impl Target + 'static, sinks: FileSinks, schema: SchemaRef) -> Self {
-        Self { target: Arc::new(target), sinks, schema, metrics: ExecutionPlanMetricsSet::new() }
+        Self {
+            target: Arc::new(target),
+            sinks,
+            schema,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
     }
 
-    async fn write(&self, rows: SendableRecordBatchStream, context: &Arc<TaskContext>) -> Result<u64> {
+    async fn write(
+        &self,
+        rows: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
         let location = self.target.location();
         let store = location.store(&context.runtime_env())?;
         let bytes_written = counter(&self.metrics, "bytes_written");
-        let staging = Arc::new(Staging::new(Arc::clone(&store), location.is_local(), bytes_written));
+        let staging = Arc::new(Staging::new(
+            Arc::clone(&store),
+            location.is_local(),
+            bytes_written,
+        ));
         let commit = Commit {
             store,
             staging: Arc::clone(&staging),
             location: location.clone(),
-            concurrency: DppOptions::of(context.session_config().options()).list_concurrency.max(1),
+            concurrency: DppOptions::of(context.session_config().options())
+                .list_concurrency
+                .max(1),
         };
 
         // The task outlives this future on purpose. A write that is cancelled early must still be
@@ -51,7 +66,9 @@ impl PartitionedSink {
         let (report, written) = oneshot::channel();
         let target = Arc::clone(&self.target);
         let ending = tokio::spawn(async move {
-            let written = written.await.unwrap_or_else(|_| exec_err!("The write was cancelled"));
+            let written = written
+                .await
+                .unwrap_or_else(|_| exec_err!("The write was cancelled"));
             let outcome = commit.finish(written).await;
             target.end();
             outcome
@@ -65,14 +82,21 @@ impl PartitionedSink {
             Ok(placement.replaced())
         };
         let _ = report.send(writing.await.map_err(|error| staging.cause_of(error)));
-        ending.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
+        ending
+            .await
+            .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
         Ok(count)
     }
 }
 
 impl DisplayAs for PartitionedSink {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "PartitionedSink({} {})", self.target.verb(), self.target.location())
+        write!(
+            f,
+            "PartitionedSink({} {})",
+            self.target.verb(),
+            self.target.location()
+        )
     }
 }
 
@@ -86,7 +110,11 @@ impl DataSink for PartitionedSink {
         Some(self.metrics.clone_inner())
     }
 
-    async fn write_all(&self, rows: SendableRecordBatchStream, context: &Arc<TaskContext>) -> Result<u64> {
+    async fn write_all(
+        &self,
+        rows: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
         let (verb, location) = (self.target.verb(), self.target.location());
         let outcome = self.write(rows, context).await;
         outcome.map_err(|error| error.context(format!("Cannot {verb} {location}")))

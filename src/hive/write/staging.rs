@@ -14,8 +14,8 @@ use futures::FutureExt;
 use futures::stream::BoxStream;
 use object_store::path::{Path, PathPart};
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
@@ -88,7 +88,11 @@ impl Staging {
     /// Notes a file, and returns its number.
     fn begin(&self, visible: Path, hidden: Option<Path>) -> usize {
         let mut files = self.0.files.lock();
-        files.push(StagedFile { visible, hidden, upload: None });
+        files.push(StagedFile {
+            visible,
+            hidden,
+            upload: None,
+        });
         files.len() - 1
     }
 }
@@ -96,7 +100,10 @@ impl Staging {
 const ENDED: &str = "the write has ended";
 
 fn refusal(text: &str) -> Error {
-    Error::Generic { store: "staging", source: text.into() }
+    Error::Generic {
+        store: "staging",
+        source: text.into(),
+    }
 }
 
 fn hidden_name(visible: &Path) -> Result<Path> {
@@ -108,7 +115,12 @@ fn hidden_name(visible: &Path) -> Result<Path> {
 
 #[async_trait]
 impl ObjectStore for Staging {
-    async fn put_opts(&self, path: &Path, data: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         let (this, visible, hidden) = (self.clone(), path.clone(), hidden_name(path)?);
         let request = async move {
             this.begin(visible, Some(hidden.clone()));
@@ -140,7 +152,10 @@ impl ObjectStore for Staging {
         self.0.store.get_opts(path, options).await
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.0.store.delete_stream(paths)
     }
 
@@ -181,18 +196,28 @@ impl MultipartUpload for StagedUpload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         self.staging.0.bytes_written.add(data.content_length());
         let mut files = self.staging.0.files.lock();
-        let upload = files.get_mut(self.file).and_then(|file| file.upload.as_mut());
+        let upload = files
+            .get_mut(self.file)
+            .and_then(|file| file.upload.as_mut());
         let part = upload.map(|upload| upload.put_part(data));
-        self.staging.clone().run(async { part.ok_or_else(|| refusal(ENDED))?.await }).boxed()
+        self.staging
+            .clone()
+            .run(async { part.ok_or_else(|| refusal(ENDED))?.await })
+            .boxed()
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
         let (staging, file) = (self.staging.clone(), self.file);
         let request = async move {
-            let upload = staging.0.files.lock()[file].upload.take_if(|_| staging.0.is_local);
+            let upload = staging.0.files.lock()[file]
+                .upload
+                .take_if(|_| staging.0.is_local);
             match upload {
                 Some(mut upload) => upload.complete().await,
-                None => Ok(PutResult { e_tag: None, version: None }),
+                None => Ok(PutResult {
+                    e_tag: None,
+                    version: None,
+                }),
             }
         };
         self.staging.clone().run(request).await

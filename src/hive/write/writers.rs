@@ -85,11 +85,18 @@ impl Writers {
             let _ = one_file.send((placement.new_file(&values).await?, receiver));
             drop(one_file);
             let (sink, no_demuxer) = (sinks.for_one_file(), SpawnedTask::spawn(async { Ok(()) }));
-            let rows = sink.writer()?.spawn_writer_tasks_and_join(&context, no_demuxer, files, store).await?;
+            let rows = sink
+                .writer()?
+                .spawn_writer_tasks_and_join(&context, no_demuxer, files, store)
+                .await?;
             files_written.add(1);
             Ok(rows)
         });
-        Ok(OpenFile { batches, rows: 0, rows_written: self.rows_written.clone() })
+        Ok(OpenFile {
+            batches,
+            rows: 0,
+            rows_written: self.rows_written.clone(),
+        })
     }
 
     /// Waits for all files, which must have been dropped, and returns the rows in them.
@@ -102,7 +109,8 @@ impl Writers {
         while self.running.len() > running
             && let Some(ended) = self.running.join_next().await
         {
-            self.rows_stored += ended.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
+            self.rows_stored +=
+                ended.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
         }
         Ok(())
     }

@@ -168,13 +168,13 @@ impl Template {
             (Form::Date(pieces), DataType::Date32) => finest(pieces) <= DAY,
             (Form::Date(_), _) => true,
             // Some writers spell it `NULL`.
-(Form::Plain, plain) if value.is_null() => plain.is_string(),
-_ if value.is_null() => true,
+            (Form::Plain, plain) if value.is_null() => plain.is_string(),
+            _ if value.is_null() => true,
             (_, DataType::Date32) => !column.has_short_dates,
             // Writers disagree on which other characters to escape.
-            (_, plain) if plain.is_string() => {
-                spelling.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            }
+            (_, plain) if plain.is_string() => spelling
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
             (_, plain) => plain.is_integer(),
         };
         has_one.then_some(spelling)
@@ -326,10 +326,10 @@ impl Grammar for Template {
                 .iter()
                 .flat_map(|name| texts.iter().map(move |text| format!("{name}{text}")));
             names = longer.collect();
-}
-// `10` and `15` spell the same name as `101` and `5`.
-names.sort_unstable();
-names.dedup();
+        }
+        // `10` and `15` spell the same name as `101` and `5`.
+        names.sort_unstable();
+        names.dedup();
         Some(names)
     }
 

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use object_store::aws::{AmazonS3, AmazonS3Builder};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use parking_lot::Mutex;
 use s3s::auth::SimpleAuth;
 use s3s::service::S3ServiceBuilder;
@@ -81,15 +81,15 @@ impl S3Server {
             }
         });
         Self { endpoint, control }
-}
+    }
 
-pub(crate) fn client(&self, bucket: &str) -> AmazonS3 {
-    let builder = AmazonS3Builder::new()
-        .with_endpoint(&self.endpoint)
-        .with_allow_http(true)
-        .with_bucket_name(bucket)
-        .with_access_key_id(ACCESS_KEY)
-        .with_secret_access_key(SECRET_KEY);
-    builder.build().unwrap()
-}
+    pub(crate) fn client(&self, bucket: &str) -> AmazonS3 {
+        let builder = AmazonS3Builder::new()
+            .with_endpoint(&self.endpoint)
+            .with_allow_http(true)
+            .with_bucket_name(bucket)
+            .with_access_key_id(ACCESS_KEY)
+            .with_secret_access_key(SECRET_KEY);
+        builder.build().unwrap()
+    }
 }

@@ -1,0 +1,60 @@
+"""A session over one lake."""
+
+import os
+from collections.abc import Mapping
+
+from . import _native
+from ._encoding import Params, encode_params, encode_table
+from ._result import Result
+from ._secrets import Secrets
+
+
+class Connection:
+    """Tables and settings, which threads may share. Make one with `connect`."""
+
+    def __init__(self, session: _native.Session, secrets: Secrets) -> None:
+        self._session = session
+        self._secrets = secrets
+
+    def register(self, name: str, data: object) -> None:
+        """Copies `data` into the table `name`, in place of any table of that name.
+
+        `data` is a pandas or Polars DataFrame, a pyarrow Table, or any other Arrow C stream. As in
+        SQL, a name that needs no quotes is not case-sensitive.
+        """
+        with self._secrets:
+            rows = encode_table(name, data)
+            self._session.register(name.lower() if name.isidentifier() else name, rows)
+
+    def sql(self, query: str, params: Params | None = None) -> Result:
+        """Plans one statement, with `params` as a dict for `$name` or a list for `$1`.
+
+        A query runs each time that its result is read. Any other statement runs now, once.
+        """
+        with self._secrets:
+            values = None if params is None else encode_params(params)
+            return Result(self._session.sql(query, values), self._secrets)
+
+    def __repr__(self) -> str:
+        return "<datafusion_dpp.Connection>"
+
+
+def connect(
+    lake: str | os.PathLike[str] | None = None,
+    *,
+    storage_options: Mapping[str, str | int | bool] | None = None,
+) -> Connection:
+    """Opens a session in which each subfolder and data file of `lake` is a table.
+
+    `lake` is a path, or an `s3://`, `gs://` or `az://` URL. `storage_options` are those of the
+    `object_store` crate, such as `aws_region`, and win over its environment variables.
+    """
+    options = [
+        (key, str(value).lower() if isinstance(value, bool) else str(value))
+        for key, value in (storage_options or {}).items()
+        if value is not None
+    ]
+    secrets = Secrets(options)
+    with secrets:
+        session = _native.Session(None if lake is None else os.fspath(lake), options)
+    return Connection(session, secrets)

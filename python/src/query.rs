@@ -1,0 +1,180 @@
+//! A planned statement, and its runs.
+
+use std::sync::Arc;
+
+use arrow_pyarrow::PyArrowType;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use datafusion::prelude::DataFrame;
+use datafusion_dpp::PruningReport;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::runtime::{Owned, wait_for};
+
+#[pyclass(frozen, module = "datafusion_dpp._native")]
+pub(crate) struct Query(Owned<DataFrame>);
+
+impl Query {
+    pub(crate) fn new(frame: DataFrame) -> Self {
+        Self(Owned::new(frame))
+    }
+}
+
+#[pymethods]
+impl Query {
+    fn writes(&self) -> PyResult<bool> {
+        let mut plan = self.0.get()?.logical_plan();
+        if let LogicalPlan::Analyze(analyze) = plan {
+            plan = &analyze.input;
+        }
+        Ok(matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)))
+    }
+
+    fn columns(&self) -> PyResult<Vec<String>> {
+        Ok(self
+            .0
+            .get()?
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect())
+    }
+
+    /// Nothing is read before the run's first batch is asked for.
+    fn start(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Run> {
+        let mut frame = self.0.get()?.clone();
+        let (schema, state) = wait_for(py, async move {
+            let takes_a_limit = !matches!(
+                frame.logical_plan(),
+                LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_)
+            );
+            if limit.is_some() && takes_a_limit {
+                frame = frame.limit(0, limit)?;
+            }
+            let plan = frame.create_physical_plan().await?;
+            let (schema, context) = (plain(&plan.schema()), Arc::new(frame.task_ctx()));
+            let executed = Arc::clone(&plan);
+            let batches = futures::stream::once(async move { execute_stream(executed, context) })
+                .try_flatten();
+            let batches = Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches));
+            Ok((
+                schema,
+                State {
+                    plan: Some(plan),
+                    batches: Some(batches),
+                    report: PruningReport::default(),
+                },
+            ))
+        })?;
+        Ok(Run {
+            schema,
+            state: Owned::new(Mutex::new(state)),
+        })
+    }
+}
+
+/// pyarrow wants one schema for all batches, and theirs can differ in nullability. The files'
+/// metadata would make pandas look for the index of the frame that was once written.
+fn plain(schema: &Schema) -> SchemaRef {
+    let fields = schema
+        .fields()
+        .iter()
+        .map(|field| Field::clone(field).with_nullable(true));
+    Arc::new(Schema::new(Vec::from_iter(fields)))
+}
+
+#[pyclass(frozen, module = "datafusion_dpp._native")]
+pub(crate) struct Run {
+    schema: SchemaRef,
+    state: Owned<Mutex<State>>,
+}
+
+struct State {
+    /// `None` once the run is closed, since a plan keeps the memory of its joins.
+    plan: Option<Arc<dyn ExecutionPlan>>,
+    /// `None` while a batch is awaited, and after the last one.
+    batches: Option<SendableRecordBatchStream>,
+    /// That of the closed run.
+    report: PruningReport,
+}
+
+#[pymethods]
+impl Run {
+    fn schema(&self) -> PyArrowType<Schema> {
+        PyArrowType(Schema::clone(&self.schema))
+    }
+
+    fn plan(&self) -> PyResult<String> {
+        let plan = self.state.get()?.lock().plan.clone();
+        Ok(plan
+            .map(|plan| displayable(plan.as_ref()).indent(true).to_string())
+            .unwrap_or_default())
+    }
+
+    fn next_batch(&self, py: Python<'_>) -> PyResult<Option<PyArrowType<RecordBatch>>> {
+        let Some(mut batches) = self.state.get()?.lock().batches.take() else {
+            return Ok(None);
+        };
+        let schema = Arc::clone(&self.schema);
+        let next = wait_for(py, async move {
+            let batch = batches
+                .try_next()
+                .await?
+                .map(|batch| with_schema(&batch, schema));
+            Ok(batch.transpose()?.map(|batch| (batch, batches)))
+        })?;
+        let (batch, batches) = next.unzip();
+        self.state.get()?.lock().batches = batches;
+        Ok(batch.map(PyArrowType))
+    }
+
+    /// Stops the query, and keeps only its report.
+    fn close(&self) {
+        if let Ok(state) = self.state.get() {
+            let mut state = state.lock();
+            if let Some(plan) = state.plan.take() {
+                state.report = PruningReport::of(&plan);
+                drop(Owned::new((plan, state.batches.take())));
+            }
+        }
+    }
+
+    fn pruning(&self) -> PyResult<(usize, usize, usize, usize, Vec<String>)> {
+        let state = self.state.get()?.lock();
+        let report = state
+            .plan
+            .as_ref()
+            .map_or_else(|| state.report.clone(), PruningReport::of);
+        let total = report.total();
+        let reasons = report.tables.iter().flat_map(|table| {
+            table
+                .not_pruned
+                .iter()
+                .map(|reason| format!("{}: {reason}", table.name))
+        });
+        Ok((
+            total.directories_seen,
+            total.directories_kept,
+            total.listings,
+            total.files_selected,
+            reasons.collect(),
+        ))
+    }
+}
+
+fn with_schema(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        schema,
+        batch.columns().to_vec(),
+        &options,
+    )?)
+}

@@ -1,0 +1,84 @@
+//! The engine's threads, and how Python waits for them.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use datafusion::common::Result;
+use pyo3::prelude::*;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::Error;
+
+/// How often a waiting thread looks for Ctrl-C.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
+/// DataFusion plans by recursion.
+const STACK_SIZE: usize = 16 << 20;
+
+/// With the process that started it.
+static RUNTIME: OnceLock<(u32, std::io::Result<Runtime>)> = OnceLock::new();
+
+/// A forked child has none of its parent's threads, but all the locks that they held.
+pub(crate) fn runtime() -> PyResult<&'static Runtime> {
+    let (process, runtime) = RUNTIME.get_or_init(|| {
+        // Local reads run on blocking threads. By default there can be 512, each with its own heap.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut builder = Builder::new_multi_thread();
+        builder
+            .max_blocking_threads(4 * cores)
+            .thread_stack_size(STACK_SIZE);
+        (std::process::id(), builder.enable_all().build())
+    });
+    if *process != std::process::id() {
+        return Err(Error::new_err(
+            "datafusion_dpp cannot be used after a fork of a process that has used it. \
+             Start workers with multiprocessing's 'spawn' method",
+        ));
+    }
+    runtime
+        .as_ref()
+        .map_err(|error| Error::new_err(format!("Cannot start threads: {error}")))
+}
+
+/// Runs `work` without the GIL. A signal whose handler raises, as that of Ctrl-C does, cancels it.
+pub(crate) fn wait_for<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> PyResult<T> {
+    let runtime = runtime()?;
+    let mut task = runtime.spawn(work);
+    loop {
+        let waiting = async { tokio::time::timeout(SIGNAL_INTERVAL, &mut task).await };
+        match py.detach(|| runtime.block_on(waiting)) {
+            Ok(Ok(outcome)) => {
+                return outcome.map_err(|error| Error::new_err(error.strip_backtrace()));
+            }
+            Ok(Err(panic)) => return Err(Error::new_err(format!("Internal error: {panic}"))),
+            Err(_) => py.check_signals().inspect_err(|_| task.abort())?,
+        }
+    }
+}
+
+/// A part of the engine that a Python object owns. It is dropped on the engine's threads, and in a
+/// forked child it is neither used nor dropped, since either could wait for a lock forever.
+pub(crate) struct Owned<T: Send + 'static>(Option<T>);
+
+impl<T: Send + 'static> Owned<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+
+    pub(crate) fn get(&self) -> PyResult<&T> {
+        runtime()?;
+        Ok(self.0.as_ref().expect("only dropping takes the value"))
+    }
+}
+
+impl<T: Send + 'static> Drop for Owned<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        match runtime() {
+            Ok(runtime) => drop(runtime.spawn(async move { drop(value) })),
+            Err(_) => std::mem::forget(value),
+        }
+    }
+}
