@@ -6,6 +6,7 @@ use datafusion::catalog::{DynamicFileCatalog, TableFunction};
 use datafusion::common::{ParamValues, Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 

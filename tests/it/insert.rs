@@ -1,21 +1,13 @@
 //! `INSERT INTO`.
 
-use futures::TryStreamExt;
-use object_store::ObjectStore;
+use std::sync::Arc;
+
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use object_store::memory::InMemory;
 
 use crate::support::files::put;
 use crate::support::spy::Faults;
 use crate::support::{Lake, ORIGIN, assert_mentions};
-
-async fn files(lake: &Lake) -> Vec<String> {
-    let paths = lake
-        .store
-        .list(None)
-        .map_ok(|object| object.location.to_string());
-    let mut paths: Vec<_> = paths.try_collect().await.unwrap();
-    paths.sort();
-    paths
-}
 
 #[tokio::test]
 async fn keys_are_written_as_hive_spells_them() {
@@ -29,16 +21,12 @@ async fn keys_are_written_as_hive_spells_them() {
         )
         .await;
     assert_eq!(inserted, ["4"]);
-    let files = files(&lake).await;
-    let folders: Vec<_> = files
-        .iter()
-        .map(|file| file.split_once("/part-").unwrap().0)
-        .collect();
+    let folders = lake.folders().await;
     assert_eq!(
         folders,
         [
-            "t/n=-1/s=a%2Fb%3A%205%25é",
-            "t/n=0/s=%20",
+            "t/n=-1/s=a%2Fb%3A 5%25é",
+            "t/n=0/s= ",
             "t/n=0/s=%4EULL",
             "t/n=__HIVE_DEFAULT_PARTITION__/s=__HIVE_DEFAULT_PARTITION__",
         ]
@@ -87,7 +75,7 @@ async fn a_failed_insert_leaves_the_table_as_it_was() {
         .unwrap();
     lake.rows("INSERT INTO t VALUES (1, 1), (2, 2)").await;
     lake.set("datafusion.execution.batch_size = 2").await;
-    let before = files(&lake).await;
+    let before = lake.files().await;
 
     let none = Faults::default();
     for (faults, value, cause) in [
@@ -116,11 +104,11 @@ async fn a_failed_insert_leaves_the_table_as_it_was() {
             ))
             .await;
         assert_mentions(&error, &["spy://lake/t", cause]);
-        assert_eq!(files(&lake).await, before);
+        assert_eq!(lake.files().await, before);
     }
     assert_mentions(
-        &lake.error("INSERT OVERWRITE t VALUES (3, 3)").await,
-        &["only INSERT INTO"],
+        &lake.error("REPLACE INTO t VALUES (3, 3)").await,
+        &["INSERT OVERWRITE"],
     );
     assert_eq!(lake.rows("SELECT * FROM t").await, ["1|1", "2|2"]);
 }
@@ -133,7 +121,7 @@ async fn new_directories_spell_the_key_as_the_old_ones_do() {
         .await
         .unwrap();
     lake.rows("INSERT INTO t VALUES (2, 2)").await;
-    assert!(files(&lake).await[1].starts_with("t/Year=2/"));
+    assert!(lake.files().await[1].starts_with("t/Year=2/"));
 }
 
 #[tokio::test]
@@ -166,6 +154,71 @@ async fn what_would_not_read_back_is_refused() {
         let insert = format!("INSERT INTO {name} VALUES (2, 'y', '{key}')");
         assert_mentions(&lake.error(&insert).await, &[name, cause]);
     }
-    assert_eq!(files(&lake).await, ["renamed/p=a/f"]);
+    assert_eq!(lake.files().await, ["renamed/p=a/f"]);
     assert_eq!(lake.rows("SELECT * FROM renamed").await, ["1|x|a"]);
+}
+
+#[tokio::test]
+async fn rows_join_the_directory_that_their_value_has() {
+    let lake = Lake::new();
+    let existing = [
+        "t/h=09/s=New York",
+        "t/h=09/s=New%20York",
+        "t/h=9/s=S%C3%A3o",
+    ];
+    for folder in existing {
+        lake.put(&format!("{folder}/f"), "SELECT 1 AS v").await;
+    }
+    lake.create("t", "(v BIGINT, h INT, s VARCHAR) PARTITIONED BY (h, s)")
+        .await
+        .unwrap();
+    lake.rows("INSERT INTO t VALUES (2, 9, 'New York'), (3, 9, 'São'), (4, 9, 'new')")
+        .await;
+    let mut written = lake.files().await;
+    written.retain(|file| !file.ends_with("/f"));
+    let folders = Vec::from_iter(written.iter().map(|file| file.rsplit_once('/').unwrap().0));
+    assert_eq!(folders, [existing[0], "t/h=09/s=new", existing[2]]);
+    assert_eq!(
+        lake.rows("SELECT count(*), sum(v) FROM t WHERE h = 9")
+            .await,
+        ["6|12"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_inserts_at_once_both_keep_their_rows() {
+    let lake = Lake::new();
+    lake.create("t", "(v BIGINT, p BIGINT) PARTITIONED BY (p)")
+        .await
+        .unwrap();
+    let insert = "INSERT INTO t SELECT n, n % 20 FROM range(100) a(n)";
+    tokio::join!(lake.rows(insert), lake.rows(insert));
+    assert_eq!(
+        lake.rows("SELECT count(*), sum(v) FROM t").await,
+        ["200|9900"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_outgrow_the_pool_spill_into_one_file_a_partition() {
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_limit(8 << 20, 1.0)
+        .build_arc()
+        .unwrap();
+    let lake = Lake::with(Arc::new(InMemory::new()), |builder| {
+        builder.with_runtime_env(runtime)
+    });
+    lake.set("datafusion.execution.batch_size = 256").await;
+    lake.create("t", "(v BIGINT, text VARCHAR, p BIGINT) PARTITIONED BY (p)")
+        .await
+        .unwrap();
+    lake.rows("INSERT INTO t SELECT n, repeat('x', 500) || n, n % 50 FROM range(30000) a(n)")
+        .await;
+    assert_eq!(lake.files().await.len(), 50);
+    assert_eq!(lake.ctx.runtime_env().memory_pool.reserved(), 0);
+    assert_eq!(
+        lake.rows("SELECT count(*), sum(v) FROM t WHERE v % 50 = p")
+            .await,
+        ["30000|449985000"]
+    );
 }

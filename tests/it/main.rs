@@ -2,6 +2,7 @@
 
 mod comparisons;
 mod compat;
+mod copy;
 #[cfg(feature = "delta")]
 mod delta;
 mod derived;
@@ -14,6 +15,8 @@ mod insert;
 mod joins;
 mod lakes;
 mod layouts;
+mod overwrite;
+mod parameters;
 mod provider;
 mod questions;
 mod random;
@@ -28,3 +31,4 @@ mod table;
 mod templates;
 mod text;
 mod versions;
+mod write_faults;

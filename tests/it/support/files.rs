@@ -1,5 +1,6 @@
 //! Writes tables without the code under test, and compares answers.
 
+use futures::TryStreamExt;
 use std::sync::Arc;
 
 use std::collections::BTreeMap;
@@ -99,4 +100,13 @@ pub(crate) fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
     let mut rows: Vec<_> = rows.map(|cells| cells.join("|")).collect();
     rows.sort();
     rows
+}
+
+pub(crate) async fn paths(store: &dyn ObjectStore) -> Vec<String> {
+    let paths = store
+        .list(None)
+        .map_ok(|object| object.location.to_string());
+    let mut paths: Vec<_> = paths.try_collect().await.unwrap();
+    paths.sort();
+    paths
 }

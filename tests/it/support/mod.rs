@@ -1,6 +1,7 @@
 //! A lake on a watched store, beside a stock session that holds the same rows in memory.
 
 pub(crate) mod files;
+pub(crate) mod flaky;
 pub(crate) mod provider;
 pub(crate) mod reference;
 pub(crate) mod s3;
@@ -147,6 +148,20 @@ impl Lake {
     /// Writes the rows of `sql` as one Parquet file.
     pub(crate) async fn put(&self, path: &str, sql: &str) {
         put(self.store.as_ref(), path, parquet(&batch_of(sql).await)).await;
+    }
+
+    /// The path of every file, in order.
+    pub(crate) async fn files(&self) -> Vec<String> {
+        files::paths(self.store.as_ref()).await
+    }
+
+    /// The folder of every file, in order.
+    pub(crate) async fn folders(&self) -> Vec<String> {
+        let files = self.files().await;
+        files
+            .iter()
+            .map(|file| file.rsplit_once('/').unwrap().0.to_owned())
+            .collect()
     }
 
     pub(crate) async fn set(&self, setting: &str) {
