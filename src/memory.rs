@@ -1,9 +1,10 @@
-//! Ways to take only part of the memory pool.
+//! Ways to take less memory, and only part of the pool.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_array};
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
@@ -22,6 +23,26 @@ pub(crate) fn try_grow_spare(
         MemoryLimit::Infinite | MemoryLimit::Unknown => true,
     };
     is_spare && reservation.try_grow(bytes).is_ok()
+}
+
+/// Views share their bytes with the array that they were cut from, and are charged for all of it.
+pub(crate) fn without_unused_bytes(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(
+        match (array.as_string_view_opt(), array.as_binary_view_opt()) {
+            (Some(views), _) => Arc::new(views.gc()),
+            (_, Some(views)) => Arc::new(views.gc()),
+            _ if array.data_type().is_nested() => {
+                let data = array.to_data();
+                let children = data
+                    .child_data()
+                    .iter()
+                    .map(|child| Ok(without_unused_bytes(&make_array(child.clone()))?.to_data()));
+                let children = children.collect::<Result<_>>()?;
+                make_array(data.into_builder().child_data(children).build()?)
+            }
+            _ => Arc::clone(array),
+        },
+    )
 }
 
 /// A pool that draws on another, up to a limit of its own.

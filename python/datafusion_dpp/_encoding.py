@@ -1,6 +1,7 @@
 """Python's tables and values in Arrow's stream format, which the engine reads."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,12 @@ def encode_table(name: str, data: object) -> bytes:
             "Give a pandas or Polars DataFrame, or a pyarrow Table"
         )
     try:
-        table = pyarrow.RecordBatchReader.from_stream(data).read_all()
+        pandas = sys.modules.get("pandas")
+        if pandas and isinstance(data, pandas.DataFrame):
+            # Its own stream leaves out an index of consecutive numbers, even a named one.
+            table = pyarrow.Table.from_pandas(data, preserve_index=True)
+        else:
+            table = pyarrow.RecordBatchReader.from_stream(data).read_all()
         names = enumerate(table.column_names)
         table = table.select([at for at, n in names if not UNNAMED_PANDAS_INDEX.fullmatch(n)])
         return encode(table.replace_schema_metadata(None))
@@ -42,13 +48,24 @@ def encode_params(params: Params) -> bytes:
 
 def column_of(name: str, value: Any) -> pyarrow.Array:
     try:
-        # pyarrow would cut a pandas timestamp to microseconds.
-        if getattr(value, "nanosecond", 0):
-            return pyarrow.array([value], pyarrow.timestamp("ns", value.tzinfo))
-        # To pyarrow, pandas' NA and NaT are NULL only if a float's NaN is.
-        return pyarrow.array([value], from_pandas=not isinstance(value, float | list))
+        if isinstance(value, list | tuple):
+            return pyarrow.ListArray.from_arrays([0, len(value)], array_of(value))
+        return array_of([value])
     except CONVERSION_ERRORS as error:
         raise Error(f"Cannot bind a {type(value).__name__} to ${name}") from error
+
+
+def array_of(values: Sequence[Any]) -> pyarrow.Array:
+    for value in values:
+        # pyarrow would cut the times of pandas to microseconds, and refuses NumPy's days.
+        if getattr(value, "nanosecond", 0) > 0:
+            return pyarrow.array(values, pyarrow.timestamp("ns", value.tzinfo), from_pandas=True)
+        if getattr(value, "nanoseconds", 0) > 0:
+            return pyarrow.array(values, pyarrow.duration("ns"), from_pandas=True)
+        if str(getattr(value, "dtype", "")) == "datetime64[D]":
+            return pyarrow.array([day.item() for day in values], pyarrow.date32())
+    # To pyarrow, the NA and NaT of pandas are NULL only if a float's NaN is.
+    return pyarrow.array(values, from_pandas=not any(isinstance(v, float) for v in values))
 
 
 def encode(table: pyarrow.Table) -> bytes:

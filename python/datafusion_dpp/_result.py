@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections import Counter
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -64,6 +65,9 @@ class Result:
         """All rows, as a Polars DataFrame."""
         import polars
 
+        names = self._query.columns()
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise _native.Error(f"Polars needs unique column names. Rename {repeated} with AS")
         return polars.DataFrame(self.to_arrow())
 
     def batches(self) -> pyarrow.RecordBatchReader:
@@ -138,7 +142,7 @@ def text_of(value: pyarrow.Scalar) -> str:
         return str(value.as_py())
     except (ValueError, OverflowError):
         # Python's own types have neither nanoseconds nor years past 9999.
-        return str(value.cast(pyarrow.string()))
+        return str(pyarrow.repeat(value, 1).to_string(skip_new_lines=True))[1:-1]
 
 
 def html_row(tag: str, cells: Iterable[str]) -> str:

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Iterable
 from types import TracebackType
-from urllib.parse import quote, unquote
+from urllib.parse import quote_plus, unquote
 
 from ._native import Error
 
 SECRET_NAME = re.compile(r"secret|key|token|password|sas", re.IGNORECASE)
 STORE_VARIABLES = ("AWS_", "GOOGLE_", "AZURE_")
-#: The password of a URL, and the signature of a signed one.
-SECRET_IN_URL = r"(?<=:)[^\s/:@]+(?=@[\w.-]+[:/\s])|(?<=[?&]sig=)[^&\s)]+"
+#: What leads up to the password of a URL or the signature of a signed one, and then that secret.
+SECRET_IN_URL = re.compile(r"(://[^\s/:@]*:(?!\d+/))[^\s@]+(?=@)|([?&]sig=)[^&\s)]+")
 
 
 class Secrets:
@@ -20,10 +20,9 @@ class Secrets:
     def __init__(self, options: Iterable[tuple[str, str]]) -> None:
         variables = [item for item in os.environ.items() if item[0].startswith(STORE_VARIABLES)]
         values = {value for name, value in [*options, *variables] if SECRET_NAME.search(name)}
-        spellings = {spell(value) for value in values for spell in (str.strip, quote, unquote)}
+        spellings = {spell(value) for value in values for spell in (str.strip, quote_plus, unquote)}
         longest_first = sorted(filter(None, spellings), key=len, reverse=True)
-        words = [rf"(?<!\w){re.escape(secret)}(?!\w)" for secret in longest_first]
-        self._pattern = re.compile("|".join([*words, SECRET_IN_URL]))
+        self._patterns = [rf"(?<!\w){re.escape(secret)}(?!\w)" for secret in longest_first]
 
     def __enter__(self) -> None:
         pass
@@ -32,4 +31,7 @@ class Secrets:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if isinstance(error, Error):
-            error.args = (self._pattern.sub("***", str(error)),)
+            message = SECRET_IN_URL.sub(r"\1\2***", str(error))
+            for pattern in self._patterns:
+                message = re.sub(pattern, "***", message)
+            error.args = (message,)

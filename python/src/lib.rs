@@ -1,5 +1,6 @@
 //! The native half of the Python package. `datafusion_dpp/_native.pyi` has its interface.
 
+mod plain;
 mod query;
 mod runtime;
 mod session;

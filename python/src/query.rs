@@ -3,34 +3,42 @@
 use std::sync::Arc;
 
 use arrow_pyarrow::PyArrowType;
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
-use datafusion::prelude::DataFrame;
+use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_dpp::PruningReport;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
+use crate::plain::{plain_schema, with_schema};
 use crate::runtime::{Owned, wait_for};
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
-pub(crate) struct Query(Owned<DataFrame>);
+pub(crate) struct Query {
+    frame: Owned<DataFrame>,
+    /// A lake opens its tables through the session, which the result may outlive.
+    _session: Owned<SessionContext>,
+}
 
 impl Query {
-    pub(crate) fn new(frame: DataFrame) -> Self {
-        Self(Owned::new(frame))
+    pub(crate) fn new(frame: DataFrame, session: SessionContext) -> Self {
+        Self {
+            frame: Owned::new(frame),
+            _session: Owned::new(session),
+        }
     }
 }
 
 #[pymethods]
 impl Query {
     fn writes(&self) -> PyResult<bool> {
-        let mut plan = self.0.get()?.logical_plan();
+        let mut plan = self.frame.get()?.logical_plan();
         if let LogicalPlan::Analyze(analyze) = plan {
             plan = &analyze.input;
         }
@@ -39,7 +47,7 @@ impl Query {
 
     fn columns(&self) -> PyResult<Vec<String>> {
         Ok(self
-            .0
+            .frame
             .get()?
             .schema()
             .fields()
@@ -50,7 +58,7 @@ impl Query {
 
     /// Nothing is read before the run's first batch is asked for.
     fn start(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Run> {
-        let mut frame = self.0.get()?.clone();
+        let mut frame = self.frame.get()?.clone();
         let (schema, state) = wait_for(py, async move {
             let takes_a_limit = !matches!(
                 frame.logical_plan(),
@@ -60,7 +68,7 @@ impl Query {
                 frame = frame.limit(0, limit)?;
             }
             let plan = frame.create_physical_plan().await?;
-            let (schema, context) = (plain(&plan.schema()), Arc::new(frame.task_ctx()));
+            let (schema, context) = (plain_schema(&plan.schema()), Arc::new(frame.task_ctx()));
             let executed = Arc::clone(&plan);
             let batches = futures::stream::once(async move { execute_stream(executed, context) })
                 .try_flatten();
@@ -79,16 +87,6 @@ impl Query {
             state: Owned::new(Mutex::new(state)),
         })
     }
-}
-
-/// pyarrow wants one schema for all batches, and theirs can differ in nullability. The files'
-/// metadata would make pandas look for the index of the frame that was once written.
-fn plain(schema: &Schema) -> SchemaRef {
-    let fields = schema
-        .fields()
-        .iter()
-        .map(|field| Field::clone(field).with_nullable(true));
-    Arc::new(Schema::new(Vec::from_iter(fields)))
 }
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
@@ -168,13 +166,4 @@ impl Run {
             reasons.collect(),
         ))
     }
-}
-
-fn with_schema(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(
-        schema,
-        batch.columns().to_vec(),
-        &options,
-    )?)
 }

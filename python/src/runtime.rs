@@ -1,6 +1,7 @@
 //! The engine's threads, and how Python waits for them.
 
 use std::sync::OnceLock;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use datafusion::common::Result;
@@ -44,16 +45,19 @@ pub(crate) fn wait_for<T: Send + 'static>(
     py: Python<'_>,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> PyResult<T> {
-    let runtime = runtime()?;
-    let mut task = runtime.spawn(work);
+    // Tokio's own timers stand still while all its threads compute.
+    let (sender, mut receiver) = mpsc::channel();
+    let task = runtime()?.spawn(async move { drop(sender.send(work.await)) });
     loop {
-        let waiting = async { tokio::time::timeout(SIGNAL_INTERVAL, &mut task).await };
-        match py.detach(|| runtime.block_on(waiting)) {
-            Ok(Ok(outcome)) => {
-                return outcome.map_err(|error| Error::new_err(error.strip_backtrace()));
+        let receiver = &mut receiver;
+        match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
+            Ok(outcome) => return outcome.map_err(|error| Error::new_err(error.strip_backtrace())),
+            Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| task.abort())?,
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Error::new_err(
+                    "Internal error: the engine panicked, and wrote why to stderr",
+                ));
             }
-            Ok(Err(panic)) => return Err(Error::new_err(format!("Internal error: {panic}"))),
-            Err(_) => py.check_signals().inspect_err(|_| task.abort())?,
         }
     }
 }

@@ -35,9 +35,7 @@ impl Session {
                 .into_iter()
                 .try_fold(CloudStores::new(), with_option)?;
             let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(stores));
-            let mut config = SessionConfig::new().with_information_schema(true);
-            // pyarrow can do little with string views.
-            config.options_mut().optimizer.expand_views_at_output = true;
+            let config = SessionConfig::new().with_information_schema(true);
             let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?)
                 .with_dynamic_partition_pruning();
             if let Some(lake) = lake {
@@ -79,7 +77,7 @@ impl Session {
                 None => ctx.execute_statement(statement).await,
             }
         })?;
-        Ok(Query::new(frame))
+        Ok(Query::new(frame, self.0.get()?.clone()))
     }
 }
 

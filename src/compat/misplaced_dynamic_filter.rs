@@ -15,7 +15,8 @@ use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction}
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::aggregate_dynamic_filter::neglects_a_function;
-use super::float_dynamic_filter::reads_float_key;
+use super::float_dynamic_filter::{joins_on_floats, reads_float_key};
+use super::nested_dynamic_filter::compares_nested_values;
 use crate::keys::{Condition, Equality, Exprs};
 use crate::optimizer::{Destination, NodeId, TracedFilter, Tree, follow, over_table};
 use crate::prunable::{FindScan, file_scan_outputs, stock_file_scan};
@@ -51,8 +52,11 @@ fn landings(tree: &Tree) -> Landings {
             continue;
         };
         for filter in tree[id].plan.dynamic_expressions_produced() {
+            let is_faulty = neglects_a_function(&tree[id].plan)
+                || joins_on_floats(&tree[id].plan)
+                || compares_nested_values(&filter, &tree[input].plan.schema());
             let destinations = traced(&filter)
-                .filter(|_| !neglects_a_function(&tree[id].plan))
+                .filter(|_| !is_faulty)
                 .into_iter()
                 .flat_map(|traced| follow(tree, input, traced));
             let sound = destinations.filter_map(|(destination, traced)| {

@@ -13,6 +13,7 @@ mod footer_versions;
 mod merge_join_projection;
 mod misplaced_dynamic_filter;
 mod misplaced_static_filter;
+mod nested_dynamic_filter;
 mod padded_constant;
 mod piecewise_outer_join;
 mod rules;

@@ -51,7 +51,7 @@ impl Lister {
     /// The files and folders directly inside `folder`.
     pub(crate) async fn children(&self, folder: &Path) -> Result<Arc<ListResult>> {
         if let Some(snapshot) = &self.snapshot {
-            return snapshot.children(self, folder).await.map(Arc::new);
+            return as_children(folder, self.files_in(snapshot, folder).await?).map(Arc::new);
         }
         if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, false)) {
             return Ok(listing);
@@ -78,7 +78,7 @@ impl Lister {
     pub(super) fn descendants(&self, folder: &Path) -> BoxStream<'static, Result<Vec<ObjectMeta>>> {
         if let Some(snapshot) = self.snapshot.clone() {
             let (this, folder) = (self.clone(), folder.clone());
-            return stream::once(async move { snapshot.descendants(&this, &folder).await }).boxed();
+            return stream::once(async move { this.files_in(&snapshot, &folder).await }).boxed();
         }
         if self.location.file().is_some() {
             let (this, folder) = (self.clone(), folder.clone());
@@ -113,6 +113,22 @@ impl Lister {
             Ok((!page.is_empty()).then_some((page, (this, folder, pages, to_cache))))
         })
         .boxed()
+    }
+
+    /// Every file below `folder` that `snapshot` has.
+    pub(crate) async fn files_in(
+        &self,
+        snapshot: &Snapshot,
+        folder: &Path,
+    ) -> Result<Vec<ObjectMeta>> {
+        let fresh = Self::new(Arc::clone(&self.store), &snapshot.location);
+        let listing = async {
+            fresh
+                .descendants(snapshot.location.root())
+                .try_concat()
+                .await
+        };
+        snapshot.descendants(folder, listing).await
     }
 
     /// The children of `folder` that the first pages of a flat listing show, up to the first page
@@ -158,7 +174,7 @@ fn no_children() -> ListResult {
 }
 
 /// The listing of one level that these `files` below `folder` amount to.
-pub(super) fn as_children(folder: &Path, files: Vec<ObjectMeta>) -> Result<ListResult> {
+fn as_children(folder: &Path, files: Vec<ObjectMeta>) -> Result<ListResult> {
     let mut listing = no_children();
     for file in files {
         let names = Vec::from_iter(file.location.prefix_match(folder).into_iter().flatten());

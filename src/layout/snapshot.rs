@@ -6,20 +6,19 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use futures::TryStreamExt;
+
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ListResult, ObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::lister::{Lister, as_children};
 use super::location::Location;
 
 #[derive(Debug)]
 pub(crate) struct Snapshot {
-    location: Location,
+    pub(super) location: Location,
     /// Sorted by path. Whoever needs them first lists them.
-    files: Mutex<Arc<OnceCell<Arc<[ObjectMeta]>>>>,
+    files: Mutex<Arc<OnceCell<Vec<ObjectMeta>>>>,
 }
 
 impl Snapshot {
@@ -42,23 +41,19 @@ impl Snapshot {
         *self.files.lock() = Arc::default();
     }
 
-    pub(crate) async fn files(&self, lister: &Lister) -> Result<Arc<[ObjectMeta]>> {
-        let cell = Arc::clone(&self.files.lock());
-        let list = || async {
-            let fresh = Lister::new(Arc::clone(lister.store()), &self.location);
-            let mut files = fresh.descendants(self.location.root()).try_concat().await?;
-            files.sort_unstable_by(|a, b| a.location.as_ref().cmp(b.location.as_ref()));
-            Ok(files.into())
-        };
-        cell.get_or_try_init(list).await.cloned()
-    }
-
+    /// The files below `folder`. The first caller's `listing` of the root is the one that runs.
     pub(super) async fn descendants(
         &self,
-        lister: &Lister,
         folder: &Path,
+        listing: impl Future<Output = Result<Vec<ObjectMeta>>>,
     ) -> Result<Vec<ObjectMeta>> {
-        let files = self.files(lister).await?;
+        let cell = Arc::clone(&self.files.lock());
+        let sorted = || async {
+            let mut files = listing.await?;
+            files.sort_unstable_by(|a, b| a.location.as_ref().cmp(b.location.as_ref()));
+            Ok(files) as Result<_>
+        };
+        let files = cell.get_or_try_init(sorted).await?;
         let prefix = if folder.is_root() {
             String::new()
         } else {
@@ -69,9 +64,5 @@ impl Snapshot {
             from[..from.partition_point(|file| file.location.as_ref().starts_with(&prefix))]
                 .to_vec(),
         )
-    }
-
-    pub(super) async fn children(&self, lister: &Lister, folder: &Path) -> Result<ListResult> {
-        as_children(folder, self.descendants(lister, folder).await?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::listing::PartitionedFile;
@@ -20,6 +20,8 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use crate::memory::without_unused_bytes;
+
 /// A plan that yields `rows` with the partitioning and order that `source` had.
 pub(super) fn in_memory(
     rows: &[Vec<RecordBatch>],
@@ -28,8 +30,17 @@ pub(super) fn in_memory(
     let schema = source.schema();
     let compact = |batch: &RecordBatch| {
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let columns = batch.columns().iter().map(without_unused_bytes).collect();
-        RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)
+        // Views keep whole pages alive, and those would be serialised too.
+        let columns = batch
+            .columns()
+            .iter()
+            .map(without_unused_bytes)
+            .collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&schema),
+            columns,
+            &options,
+        )?) as Result<_>
     };
     let partitions = rows
         .iter()
@@ -89,15 +100,6 @@ pub(super) fn in_required_order(
             None => resolved,
         },
     )
-}
-
-/// Views keep whole pages alive, and those would be serialised too.
-fn without_unused_bytes(array: &ArrayRef) -> ArrayRef {
-    match (array.as_string_view_opt(), array.as_binary_view_opt()) {
-        (Some(views), _) => Arc::new(views.gc()),
-        (_, Some(views)) => Arc::new(views.gc()),
-        _ => Arc::clone(array),
-    }
 }
 
 /// A stock scan of `files`, with as many partitions as `scan` declared.

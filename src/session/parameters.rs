@@ -17,69 +17,62 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::var_provider::{VarProvider, VarType};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::{CopyToSource, Statement};
-use datafusion::sql::sqlparser::ast::{self, Ident, Value, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, TableFactor, Value, VisitMut,
+    VisitorMut,
+};
 
-pub(super) async fn plan_with_parameters(
-    mut state: SessionState,
-    mut statement: Statement,
-    values: &ParamValues,
-) -> Result<LogicalPlan> {
-    let mut variables = Variables::default();
-    if let ControlFlow::Break(error) = variables.replace_placeholders(&mut statement, values) {
-        return Err(error);
-    }
-    let variables = Arc::new(variables);
-    state
-        .execution_props_mut()
-        .add_var_provider(VarType::UserDefined, Arc::clone(&variables) as _);
-    let plan = state.statement_to_plan(statement).await?;
-    plan.transform_up_with_subqueries(|plan| {
-        let names = NamePreserver::new(&plan);
-        plan.map_expressions(|expr| {
-            let name = names.save(&expr);
-            let bound = expr.transform_up(|expr| Ok(variables.bind(expr)))?;
-            Ok(bound.update_data(|expr| name.restore(expr)))
-        })
-    })
-    .data()
-}
+/// Functions whose type depends on the value of an argument, which must therefore be a literal.
+const TYPED_BY_A_VALUE: [&str; 6] = [
+    "arrow_cast",
+    "arrow_try_cast",
+    "date_part",
+    "datepart",
+    "get_field",
+    "named_struct",
+];
 
 /// The value of each parameter that a statement uses, by the name of its variable.
 #[derive(Debug, Default)]
-struct Variables(HashMap<String, ScalarAndMetadata>);
+pub(super) struct Variables(HashMap<String, ScalarAndMetadata>);
 
 impl Variables {
-    fn replace_placeholders(
-        &mut self,
-        statement: &mut Statement,
-        values: &ParamValues,
-    ) -> ControlFlow<DataFusionError> {
-        let replace = |expr: &mut ast::Expr| {
-            if let ast::Expr::Value(literal) = expr
-                && let Value::Placeholder(id) = &literal.value
-            {
-                let name = format!("@{}", id.get(1..).unwrap_or_default());
-                let Ok(value) = values.get_placeholders_with_values(id) else {
-                    return ControlFlow::Break(plan_datafusion_err!(
-                        "The parameter {id} has no value"
-                    ));
-                };
-                self.0.insert(name.clone(), value);
-                *expr = ast::Expr::Identifier(Ident::new(name));
-            }
-            ControlFlow::Continue(())
+    /// Puts variables in place of the placeholders of `statement`.
+    pub(super) fn introduce(statement: &mut Statement, values: &ParamValues) -> Result<Self> {
+        let mut replacer = Replacer {
+            values,
+            variables: Self::default(),
         };
-        match statement {
-            Statement::Statement(inner) => visit_expressions_mut(inner.as_mut(), replace),
-            Statement::Explain(explain) => {
-                self.replace_placeholders(&mut explain.statement, values)
-            }
-            Statement::CopyTo(copy) => match &mut copy.source {
-                CopyToSource::Query(query) => visit_expressions_mut(query.as_mut(), replace),
-                CopyToSource::Relation(_) => ControlFlow::Continue(()),
-            },
-            _ => ControlFlow::Continue(()),
+        match replacer.visit(statement) {
+            ControlFlow::Break(error) => Err(error),
+            ControlFlow::Continue(()) => Ok(replacer.variables),
         }
+    }
+
+    pub(super) async fn plan(
+        self,
+        mut state: SessionState,
+        statement: Statement,
+    ) -> Result<LogicalPlan> {
+        let this = Arc::new(self);
+        state
+            .execution_props_mut()
+            .add_var_provider(VarType::UserDefined, Arc::clone(&this) as _);
+        let plan = state.statement_to_plan(statement).await?;
+        plan.transform_up_with_subqueries(|plan| {
+            let names = NamePreserver::new(&plan);
+            let bind = |expr: Expr| {
+                let name = names.save(&expr);
+                let bound = expr.transform_up(|expr| Ok(this.bind(expr)))?;
+                Ok(bound.update_data(|expr| name.restore(expr)))
+            };
+            // A grouping set with an alias is no longer known for one.
+            plan.map_expressions(|expr| match expr {
+                Expr::GroupingSet(_) => expr.map_children(bind),
+                _ => bind(expr),
+            })
+        })
+        .data()
     }
 
     fn get(&self, names: &[String]) -> Option<&ScalarAndMetadata> {
@@ -104,5 +97,80 @@ impl VarProvider for Variables {
 
     fn get_type(&self, names: &[String]) -> Option<DataType> {
         self.get(names).map(|known| known.value.data_type())
+    }
+}
+
+struct Replacer<'a> {
+    values: &'a ParamValues,
+    variables: Variables,
+}
+
+impl Replacer<'_> {
+    fn visit(&mut self, statement: &mut Statement) -> ControlFlow<DataFusionError> {
+        match statement {
+            Statement::Statement(inner) => inner.visit(self),
+            Statement::Explain(explain) => self.visit(&mut explain.statement),
+            Statement::CopyTo(copy) => match &mut copy.source {
+                CopyToSource::Query(query) => query.visit(self),
+                CopyToSource::Relation(_) => ControlFlow::Continue(()),
+            },
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    /// The planner reads these arguments itself. They become nodes of the tree, and never text.
+    fn make_literals(&self, arguments: &mut [FunctionArg]) {
+        for argument in arguments {
+            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Value(literal))) = argument
+                && let Value::Placeholder(id) = &literal.value
+            {
+                match self
+                    .values
+                    .get_placeholders_with_values(id)
+                    .map(|known| known.value)
+                {
+                    Ok(ScalarValue::Utf8(Some(text))) => {
+                        literal.value = Value::SingleQuotedString(text)
+                    }
+                    Ok(ScalarValue::Int64(Some(number))) => {
+                        literal.value = Value::Number(number.to_string(), false)
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+impl VisitorMut for Replacer<'_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
+        if let TableFactor::Table {
+            args: Some(call), ..
+        } = factor
+        {
+            self.make_literals(&mut call.args);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
+        if let ast::Expr::Function(call) = expr
+            && TYPED_BY_A_VALUE.contains(&call.name.to_string().to_lowercase().as_str())
+            && let FunctionArguments::List(list) = &mut call.args
+        {
+            self.make_literals(&mut list.args);
+        } else if let ast::Expr::Value(literal) = expr
+            && let Value::Placeholder(id) = &literal.value
+        {
+            let Ok(value) = self.values.get_placeholders_with_values(id) else {
+                return ControlFlow::Break(plan_datafusion_err!("The parameter {id} has no value"));
+            };
+            let name = format!("@{}", id.get(1..).unwrap_or_default());
+            self.variables.0.insert(name.clone(), value);
+            *expr = ast::Expr::Identifier(Ident::new(name));
+        }
+        ControlFlow::Continue(())
     }
 }

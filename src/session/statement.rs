@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::try_join_all;
 
 use super::open::{OWN_NAMES, looks_like_a_path};
-use super::parameters::plan_with_parameters;
+use super::parameters::Variables;
 use super::unopened::UnopenedTable;
 use crate::hive::PartitionsFunction;
 
@@ -35,15 +35,18 @@ pub(super) async fn execute(
 
 async fn open_and_execute(
     ctx: &SessionContext,
-    statement: Statement,
+    mut statement: Statement,
     parameters: Option<ParamValues>,
 ) -> Result<DataFrame> {
     let state = ctx.state();
+    let variables = parameters
+        .map(|values| Variables::introduce(&mut statement, &values))
+        .transpose()?;
     if !only_names_a_table(&statement) {
         open_tables(&state, &statement).await?;
     }
-    let plan = match parameters {
-        Some(values) => plan_with_parameters(state, statement, &values).await?,
+    let plan = match variables {
+        Some(variables) => variables.plan(state, statement).await?,
         None => state.statement_to_plan(statement).await?,
     };
     let made = match &plan {

@@ -1,5 +1,7 @@
 //! Object stores, made on first use from `object_store`'s options and environment variables.
 
+use parking_lot::Mutex;
+use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -24,6 +26,8 @@ use url::{Position, Url};
 #[derive(Default)]
 pub struct CloudStores {
     stores: DefaultObjectStoreRegistry,
+    /// Those made here. DataFusion's registry ignores a URL's user, which is Azure's container.
+    made: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
     options: Vec<(String, String)>,
 }
 
@@ -47,6 +51,28 @@ impl CloudStores {
         }
         self.options.push((name, value.into()));
         Ok(self)
+    }
+
+    /// Leaves out the variables that would defeat an option of another name.
+    fn s3_from_environment(&self) -> AmazonS3Builder {
+        use AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint, Token};
+        let is_set = |wanted| {
+            self.options
+                .iter()
+                .any(|(key, _)| key.parse().ok() == Some(wanted))
+        };
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            let name = name.to_str().filter(|name| name.starts_with("AWS_"))?;
+            Some((
+                name.to_ascii_lowercase().parse().ok()?,
+                value.into_string().ok()?,
+            ))
+        });
+        variables.fold(AmazonS3Builder::new(), |builder, (key, value)| match key {
+            Token if is_set(AccessKeyId) => builder,
+            S3Endpoint if is_set(Endpoint) => builder,
+            _ => builder.with_config(key, value),
+        })
     }
 
     /// `builder` with the options that its kind of store knows.
@@ -87,10 +113,13 @@ impl ObjectStoreRegistry for CloudStores {
             return Ok(store);
         }
         let bucket = &url[..Position::BeforePath];
+        if let Some(store) = self.made.lock().get(bucket) {
+            return Ok(Arc::clone(store));
+        }
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" | "s3a" => {
                 let builder =
-                    self.configured(AmazonS3Builder::from_env(), AmazonS3Builder::with_config);
+                    self.configured(self.s3_from_environment(), AmazonS3Builder::with_config);
                 Arc::new(builder.with_url(bucket).build()?)
             }
             "gs" => {
@@ -111,7 +140,9 @@ impl ObjectStoreRegistry for CloudStores {
                 return plan_err!("Cannot read {other}:// URLs; use a path, s3://, gs:// or az://");
             }
         };
-        self.stores.register_store(url, Arc::clone(&store));
+        self.made
+            .lock()
+            .insert(bucket.to_owned(), Arc::clone(&store));
         Ok(store)
     }
 }

@@ -95,18 +95,27 @@ async fn misplaced_dynamic_filter() {
     lake.set("datafusion.optimizer.join_reordering = false")
         .await;
     let sql = "SELECT count(*), sum(a), sum(b) FROM (SELECT k FROM d WHERE code = '7')
-        JOIN (SELECT f.p AS a, f2.p AS b FROM f JOIN f2 ON f.id = f2.id + 100) ON k = b";
-    assert_only_stock_errs(&lake, sql, &["3|51|21"]).await;
+        JOIN (SELECT f.p AS a, f2.p AS b FROM f JOIN f2 ON f.id = f2.id + 100 GROUP BY f.p, f2.p) ON k = b";
+    assert_only_stock_errs(&lake, sql, &["1|17|7"]).await;
 }
 
 #[tokio::test]
 async fn aggregate_dynamic_filter() {
-    assert_only_stock_errs(
-        &one_at_a_time().await,
-        "SELECT min(id), max(id + 1) FROM f",
-        &["11|404"],
-    )
-    .await;
+    let lake = one_at_a_time().await;
+    let falling = "SELECT CASE WHEN y > 13 THEN 40 - y END AS v, y FROM range(10, 40) a(y)";
+    lake.add("falling", batch_of(falling).await, 1).await;
+    lake.set("datafusion.execution.parquet.pushdown_filters = true")
+        .await;
+    assert_only_stock_errs(&lake, "SELECT min(v), max(v) FROM falling", &["1|26"]).await;
+}
+
+#[tokio::test]
+async fn nested_dynamic_filter() {
+    let lake = one_at_a_time().await;
+    lake.set("datafusion.execution.parquet.pushdown_filters = true")
+        .await;
+    let sql = "SELECT count(*) FROM fn JOIN d ON struct(p, 1) = struct(k, 1) WHERE grp IN (3, 99)";
+    assert_only_stock_errs(&lake, sql, &["6"]).await;
 }
 
 #[tokio::test]
@@ -124,6 +133,17 @@ async fn float_dynamic_filter() {
         &["1"],
     )
     .await;
+
+    lake.put(
+        "stored/p=1/f",
+        "SELECT -0.0 * n AS x FROM range(1, 51) r(n)",
+    )
+    .await;
+    lake.create("stored", "").await.unwrap();
+    lake.set("datafusion.execution.parquet.pushdown_filters = true")
+        .await;
+    let sql = "SELECT count(*) FROM (VALUES (0.0), (7.0)) z(k) JOIN stored ON k = x";
+    assert_eq!(lake.rows(sql).await, ["50"]);
 }
 
 #[tokio::test]

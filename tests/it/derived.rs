@@ -153,7 +153,7 @@ async fn a_column_that_inference_would_misread_takes_its_definition_s_type() {
         lake.create("t", &option(derived)).await.unwrap();
         for from in [
             "t WHERE ts = '2024-03-05 06:30:00'".to_owned(),
-            format!("t JOIN ({row}) USING (ts)"),
+            format!("t JOIN ({row}) k USING (ts)"),
         ] {
             assert_eq!(
                 lake.rows(&format!("SELECT count(*) FROM {from}")).await,

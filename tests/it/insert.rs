@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use object_store::memory::InMemory;
 
-use crate::support::files::put;
+use crate::support::files::{batch_of, put};
 use crate::support::spy::Faults;
 use crate::support::{Lake, ORIGIN, assert_mentions};
 
@@ -221,4 +221,27 @@ async fn rows_that_outgrow_the_pool_spill_into_one_file_a_partition() {
             .await,
         ["30000|449985000"]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wide_rows_and_slices_of_one_large_batch_fit_the_pool() {
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_limit(8 << 20, 1.0)
+        .build_arc()
+        .unwrap();
+    let lake = Lake::with(Arc::new(InMemory::new()), |builder| {
+        builder.with_runtime_env(runtime)
+    });
+    let rows = batch_of(
+        "SELECT arrow_cast(repeat('x', 4000) || n, 'Utf8View') AS text, n % 20 AS p FROM range(4000) a(n)",
+    );
+    lake.ctx.register_batch("wide", rows.await).unwrap();
+    lake.create("t", "(text VARCHAR, p BIGINT) PARTITIONED BY (p)")
+        .await
+        .unwrap();
+    assert_eq!(
+        lake.rows("INSERT INTO t SELECT * FROM wide").await,
+        ["4000"]
+    );
+    assert_eq!(lake.files().await.len(), 20);
 }

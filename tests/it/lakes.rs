@@ -187,7 +187,7 @@ async fn a_glob_that_stock_reads_keeps_its_rows_and_types() {
     );
     for p in 1..=5 {
         let columns = if p == 2 {
-            "1 AS v, nullif(2, 3) AS rare"
+            "1 AS v, CASE WHEN random() < 2 THEN 2 END AS rare"
         } else {
             "1 AS v"
         };

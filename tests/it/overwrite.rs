@@ -27,7 +27,7 @@ async fn with_table(lake: Lake) -> Lake {
 #[tokio::test]
 async fn every_spelling_of_a_partition_that_gets_rows_is_cleared() {
     let lake = with_table(Lake::new()).await;
-    lake.put("t/p=null/e", "SELECT 5 AS v").await;
+    lake.put("t/p=NULL/e", "SELECT 5 AS v").await;
     lake.put_bytes("t/p=1/_SUCCESS", "").await;
     for _ in 0..2 {
         let count = lake
@@ -89,7 +89,7 @@ async fn a_file_that_arrives_at_any_step_counts_exactly_once() {
     let late = parquet(&batch_of("SELECT 100 AS v").await);
     for query in [
         "SELECT * FROM t",
-        "SELECT t.* FROM t JOIN (VALUES (1), (2)) k(p) USING (p)",
+        "SELECT t.* FROM t JOIN range(1, 3) k(k) ON p = k",
         "SELECT (SELECT sum(v) FROM t WHERE p = 2), 2",
     ] {
         for step in 0.. {
@@ -125,5 +125,28 @@ async fn a_glob_cannot_be_overwritten() {
     assert_mentions(
         &lake.error("INSERT OVERWRITE t VALUES (1, 2)").await,
         &["spy://lake/t", "glob"],
+    );
+}
+
+#[tokio::test]
+async fn an_old_file_that_changes_meanwhile_is_kept_and_named() {
+    let store = Arc::new(InMemory::new());
+    let flaky = Flaky::new(Arc::clone(&store) as _);
+    let lake = with_table(Lake::with(flaky.store(), |builder| builder)).await;
+    flaky.arm(2, Fault::Stall);
+    let (error, ()) = tokio::join!(lake.error("INSERT OVERWRITE t VALUES (20, 2)"), async {
+        flaky.struck().await;
+        put(
+            store.as_ref(),
+            "t/p=2/d",
+            parquet(&batch_of("SELECT 100 AS v").await),
+        )
+        .await;
+        flaky.heal();
+    });
+    assert_mentions(&error, &["changed", "t/p=2/d"]);
+    assert_eq!(
+        lake.rows("SELECT v FROM t WHERE p = 2").await,
+        ["100", "20"]
     );
 }

@@ -11,6 +11,7 @@ async fn run(lake: &Lake, sql: &str) -> Result<Vec<String>> {
     let statement = DFParser::parse_sql(sql)?.pop_front().unwrap();
     let values = vec![
         ("two", ScalarValue::from(2_i64)),
+        ("part", ScalarValue::from("year")),
         ("half", ScalarValue::from(1.5)),
         ("text", ScalarValue::from("'; DROP TABLE t; --")),
         ("day", ScalarValue::Date32(Some(19783))),
@@ -27,6 +28,14 @@ async fn a_value_keeps_its_own_type() {
     let lake = Lake::new();
     for (sql, expected) in [
         ("VALUES ($half), (2)", vec!["1.5", "2.0"]),
+        (
+            "SELECT date_part($part, $day) + value FROM range($two)",
+            vec!["2024", "2025"],
+        ),
+        (
+            "SELECT n / $two, count(*) FROM range(3) a(n) GROUP BY ROLLUP (n / $two)",
+            vec!["0|2", "1|1", "∅|3"],
+        ),
         ("SELECT $half UNION ALL SELECT 2", vec!["1.5", "2.0"]),
         (
             "SELECT $text, (SELECT $two + 1)",

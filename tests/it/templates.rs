@@ -148,12 +148,12 @@ async fn keys_name_their_directories_unless_writers_spell_them_in_several_ways()
     let keys = |keys: &str| format!("SELECT count(v) FROM t JOIN ({keys}) k(k) ON id = k");
     for (sql, count, lists_root) in [
         (
-            keys("VALUES ('a7'), ('a2400'), ('gone'), ('..'), (NULL)"),
+            keys("VALUES ('a7'), ('a2400'), ('gone'), ('a:b'), (NULL)"),
             "2",
             true,
         ),
         (
-            keys("VALUES ('a7'), ('a2400'), ('gone'), (NULL)"),
+            keys("VALUES ('a7'), ('a2400'), ('gone'), ('..'), (NULL)"),
             "2",
             false,
         ),

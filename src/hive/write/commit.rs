@@ -2,8 +2,9 @@
 //! that makes the difference.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -52,23 +53,35 @@ impl Commit {
         let files = self.staging.close().await;
         let replaced = match written {
             Ok(replaced) => replaced,
-            Err(error) => return Err(self.roll_back(files, false, error).await),
+            Err(error) => return Err(self.roll_back(files, error).await),
         };
-        // Every request is awaited, even after a failure, so that none lands after the clean-up.
-        let revealed = self.each(files, |file| self.reveal(file)).await;
+        // Requests in flight are awaited even after a failure, so that none lands after the clean-up.
+        let has_failed = AtomicBool::new(false);
+        let revealed = self
+            .each(files, |file| self.reveal(file, &has_failed))
+            .await;
         let (files, outcomes): (Vec<_>, Vec<_>) = revealed.into_iter().unzip();
         match outcomes.into_iter().find_map(Result::err) {
-            Some(error) => Err(self.roll_back(files, true, error.into()).await),
+            Some(error) => Err(self.roll_back(files, error.into()).await),
             None => self.remove_replaced(replaced).await,
         }
     }
 
-    async fn reveal(&self, mut file: StagedFile) -> (StagedFile, Result<(), Error>) {
+    async fn reveal(
+        &self,
+        mut file: StagedFile,
+        has_failed: &AtomicBool,
+    ) -> (StagedFile, Result<(), Error>) {
+        if has_failed.load(Relaxed) {
+            return (file, Ok(()));
+        }
+        file.may_be_visible = true;
         let outcome = match (&file.hidden, &mut file.upload) {
             (Some(hidden), _) => self.store.rename(hidden, &file.visible).await,
             (None, Some(upload)) => upload.complete().await.map(drop),
             (None, None) => Ok(()),
         };
+        has_failed.fetch_or(outcome.is_err(), Relaxed);
         file.upload.take_if(|_| outcome.is_ok());
         (file, outcome)
     }
@@ -80,11 +93,11 @@ impl Commit {
             return Ok(());
         };
         let news = "All new files are visible, but so are these old ones. Delete them to finish the overwrite";
-        Err(warn(error.into(), self.listed(news, paths.iter())))
+        Err(warn(error, self.listed(news, paths.iter())))
     }
 
     /// Another writer may have put new rows under the same name, and those are not ours to remove.
-    async fn remove_version(&self, old: ObjectMeta) -> Option<(Path, Error)> {
+    async fn remove_version(&self, old: ObjectMeta) -> Option<(Path, DataFusionError)> {
         let has_changed = |now: &ObjectMeta| {
             let tags = now.e_tag.as_ref().zip(old.e_tag.as_ref());
             now.size != old.size
@@ -96,22 +109,20 @@ impl Commit {
             .await
             .is_ok_and(|now| has_changed(&now))
         {
-            return None;
+            let file = self.location.describe(&old.location);
+            return Some((
+                old.location,
+                exec_datafusion_err!(
+                    "{file} changed during the overwrite, and may hold another writer's rows"
+                ),
+            ));
         }
         let (error, _) = self.remove(&old.location).await?;
-        Some((old.location, error))
+        Some((old.location, error.into()))
     }
 
-    async fn roll_back(
-        &self,
-        files: Vec<StagedFile>,
-        may_be_visible: bool,
-        error: DataFusionError,
-    ) -> DataFusionError {
-        let left = self
-            .each(files, |file| self.take_back(file, may_be_visible))
-            .await
-            .concat();
+    async fn roll_back(&self, files: Vec<StagedFile>, error: DataFusionError) -> DataFusionError {
+        let left = self.each(files, |file| self.take_back(file)).await.concat();
         if left.is_empty() {
             return error;
         }
@@ -132,14 +143,19 @@ impl Commit {
         )
     }
 
-    async fn take_back(&self, file: StagedFile, may_be_visible: bool) -> Vec<(Leftover, Path)> {
+    async fn take_back(&self, file: StagedFile) -> Vec<(Leftover, Path)> {
         let mut left = vec![];
         if let Some(mut upload) = file.upload
             && !matches!(upload.abort().await, Ok(()) | Err(Error::NotFound { .. }))
         {
             left.push((Leftover::Upload, file.visible.clone()));
         }
-        if may_be_visible && let Some((_, is_there)) = self.remove(&file.visible).await {
+        if file.may_have_lost_upload {
+            left.push((Leftover::Upload, file.visible.clone()));
+        }
+        if file.may_be_visible
+            && let Some((_, is_there)) = self.remove(&file.visible).await
+        {
             let kind = if is_there {
                 Leftover::Visible
             } else {

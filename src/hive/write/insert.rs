@@ -155,11 +155,11 @@ impl Target for Insert {
         );
         let mut old_files: HashMap<_, Vec<_>> = HashMap::new();
         if let Some(snapshot) = &self.snapshot {
-            for file in snapshot.files(&lister).await?.iter() {
-                if layout.is_data(file)?
+            for file in lister.files_in(snapshot, layout.location.root()).await? {
+                if layout.is_data(&file)?
                     && let Some(values) = layout.values_of(&Position::default(), &file.location)?
                 {
-                    old_files.entry(values).or_default().push(file.clone());
+                    old_files.entry(values).or_default().push(file);
                 }
             }
         }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{filter_record_batch, partition};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::arrow::row::{RowConverter, SortField};
@@ -43,14 +43,8 @@ pub(super) async fn route(
                 .write(number, filter_record_batch(&data, &members)?)
                 .await?;
         }
-        let others = BooleanArray::from_iter(numbers.iter().map(|n| *n >= streamed));
-        if others.true_count() > 0 {
-            let numbers =
-                UInt64Array::from_iter_values(numbers.into_iter().filter(|n| *n >= streamed));
-            overflow
-                .push(filter_record_batch(&data, &others)?, numbers)
-                .await?;
-        }
+        let others = (0..).zip(numbers).filter(|(_, number)| *number >= streamed);
+        overflow.push(&data, &Vec::from_iter(others)).await?;
     }
     drop(rows);
     router.open.clear();

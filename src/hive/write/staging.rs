@@ -25,6 +25,10 @@ pub(super) struct StagedFile {
     /// `None` if the file waits as an upload.
     pub(super) hidden: Option<Path>,
     pub(super) upload: Option<Box<dyn MultipartUpload>>,
+    /// Whether a failed request may have left an upload that nothing can abort.
+    pub(super) may_have_lost_upload: bool,
+    /// Whether the commit has tried to reveal it.
+    pub(super) may_be_visible: bool,
 }
 
 #[derive(Clone)]
@@ -92,6 +96,8 @@ impl Staging {
             visible,
             hidden,
             upload: None,
+            may_have_lost_upload: false,
+            may_be_visible: false,
         });
         files.len() - 1
     }
@@ -139,9 +145,11 @@ impl ObjectStore for Staging {
         // An open upload would hold one of a disk's file handles.
         let hidden = self.0.is_local.then(|| hidden_name(path)).transpose()?;
         let request = async move {
-            let path = hidden.as_ref().unwrap_or(&visible);
-            let upload = staging.0.store.put_multipart_opts(path, options).await?;
+            let path = hidden.as_ref().unwrap_or(&visible).clone();
             let file = staging.begin(visible, hidden);
+            let upload = staging.0.store.put_multipart_opts(&path, options).await;
+            staging.0.files.lock()[file].may_have_lost_upload = upload.is_err();
+            let upload = upload?;
             staging.0.files.lock()[file].upload = Some(upload);
             Ok(Box::new(StagedUpload { staging, file }) as _)
         };
@@ -213,7 +221,11 @@ impl MultipartUpload for StagedUpload {
                 .upload
                 .take_if(|_| staging.0.is_local);
             match upload {
-                Some(mut upload) => upload.complete().await,
+                Some(mut upload) => {
+                    let outcome = upload.complete().await;
+                    staging.0.files.lock()[file].may_have_lost_upload = outcome.is_err();
+                    outcome
+                }
                 None => Ok(PutResult {
                     e_tag: None,
                     version: None,
