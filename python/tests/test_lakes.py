@@ -56,7 +56,9 @@ def write_with_duckdb(data, table):
 
 
 def write_with_pyarrow(data, table):
-    ds.write_dataset(data, table, format="parquet", partitioning=["city"], partitioning_flavor="hive")
+    ds.write_dataset(
+        data, table, format="parquet", partitioning=["city"], partitioning_flavor="hive"
+    )
 
 
 @pytest.mark.parametrize("write", [write_with_duckdb, write_with_pyarrow])
@@ -72,7 +74,9 @@ def test_other_engines_read_what_was_written_into_their_tables(tmp_path, write, 
 
     kept = old if verb == "INTO" else []
     expected = sorted([(1, city) for city in kept] + [(2, city) for city in new], key=repr)
-    by_duckdb = duckdb.sql(f"SELECT v, city FROM read_parquet('{table}/*/*', hive_partitioning = 1)")
+    by_duckdb = duckdb.sql(
+        f"SELECT v, city FROM read_parquet('{table}/*/*', hive_partitioning = 1)"
+    )
     by_pyarrow = ds.dataset(table, partitioning="hive").to_table().to_pylist()
     assert sorted(by_duckdb.fetchall(), key=repr) == expected
     assert sorted(((row["v"], row["city"]) for row in by_pyarrow), key=repr) == expected

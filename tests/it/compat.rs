@@ -101,12 +101,8 @@ async fn misplaced_dynamic_filter() {
 
 #[tokio::test]
 async fn aggregate_dynamic_filter() {
-    let lake = one_at_a_time().await;
-    let falling = "SELECT CASE WHEN y > 13 THEN 40 - y END AS v, y FROM range(10, 40) a(y)";
-    lake.add("falling", batch_of(falling).await, 1).await;
-    lake.set("datafusion.execution.parquet.pushdown_filters = true")
-        .await;
-    assert_only_stock_errs(&lake, "SELECT min(v), max(v) FROM falling", &["1|26"]).await;
+    let sql = "SELECT min(id), max(id + 1) FROM f";
+    assert_only_stock_errs(&Lake::shapes().await, sql, &["11|404"]).await;
 }
 
 #[tokio::test]
