@@ -7,6 +7,7 @@ from statistics import geometric_mean, median
 
 import lakes
 from engines import (
+    DUCKDB,
     OURS,
     ROOT,
     STOCK,
@@ -88,10 +89,37 @@ def times(report: Report) -> None:
             f"warm {stock_warm:7.3f} s stock {ours_warm:7.3f} s dpp    "
             f"{stock.peak_mib:5.0f} MiB stock {ours.peak_mib:5.0f} MiB dpp"
         )
+        if ours.seconds > allowance(stock.seconds):
+            report.at_most(f"{name} cold, seconds", ours.seconds, allowance(stock.seconds))
         if ours_warm > allowance(stock_warm):
             report.at_most(f"{name} warm, seconds", ours_warm, allowance(stock_warm))
     report.at_least("cold, geometric mean of stock / dpp", geometric_mean(cold_ratios), 3)
     print(f"  warm, geometric mean of stock / dpp: {geometric_mean(warm_ratios):.3g}")
+
+
+def against_duckdb(report: Report, store: Store, target: float) -> dict[str, float]:
+    """The two engines round and sort NULL differently, so only the numbers of rows must agree."""
+    ratios = {}
+    for name, sql in queries().items():
+        [duckdb], [ours] = (run_in_one_process(engine, store, [sql]) for engine in (DUCKDB, OURS))
+        report.check(f"{name}, rows against DuckDB", len(ours.rows) == len(duckdb.rows))
+        ratios[name] = duckdb.seconds / ours.seconds
+        print(f"{name:<5}{duckdb.seconds:8.3f} s DuckDB {ours.seconds:7.3f} s dpp", flush=True)
+    report.at_least("geometric mean of DuckDB / dpp", geometric_mean(ratios.values()), target)
+    print(f"  {sum(ratio < 1 for ratio in ratios.values())} are slower than on DuckDB")
+    return ratios
+
+
+def duckdb_on_disk(report: Report) -> None:
+    """Each query on disk, cold, against DuckDB."""
+    against_duckdb(report, Store(str(lakes.tpcds(1))), 2)
+
+
+def duckdb_on_s3(report: Report) -> None:
+    """Each query on S3, cold, against DuckDB."""
+    with s3(lakes.tpcds(1)) as store:
+        ratios = against_duckdb(report, store, 20)
+    report.at_least("least DuckDB / dpp", min(ratios.values()), 1)
 
 
 def join_sides(_report: Report) -> None:

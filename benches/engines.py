@@ -104,6 +104,7 @@ STOCK_CACHED = STOCK.plus(
 )
 DUCKDB = Engine("DuckDB", (sys.executable, str(ROOT / "benches/peer.py"), "duckdb"))
 POLARS = Engine("Polars", (sys.executable, str(ROOT / "benches/peer.py"), "polars"))
+PACKAGE = Engine("dpp, from Python", (sys.executable, str(ROOT / "benches/peer.py"), "package"))
 
 
 @dataclass

@@ -1,11 +1,17 @@
 """The benchmarks' data, generated on first use under data/generated."""
 
 import json
+import os
 import shutil
 import subprocess
+import uuid
 from collections.abc import Callable, Iterable
 from itertools import product
 from pathlib import Path
+
+import deltalake
+import duckdb
+import pyarrow.dataset
 
 from engines import DPP, ROOT
 
@@ -90,3 +96,49 @@ def wide(size: int) -> Path:
         write_query(keys, lake / "keys/keys.parquet")
 
     return made_once(f"wide-{size}", make)
+
+
+def tenants(size: int) -> Path:
+    """Directories with random names on one level, and a table that picks ten of them."""
+
+    def make(lake: Path) -> None:
+        names = [str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))) for n in range(size)]
+        fill(lake / "t", (f"tenant={name}" for name in names))
+        chosen = ", ".join(f"('{name}')" for name in names[7:2000:200])
+        write_query(f"SELECT * FROM (VALUES {chosen}) a(id)", lake / "chosen/ids.parquet")
+
+    return made_once(f"tenants-{size}", make)
+
+
+def link_dimensions(full: Path, lake: Path) -> None:
+    for table in Q6_TABLES:
+        if table != "store_sales":
+            shutil.copytree(full / table, lake / table, copy_function=os.link)
+
+
+def monthly(full: Path) -> Path:
+    """The same lake with one large file of sales for each month, in the order of its days."""
+
+    def make(lake: Path) -> None:
+        link_dimensions(full, lake)
+        months = f"""SELECT d_month_seq, list(d_date_sk) FROM '{full}/date_dim/*.parquet'
+            WHERE d_year BETWEEN 1998 AND 2002 GROUP BY ALL"""
+        for month, days in duckdb.sql(months).fetchall():
+            folders = (full / f"store_sales/ss_sold_date_sk={day}" for day in days)
+            files = [str(file) for folder in folders for file in folder.glob("*.parquet")]
+            (lake / f"store_sales/ss_month={month}").mkdir(parents=True)
+            sales = duckdb.read_parquet(files, hive_partitioning=True).order("ss_sold_date_sk")
+            sales.write_parquet(f"{lake}/store_sales/ss_month={month}/part-0.parquet")
+
+    return made_once(f"{full.name}-monthly", make)
+
+
+def with_delta_sales(full: Path) -> Path:
+    """The same lake with its sales as a Delta table."""
+
+    def make(lake: Path) -> None:
+        link_dimensions(full, lake)
+        sales = pyarrow.dataset.dataset(full / "store_sales", partitioning="hive").to_table()
+        deltalake.write_deltalake(lake / "store_sales", sales, partition_by=["ss_sold_date_sk"])
+
+    return made_once(f"{full.name}-delta", make)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 import all_queries
+import other_lakes
 import single_queries
 from report import Report
 
@@ -17,9 +18,17 @@ BENCHMARKS: dict[str, Callable[[Report], None]] = {
     "unpruned": single_queries.unpruned,
     "hourly": single_queries.hourly,
     "wide": single_queries.wide,
+    "tenants": other_lakes.tenants,
+    "large-files": other_lakes.large_files,
+    "delta": other_lakes.delta,
+    "planning": other_lakes.planning,
+    "insert": other_lakes.insert,
+    "python": other_lakes.python,
     "cluster": single_queries.cluster,
     "tpcds-partitions": all_queries.partitions,
     "tpcds-times": all_queries.times,
+    "tpcds-duckdb": all_queries.duckdb_on_disk,
+    "tpcds-duckdb-s3": all_queries.duckdb_on_s3,
     "tpcds-join-sides": all_queries.join_sides,
     "tpcds-cluster": all_queries.on_cluster,
     "million": single_queries.million,

@@ -1,7 +1,11 @@
-"""Runs q6 with DuckDB or Polars, behind the same arguments and output as dpp."""
+"""Runs queries with DuckDB or our Python package, or q6 with Polars.
+
+The arguments and the output are those of dpp.
+"""
 
 import argparse
 import csv
+import importlib
 import os
 import re
 import sys
@@ -14,6 +18,9 @@ import duckdb
 import polars as pl
 
 TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
+OTHER_TABLES = """call_center catalog_page catalog_returns catalog_sales customer_demographics
+    household_demographics income_band inventory promotion reason ship_mode store store_returns
+    time_dim warehouse web_page web_returns web_sales web_site"""
 
 Query = Callable[[str], Sequence[Sequence[object]]]
 
@@ -30,11 +37,21 @@ def open_duckdb(lake: str) -> Query:
         )
 
     # A view would list its files once more, when it is created.
-    def scan(table: re.Match[str]) -> str:
-        return f"read_parquet('{lake}/{table[0]}/**/*.parquet', hive_partitioning = true)"
+    def with_tables(sql: str) -> str:
+        scans = [
+            f"{table} AS NOT MATERIALIZED "
+            f"(FROM read_parquet('{lake}/{table}/**/*.parquet', hive_partitioning = true))"
+            for table in (*TABLES, *OTHER_TABLES.split())
+            if re.search(rf"\b{table}\b", sql)
+        ]
+        return f"WITH {', '.join(scans)} FROM ({sql.strip().rstrip(';')})"
 
-    names = re.compile(rf"\b({'|'.join(TABLES)})\b")
-    return lambda sql: connection.execute(names.sub(scan, sql)).fetchall()
+    return lambda sql: connection.execute(with_tables(sql)).fetchall()
+
+
+def open_package(lake: str) -> Query:
+    connection = sys.modules["datafusion_dpp"].connect(lake)
+    return lambda sql: [list(row.values()) for row in connection.sql(sql).to_arrow().to_pylist()]
 
 
 def open_polars(lake: str) -> Query:
@@ -62,16 +79,19 @@ def open_polars(lake: str) -> Query:
 
 
 def main() -> None:
+    engines = {"duckdb": open_duckdb, "polars": open_polars, "package": open_package}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", choices=["duckdb", "polars"])
+    parser.add_argument("engine", choices=engines)
     parser.add_argument("--lake", required=True)
     parser.add_argument("-f", dest="files", type=Path, action="append")
     args = parser.parse_args()
+    if args.engine == "package":
+        importlib.import_module("datafusion_dpp")
     query: Query | None = None
     for file in args.files:
         sql = file.read_text()
         start = time.perf_counter()
-        query = query or {"duckdb": open_duckdb, "polars": open_polars}[args.engine](args.lake)
+        query = query or engines[args.engine](args.lake)
         rows = query(sql)
         seconds = time.perf_counter() - start
         csv.writer(sys.stdout).writerows([["header"], *rows])

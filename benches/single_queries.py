@@ -27,20 +27,21 @@ def q6(report: Report) -> None:
     """Scale 10 with 10 files a partition, against every peer. Draws the chart."""
     lake = lakes.tpcds(10, 10, Q6_TABLES)
     engines = [STOCK, STOCK_CACHED, DUCKDB, POLARS, OURS]
-    stock, _, duckdb, _, ours = report.measure("q6", engines, Store(str(lake)), Q6)
+    _, _, duckdb, _, ours = report.measure("q6", engines, Store(str(lake)), Q6)
     january = Store(str(lakes.only_january(lake)))
     [floor] = report.measure("q6, 31 days", [STOCK], january, Q6)
     report.at_least("cold, DuckDB / dpp", duckdb.cold.seconds / ours.cold.seconds, 2.5)
     report.at_most("cold, dpp / stock on 31 days", ours.cold.seconds / floor.cold.seconds, 1.25)
-    report.at_most("memory, dpp / stock", ours.cold.peak_mib / stock.cold.peak_mib, 1)
+    report.at_most("memory, dpp / DuckDB", ours.cold.peak_mib / duckdb.cold.peak_mib, 1)
 
     with s3(lake) as store:
         timings = report.measure("q6", engines, store, Q6)
     stock, _, duckdb, _, ours = timings
     report.at_least("S3 cold, stock / dpp", stock.cold.seconds / ours.cold.seconds, 45)
-    report.at_least("S3 cold, DuckDB / dpp", duckdb.cold.seconds / ours.cold.seconds, 12)
+    report.at_least("S3 cold, DuckDB / dpp", duckdb.cold.seconds / ours.cold.seconds, 20)
     report.at_most("S3 cold, requests", ours.cold.count("requests"), 400)
-    report.at_least("S3 warm, DuckDB / dpp", duckdb.warm.seconds / ours.warm.seconds, 3)
+    report.at_least("S3 warm, DuckDB / dpp", duckdb.warm.seconds / ours.warm.seconds, 7)
+    report.at_most("S3 warm, requests", ours.warm.count("requests"), 50)
     cold = {engine.name: timing.cold for engine, timing in zip(engines, timings, strict=True)}
     seconds = {name: series.seconds for name, series in cold.items()}
     requests = {name: series.count("requests") for name, series in cold.items()}
@@ -53,7 +54,7 @@ def q6_small(report: Report) -> None:
     with s3(lake) as store:
         stock, ours = report.measure("q6, scale 1", [STOCK, OURS], store, Q6)
     report.at_most("partitions", ours.cold.count("partitions_read"), 34)
-    report.at_most("requests", ours.cold.count("requests"), 130)
+    report.at_most("requests", ours.cold.count("requests"), 100)
     with s3(lake, fault_rate=0.1) as store:
         [throttled] = report.measure("q6, 10% faults", [OURS], store, Q6)
     print(f"  {throttled.cold.count('injected_faults')} faults were injected")
@@ -115,15 +116,20 @@ def wide(report: Report) -> None:
 
 
 def million(report: Report) -> None:
-    """A million partitions. Needs 8 GB of disk."""
-    store = Store(str(lakes.wide(1_000_000)))
+    """A million partitions, against 100,000. Needs 8 GB of disk."""
     engine = OURS.plus("-cSET dpp.max_event_size = '8M'")
-    for label, sql, answer in (
-        ("million, join", WIDE_JOIN, "10"),
-        ("million, count", "SELECT count(*) FROM t", "1000000"),
-    ):
-        [ours] = report.measure(label, [engine], store, sql, warm_runs=0)
-        report.check(label, ours.cold.runs[0].rows == [[answer]])
+    seconds: dict[str, list[float]] = {"join": [], "count": []}
+    for size in (100_000, 1_000_000):
+        store = Store(str(lakes.wide(size)))
+        for kind, sql, answer in (
+            ("join", WIDE_JOIN, 10),
+            ("count", "SELECT count(*) FROM t", size),
+        ):
+            [ours] = report.measure(f"{size}, {kind}", [engine], store, sql, warm_runs=0)
+            report.check(f"{size}, {kind}", ours.cold.runs[0].rows == [[str(answer)]])
+            seconds[kind].append(ours.cold.seconds)
+    for kind, (few, many) in seconds.items():
+        report.at_most(f"{kind}, 1,000,000 / 100,000", many / few, 12)
 
 
 def cluster(report: Report) -> None:

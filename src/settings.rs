@@ -88,6 +88,10 @@ settings! {
     read_concurrency: usize = 128, positive;
     /// Most bytes of files that one scan opens ahead of need.
     read_ahead_size: usize = 64 * MIB, size;
+    /// Most bytes of small remote files and footers that a session keeps. Zero keeps none.
+    file_cache_size: usize = 128 * MIB, size;
+    /// Let a statement that opens a table of a lake read the listings that opening it made.
+    reuse_opening_listings: bool = false, flag;
     /// Seconds for which a listing may be reused. Zero turns the listing cache off.
     listing_cache_ttl: u64 = 0, seconds;
     /// Most bytes of listings to cache for one table.

@@ -28,10 +28,13 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) async fn open(args: &SessionArgs, runtime: Arc<RuntimeEnv>) -> Result<Self> {
         let monitor = Arc::new(PruningMonitor::default());
+        let mut options = DppOptions::default();
+        // Each statement runs once, and at once.
+        options.reuse_opening_listings = true;
         // Stock sessions accept `SET dpp.…` too, so that one script serves for both.
         let config = SessionConfig::new()
             .with_information_schema(true)
-            .with_option_extension(DppOptions::default())
+            .with_option_extension(options)
             .with_extension(Arc::clone(&monitor));
         let mut builder = SessionStateBuilder::new()
             .with_config(config)

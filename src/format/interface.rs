@@ -19,7 +19,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
-use super::pinned::PinnedFile;
+use super::pinned::{FileStore, PinnedFile};
 use crate::layout::Location;
 use crate::settings::DppOptions;
 
@@ -95,6 +95,11 @@ pub(crate) trait FileReader: Send + Sync {
     /// The rows of `file`, or of its byte range. Every request must go through `pinned`.
     async fn read(&self, file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches>;
 
+    /// Bounds of the filtered columns, if the format keeps them where a reader would look anyway.
+    async fn bounds(&self, _pinned: &PinnedFile) -> Option<Statistics> {
+        None
+    }
+
     /// Whether a stock scan needs to read `file`. Fails if it would not give our rows.
     async fn check_for_stock_scan(
         &self,
@@ -143,11 +148,15 @@ impl Samples<'_> {
         T: Send,
         F: Future<Output = Result<T>> + Send,
     {
-        let store = self.location.store(self.session.runtime_env())?;
+        let store = FileStore::try_new(
+            self.location,
+            self.session.runtime_env(),
+            self.session.config(),
+        )?;
         let concurrency = DppOptions::of(self.session.config_options()).read_concurrency;
         let mut results = stream::iter(0..self.files.len())
             .map(|at| {
-                let file = PinnedFile::new(&store, &self.files[at], self.location.is_local());
+                let file = store.pin(&self.files[at]);
                 let reading = read(Arc::clone(&file));
                 async move { (reading.await.map_err(|error| file.cause_of(error)), at) }
             })

@@ -1,5 +1,6 @@
 //! What differs between file formats. The rest of the crate sees only [`Format`].
 
+mod byte_cache;
 mod csv;
 mod interface;
 mod json;
@@ -11,7 +12,9 @@ mod schema;
 mod sinks;
 mod text;
 
+pub(crate) use byte_cache::ByteCache;
 pub(crate) use interface::{FileReader, Format, Samples, TextOptions};
-pub(crate) use pinned::PinnedFile;
+pub(crate) use parquet::SMALL_FILE;
+pub(crate) use pinned::FileStore;
 pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};
 pub(crate) use sinks::FileSinks;

@@ -7,15 +7,57 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::Count;
-use futures::stream::BoxStream;
+use datafusion::prelude::SessionConfig;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload,
+    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
     OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions,
     PutOptions, PutPayload, PutResult, Result, coalesce_ranges,
 };
 use parking_lot::Mutex;
+
+use super::byte_cache::StoreCache;
+use crate::layout::Location;
+
+/// A table's store, as one query reads files from it.
+#[derive(Debug, Clone)]
+pub(crate) struct FileStore {
+    inner: Arc<dyn ObjectStore>,
+    is_local: bool,
+    cache: Option<StoreCache>,
+    /// The bytes asked of the store.
+    pub(crate) bytes_read: Count,
+}
+
+impl FileStore {
+    pub(crate) fn try_new(
+        location: &Location,
+        runtime: &RuntimeEnv,
+        config: &SessionConfig,
+    ) -> Result<Self, DataFusionError> {
+        Ok(Self {
+            inner: location.store(runtime)?,
+            is_local: location.is_local(),
+            cache: StoreCache::of(location, config),
+            bytes_read: Count::new(),
+        })
+    }
+
+    pub(crate) fn pin(&self, object: &ObjectMeta) -> Arc<PinnedFile> {
+        Arc::new(PinnedFile {
+            inner: Arc::clone(&self.inner),
+            object: object.clone(),
+            is_local: self.is_local,
+            cache: self.cache.clone(),
+            bytes_read: self.bytes_read.clone(),
+            failure: Mutex::new(None),
+        })
+    }
+}
 
 /// A store whose reads fail once the file has been replaced, so that no reader can combine one
 /// version's footer with another's pages.
@@ -26,34 +68,12 @@ pub(crate) struct PinnedFile {
     inner: Arc<dyn ObjectStore>,
     object: ObjectMeta,
     is_local: bool,
+    cache: Option<StoreCache>,
     bytes_read: Count,
     failure: Mutex<Option<Error>>,
 }
 
 impl PinnedFile {
-    pub(crate) fn new(
-        store: &Arc<dyn ObjectStore>,
-        object: &ObjectMeta,
-        is_local: bool,
-    ) -> Arc<Self> {
-        Self::counted(store, object, is_local, Count::new())
-    }
-
-    pub(crate) fn counted(
-        store: &Arc<dyn ObjectStore>,
-        object: &ObjectMeta,
-        is_local: bool,
-        bytes_read: Count,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            inner: Arc::clone(store),
-            object: object.clone(),
-            is_local,
-            bytes_read,
-            failure: Mutex::new(None),
-        })
-    }
-
     pub(super) fn store(self: &Arc<Self>) -> Arc<dyn ObjectStore> {
         Arc::clone(self) as _
     }
@@ -91,6 +111,36 @@ impl PinnedFile {
             .add(range.end.saturating_sub(range.start) as usize);
     }
 
+    async fn get_through_cache(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let object = &self.object;
+        let range = options
+            .range
+            .as_ref()
+            .map_or(Some(0..object.size), |range| {
+                range.as_range(object.size).ok()
+            });
+        let cached = self.cache.as_ref().zip(range).filter(|(cache, range)| {
+            !options.head && *path == object.location && cache.would_keep(object, range)
+        });
+        let Some((cache, range)) = cached else {
+            return self.get_version(path, options).await;
+        };
+        let bytes = match cache.get(object, &range) {
+            Some(bytes) => bytes,
+            None => {
+                let bytes = self.get_version(path, options).await?.bytes().await?;
+                cache.put(object, &range, &bytes);
+                bytes
+            }
+        };
+        Ok(GetResult {
+            payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
+            meta: object.clone(),
+            range,
+            attributes: Default::default(),
+        })
+    }
+
     async fn get_version(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
         // A weak tag never satisfies `If-Match`.
         options.if_match = (self.object.e_tag.clone()).filter(|tag| !tag.starts_with("W/"));
@@ -119,7 +169,7 @@ impl fmt::Display for PinnedFile {
 #[async_trait]
 impl ObjectStore for PinnedFile {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        let result = self.get_version(path, options).await;
+        let result = self.get_through_cache(path, options).await;
         result.map_err(|error| self.record(error))
     }
 

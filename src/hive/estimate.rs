@@ -18,7 +18,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::files::TableFiles;
-use crate::format::{PinnedFile, is_named_for};
+use crate::format::{FileStore, is_named_for};
 use crate::keys::Columns;
 use crate::layout::{Lister, Sample, sample};
 
@@ -112,13 +112,13 @@ impl Estimate {
                 .unwrap_or_else(|_| new_empty_array(&column.data_type))
         });
 
-        let store = layout.location.store(session.runtime_env())?;
+        let store = FileStore::try_new(&layout.location, session.runtime_env(), session.config())?;
         let mut files = sample.files(|name| is_named_for(table.format.stock(), name));
         if !session.config().collect_statistics() {
             files.clear();
         }
         let of_file = async |file| {
-            let file = PinnedFile::new(&store, file, layout.location.is_local());
+            let file = store.pin(file);
             table.format.statistics(session, &file, file_schema).await
         };
         let statistics = join_all(files.iter().map(of_file)).await;

@@ -39,6 +39,7 @@ impl TableFiles {
         let options = DppOptions::of(context.session_config().options());
         let lister = Lister::new(location.store(&context.runtime_env())?, location);
         let mut lister = lister.with_cache(&self.listings, &options);
+        lister.opening = context.session_config().get_extension();
         lister.listings = metrics.listings.clone();
         Ok(lister)
     }

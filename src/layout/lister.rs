@@ -14,6 +14,7 @@ use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use super::directory::child_path;
 use super::listing_cache::{CacheAccess, ListingCache};
 use super::location::Location;
+use super::opening::OpeningListings;
 use super::snapshot::Snapshot;
 use crate::settings::DppOptions;
 
@@ -27,6 +28,7 @@ pub(crate) struct Lister {
     cache: Option<CacheAccess>,
     /// If there is one, it answers in place of the store and the cache.
     pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) opening: Option<Arc<OpeningListings>>,
     /// Listings asked of the store. A long one takes a request for each page.
     pub(crate) listings: Count,
 }
@@ -38,6 +40,7 @@ impl Lister {
             location: location.clone(),
             cache: None,
             snapshot: None,
+            opening: None,
             listings: Count::new(),
         }
     }
@@ -56,6 +59,9 @@ impl Lister {
         if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, false)) {
             return Ok(listing);
         }
+        if let Some(listing) = self.listed_in_opening(folder) {
+            return Ok(listing);
+        }
         self.listings.add(1);
         let listing = match self.location.file() {
             Some(file) => self.store.head(file).await.map(|file| ListResult {
@@ -68,6 +74,7 @@ impl Lister {
             self.unless_below_a_file(folder, error)
                 .map(|()| no_children())
         })?);
+        OpeningListings::offer(&self.location, folder, &listing);
         if let Some(cache) = &self.cache {
             cache.put(folder, false, Arc::clone(&listing));
         }
@@ -87,6 +94,13 @@ impl Lister {
         }
         if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, true)) {
             return stream::iter([Ok(listing.objects.clone())]).boxed();
+        }
+        if let Some(leaf) = self
+            .listed_in_opening(folder)
+            .filter(|listing| listing.common_prefixes.is_empty())
+        {
+            return stream::iter((!leaf.objects.is_empty()).then(|| Ok(leaf.objects.clone())))
+                .boxed();
         }
         self.listings.add(1);
         let pages = self.store.list(Some(folder)).try_chunks(PAGE_SIZE);
@@ -148,6 +162,14 @@ impl Lister {
             }
         }
         Ok((as_children(folder, files)?, is_whole || !has_wanted))
+    }
+
+    /// With the listing cache on, the store is asked all the same, so that the cache is filled.
+    fn listed_in_opening(&self, folder: &Path) -> Option<Arc<ListResult>> {
+        self.opening
+            .as_ref()
+            .filter(|_| self.cache.is_none())?
+            .children(&self.location, folder)
     }
 
     pub(super) fn store(&self) -> &Arc<dyn ObjectStore> {

@@ -11,6 +11,7 @@ mod listing_cache;
 mod location;
 mod managed;
 mod name;
+mod opening;
 mod sample;
 mod snapshot;
 mod table_layout;
@@ -27,6 +28,7 @@ pub(crate) use location::Location;
 #[cfg(feature = "delta")]
 pub(crate) use managed::ManagedTable;
 pub(crate) use name::{DEFAULT_PARTITION, same_name};
+pub(crate) use opening::OpeningListings;
 pub(crate) use sample::{Sample, check_enclosing_table, sample};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use table_layout::{FileChoice, Layout};

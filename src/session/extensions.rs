@@ -16,6 +16,7 @@ use super::open::{Owner, open_table};
 use super::unopened::ReportUnopened;
 use super::{factory, other_tables, statement};
 use crate::compat;
+use crate::format::ByteCache;
 use crate::hive::{
     CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites,
 };
@@ -55,6 +56,9 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         let config = self.config().get_or_insert_default();
         if config.get_extension::<OpenFiles>().is_none() {
             config.set_extension(Arc::new(OpenFiles::default()));
+        }
+        if config.get_extension::<ByteCache>().is_none() {
+            config.set_extension(Arc::new(ByteCache::default()));
         }
         let extensions = &mut config.options_mut().extensions;
         if extensions.get::<DppOptions>().is_none() {

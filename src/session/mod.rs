@@ -14,6 +14,8 @@ mod stock_scans;
 #[cfg(feature = "cloud")]
 mod stores;
 mod unopened;
+#[cfg(feature = "cloud")]
+mod wide_levels;
 
 pub use convert::Conversion;
 pub use extensions::{SessionContextExt, SessionStateBuilderExt};

@@ -1,6 +1,7 @@
 //! Runs a statement whose tables may have to be opened first.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use datafusion::common::{ParamValues, Result, TableReference};
 use datafusion::execution::SessionState;
@@ -16,6 +17,8 @@ use super::open::{OWN_NAMES, looks_like_a_path};
 use super::parameters::Variables;
 use super::unopened::UnopenedTable;
 use crate::hive::PartitionsFunction;
+use crate::layout::OpeningListings;
+use crate::settings::DppOptions;
 
 pub(super) async fn execute(
     ctx: &SessionContext,
@@ -25,12 +28,19 @@ pub(super) async fn execute(
     let names = made_or_dropped(&statement)
         .into_iter()
         .map(|name| name.table().to_owned());
-    OWN_NAMES
-        .scope(
-            names.collect(),
-            open_and_execute(ctx, statement, parameters),
-        )
-        .await
+    let reuses_listings =
+        DppOptions::of(ctx.state_ref().read().config_options()).reuse_opening_listings;
+    let running = Box::pin(OWN_NAMES.scope(
+        names.collect(),
+        open_and_execute(ctx, statement, parameters),
+    ));
+    if !reuses_listings {
+        return running.await;
+    }
+    let listings = Arc::new(OpeningListings::default());
+    let (mut state, plan) = listings.record(running).await?.into_parts();
+    state.config_mut().set_extension(listings);
+    Ok(DataFrame::new(state, plan))
 }
 
 async fn open_and_execute(

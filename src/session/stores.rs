@@ -14,8 +14,11 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::{Position, Url};
 
+use super::wide_levels::WideLevels;
+
 /// A registry that makes a store for any `s3://`, `gs://` or `az://` URL on first use, from the
-/// `AWS_*`, `GOOGLE_*` and `AZURE_*` variables that `object_store` knows.
+/// `AWS_*`, `GOOGLE_*` and `AZURE_*` variables that `object_store` knows. Its S3 stores list a wide
+/// level in ranges, side by side.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -120,7 +123,7 @@ impl ObjectStoreRegistry for CloudStores {
             "s3" | "s3a" => {
                 let builder =
                     self.configured(self.s3_from_environment(), AmazonS3Builder::with_config);
-                Arc::new(builder.with_url(bucket).build()?)
+                Arc::new(WideLevels(builder.with_url(bucket).build()?))
             }
             "gs" => {
                 let builder = self.configured(

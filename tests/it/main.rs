@@ -22,6 +22,7 @@ mod questions;
 mod random;
 mod release;
 mod report;
+mod requests;
 mod resolve;
 mod session;
 mod shapes;

@@ -24,7 +24,7 @@ use crate::compat::get_ranges_that_may_be_empty;
 use crate::format::pinned::PinnedFile;
 
 /// Up to this size, one request for the file beats one for its footer and more for its pages.
-pub(super) const SMALL_FILE: u64 = 1 << 20;
+pub(crate) const SMALL_FILE: u64 = 1 << 20;
 /// Up to this size, that holds on a remote store even when the footer is cached.
 const TINY_FILE: u64 = 256 << 10;
 

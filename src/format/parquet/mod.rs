@@ -8,4 +8,5 @@ mod format;
 mod reader;
 mod widening;
 
+pub(crate) use fetch::SMALL_FILE;
 pub(super) use format::PARQUET;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::{Result, Statistics, exec_err, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::execution::TaskContext;
@@ -96,6 +96,18 @@ impl FileReader for ParquetReader {
         }
         let batches = read_morsels(self.morselizer.plan_file(file)?);
         self.backoff.watch(batches).await
+    }
+
+    async fn bounds(&self, pinned: &PinnedFile) -> Option<Statistics> {
+        if self.footers.filtered.is_empty() {
+            return None;
+        }
+        // Counting the rows remembers the bounds. If it fails, the file's reader will say why.
+        self.footers.row_count(pinned).await.ok()?;
+        Some(
+            self.footers
+                .statistics(pinned.object(), self.config.file_schema()),
+        )
     }
 
     /// A stock scan matches columns by their exact names, and casts them without a check.

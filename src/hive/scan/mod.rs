@@ -1,6 +1,7 @@
 //! The scan that chooses its files while the query runs.
 
 mod count;
+mod early_stop;
 mod filter;
 mod needs;
 mod open;

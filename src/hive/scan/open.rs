@@ -8,24 +8,23 @@ use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::metrics::Count;
+
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt};
-use object_store::ObjectStore;
+
 use object_store::path::Path;
 
 use crate::compat::with_declared_schema;
-use crate::format::{FileReader, PinnedFile};
+use crate::format::{FileReader, FileStore};
 use crate::hive::files::{TableFiles, unreadable};
 use crate::layout::DataFile;
 use crate::metrics::counter;
 
 pub(super) struct FileOpener {
     table: Arc<TableFiles>,
-    store: Arc<dyn ObjectStore>,
+    store: FileStore,
     reader: Box<dyn FileReader>,
     schema: SchemaRef,
-    bytes_read: Count,
 }
 
 impl FileOpener {
@@ -35,12 +34,17 @@ impl FileOpener {
         partition: usize,
         context: &TaskContext,
     ) -> Result<Self> {
+        let mut store = FileStore::try_new(
+            &table.layout.location,
+            &context.runtime_env(),
+            context.session_config(),
+        )?;
+        store.bytes_read = counter(config.file_source.metrics(), "bytes_read");
         Ok(Self {
             table: Arc::clone(table),
-            store: table.layout.location.store(&context.runtime_env())?,
+            store,
             reader: table.format.reader(config, partition, context)?,
             schema: config.projected_schema()?,
-            bytes_read: counter(config.file_source.metrics(), "bytes_read"),
         })
     }
 
@@ -48,7 +52,11 @@ impl FileOpener {
         self: &Arc<Self>,
         file: PartitionedFile,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let (this, pinned, path) = (Arc::clone(self), self.pin(&file), file.path().clone());
+        let (this, pinned, path) = (
+            Arc::clone(self),
+            self.store.pin(&file.object_meta),
+            file.path().clone(),
+        );
         let opening = {
             let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
             async move { this.reader.read(file, &pinned).await }
@@ -65,7 +73,7 @@ impl FileOpener {
         &self,
         file: PartitionedFile,
     ) -> Result<Option<PartitionedFile>> {
-        let pinned = self.pin(&file);
+        let pinned = self.store.pin(&file.object_meta);
         let is_needed = self.reader.check_for_stock_scan(&file, &pinned).await;
         let is_needed =
             is_needed.map_err(|error| self.failed(file.path(), pinned.cause_of(error)))?;
@@ -74,13 +82,12 @@ impl FileOpener {
         Ok(is_needed.then(|| file.with_statistics(Arc::new(unknown))))
     }
 
-    fn pin(&self, file: &PartitionedFile) -> Arc<PinnedFile> {
-        PinnedFile::counted(
-            &self.store,
-            &file.object_meta,
-            self.table.layout.location.is_local(),
-            self.bytes_read.clone(),
-        )
+    /// `file` with the bounds of its filtered columns, if those can be had.
+    pub(super) async fn with_bounds(&self, file: PartitionedFile) -> PartitionedFile {
+        match self.reader.bounds(&self.store.pin(&file.object_meta)).await {
+            Some(bounds) => file.with_statistics(Arc::new(bounds)),
+            None => file,
+        }
     }
 
     fn failed(&self, path: &Path, error: DataFusionError) -> DataFusionError {

@@ -13,8 +13,9 @@ use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::execution::TaskContext;
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 
+use super::early_stop::{best_first, is_large, may_tighten};
 use super::spec::ScanSpec;
 
 /// A file of this size is split among the partitions even when they have others to read.
@@ -59,7 +60,8 @@ pub(super) struct FileQueue {
 
 struct Shared {
     state: Mutex<State>,
-    wanted: Notify,
+    /// Set when a partition first asks for a file.
+    wanted: SetOnce<()>,
 }
 
 struct State {
@@ -81,7 +83,7 @@ impl FileQueue {
                 wakers: vec![None; partitions],
                 end: None,
             }),
-            wanted: Notify::new(),
+            wanted: SetOnce::new(),
         });
         let (scan, context, filler) = (scan.clone(), Arc::clone(context), Arc::clone(&shared));
         let walk = SpawnedTask::spawn(async move {
@@ -110,7 +112,7 @@ impl FileQueue {
         open: usize,
         has_room: impl FnOnce(&PartitionedFile) -> bool,
     ) -> Poll<Result<Option<PartitionedFile>>> {
-        self.shared.wanted.notify_one();
+        let _ = self.shared.wanted.set(());
         let state = &mut *self.shared.state.lock();
         if let Some(Err(error)) = &state.end {
             return Poll::Ready(Err(DataFusionError::Shared(Arc::clone(error))));
@@ -145,9 +147,15 @@ impl Shared {
         share_lane: bool,
     ) -> Result<()> {
         let partitions = scan.config.file_groups.len();
-        let mut pages = scan.select(context, self.wanted.notified()).await?;
+        let mut pages = scan.select(context, self.wanted.wait().map(drop)).await?;
         let mut found = 0;
-        while let Some(page) = pages.try_next().await? {
+        while let Some(mut page) = pages.try_next().await? {
+            if page.len() > 1 && page.iter().any(is_large) {
+                self.wanted.wait().await;
+                if may_tighten(&scan.config) {
+                    page = best_first(scan, page, context).await?;
+                }
+            }
             found += page.len();
             // With a lane each, a file's fate must not depend on the order of the listing.
             let too_few = share_lane && found < partitions;

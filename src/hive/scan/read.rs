@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
 
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
@@ -15,6 +16,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{BoxStream, FuturesUnordered, StreamFuture};
 use futures::{Stream, StreamExt};
 
+use super::early_stop::{is_large, may_tighten};
 use super::open::FileOpener;
 use super::queue::FileQueue;
 use super::read_ahead::{Permit, ReadAhead};
@@ -53,6 +55,8 @@ pub(super) fn stream(
             max_open
         },
         max_open,
+        config: scan.config.clone(),
+        large_window: 1,
         read_ahead: ReadAhead::new(partition, partitions, &options, context),
         rows_left: scan.config.limit.unwrap_or(usize::MAX),
         metrics: BaselineMetrics::new(scan.config.file_source.metrics(), partition),
@@ -72,6 +76,9 @@ struct Reader {
     /// How many files may be open now. Under a limit it starts at one, which is often enough.
     window: usize,
     max_open: usize,
+    config: FileScanConfig,
+    /// The same for large files, while the filter may tighten. Only a file with rows widens it.
+    large_window: usize,
     read_ahead: ReadAhead,
     rows_left: usize,
     metrics: BaselineMetrics,
@@ -81,6 +88,7 @@ struct OpenFile {
     batches: BoxStream<'static, Result<RecordBatch>>,
     /// A file that is needed now has none.
     _permit: Option<Permit>,
+    has_rows: bool,
 }
 
 impl Reader {
@@ -90,6 +98,12 @@ impl Reader {
         {
             let mut permit = None;
             let has_room = |file: &PartitionedFile| {
+                if self.open.len() >= self.large_window
+                    && is_large(file)
+                    && may_tighten(&self.config)
+                {
+                    return false;
+                }
                 permit = self.read_ahead.try_admit(file.effective_size());
                 permit.is_some()
             };
@@ -98,6 +112,7 @@ impl Reader {
                     let file = OpenFile {
                         batches: self.opener.open(file),
                         _permit: permit,
+                        has_rows: false,
                     };
                     self.open.push(file.into_future());
                 }
@@ -112,14 +127,18 @@ impl Reader {
         while self.rows_left > 0 {
             self.open_files(cx)?;
             match ready!(self.open.poll_next_unpin(cx)) {
-                Some((Some(batch), file)) => {
+                Some((Some(batch), mut file)) => {
                     let batch = batch?;
+                    file.has_rows = true;
                     self.open.push(file.into_future());
                     let rows = batch.num_rows().min(self.rows_left);
                     self.rows_left -= rows;
                     return Poll::Ready(Some(Ok(batch.slice(0, rows))));
                 }
-                Some((None, _)) => {
+                Some((None, file)) => {
+                    if file.has_rows {
+                        self.large_window = self.large_window.saturating_mul(2);
+                    }
                     self.window = self.max_open.min(self.window.saturating_mul(2));
                 }
                 None if self.queue.is_some() => return Poll::Pending,

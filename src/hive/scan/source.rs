@@ -11,9 +11,11 @@ use datafusion::common::{Result, Statistics};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::SortOrderPushdownResult;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::FilterPushdownPropagation;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -193,6 +195,22 @@ impl DataSource for DeferredScan {
             None => Siblings::alone(&self.0, &args.context)?,
         };
         read::stream(&self.0, queue, args.partition, &args.context)
+    }
+
+    /// The order only chooses which files and row groups come first. It is never promised.
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {
+        let ordered = match self.0.config.try_pushdown_sort(order)? {
+            SortOrderPushdownResult::Inexact { inner } => self.around(Some(inner)),
+            _ => None,
+        };
+        Ok(
+            ordered.map_or(SortOrderPushdownResult::Unsupported, |inner| {
+                SortOrderPushdownResult::Inexact { inner }
+            }),
+        )
     }
 
     fn create_sibling_state(&self, _config: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {

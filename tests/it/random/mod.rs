@@ -23,7 +23,7 @@ fn from_environment(name: &str, default: u64) -> u64 {
 
 fn random_settings(rng: &mut StdRng) -> Vec<String> {
     let threshold = *["0", "1000000"].choose(rng).unwrap();
-    let choices: [(&str, &[&str]); 14] = [
+    let choices: [(&str, &[&str]); 15] = [
         (
             "datafusion.execution.target_partitions",
             &["1", "2", "3", "7"],
@@ -59,6 +59,7 @@ fn random_settings(rng: &mut StdRng) -> Vec<String> {
         ("dpp.max_event_size", &["0", "16", "1M", "1M"]),
         ("dpp.max_data_size", &["40", "200", "1M", "1M", "1M"]),
         ("dpp.max_inline_size", &["40", "1M"]),
+        ("dpp.file_cache_size", &["0", "4K", "1M"]),
     ];
     choices
         .map(|(name, values)| format!("{name} = '{}'", values.choose(rng).unwrap()))

@@ -17,7 +17,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_dpp::{PruningMonitor, ResolvingQueryPlanner, SessionStateBuilderExt};
+use datafusion_dpp::{DppOptions, PruningMonitor, ResolvingQueryPlanner, SessionStateBuilderExt};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 
@@ -76,7 +76,11 @@ impl Lake {
         customize: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder,
     ) -> Self {
         let monitor = Arc::new(PruningMonitor::default());
+        let mut options = DppOptions::default();
+        // Every read is then a request, which the store can count or fail.
+        options.file_cache_size = 0;
         let config = SessionConfig::new()
+            .with_option_extension(options)
             .with_target_partitions(2)
             .with_information_schema(true);
         let builder = SessionStateBuilder::new()

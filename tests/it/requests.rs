@@ -1,0 +1,100 @@
+//! Requests that are saved: by the file cache, by the listings of opening, and by stopping early.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion::sql::parser::DFParser;
+use datafusion_dpp::SessionContextExt;
+
+use crate::support::files::sorted_rows;
+use crate::support::{Lake, ORIGIN, metric};
+
+async fn finished(lake: &Lake, sql: &str) -> Arc<dyn ExecutionPlan> {
+    let plan = lake.plan(sql).await;
+    collect(Arc::clone(&plan), lake.ctx.task_ctx())
+        .await
+        .unwrap();
+    plan
+}
+
+#[tokio::test]
+async fn a_repeat_reads_only_the_files_that_have_changed() {
+    let lake = Lake::new();
+    lake.set("dpp.file_cache_size = '1M'").await;
+    for p in 0..5 {
+        lake.put(&format!("t/p={p}/f"), "SELECT 1 AS v").await;
+        lake.put_bytes(&format!("text/p={p}/f.csv"), "v\n1\n").await;
+    }
+    lake.create("t", "").await.unwrap();
+    lake.rows(&format!(
+        "CREATE EXTERNAL TABLE text STORED AS CSV LOCATION '{ORIGIN}/text/'"
+    ))
+    .await;
+    let sql = "SELECT sum(v) FROM (SELECT v FROM t UNION ALL SELECT v FROM text)";
+    assert_eq!(lake.rows(sql).await, ["10"]);
+    lake.store.take();
+    assert_eq!(lake.rows(sql).await, ["10"]);
+    assert_eq!(lake.store.take().reads, [""; 0]);
+
+    lake.put("t/p=1/f", "SELECT 2 AS v").await;
+    lake.put_bytes("text/p=1/f.csv", "v\n3\n").await;
+    assert_eq!(lake.rows(sql).await, ["13"]);
+    let mut reads = lake.store.take().reads;
+    reads.sort();
+    assert_eq!(reads, ["t/p=1/f", "text/p=1/f.csv"]);
+
+    lake.set("dpp.file_cache_size = 100").await;
+    assert!(metric(&finished(&lake, sql).await, "bytes_read") > 0);
+    assert_eq!(lake.store.take().reads.len(), 10);
+}
+
+#[tokio::test]
+async fn only_the_statement_that_opens_a_table_reuses_its_listings() {
+    let lake = Lake::new();
+    lake.set("dpp.reuse_opening_listings = true").await;
+    for p in 0..9 {
+        lake.put(&format!("t/p={p}/f"), "SELECT 1 AS v").await;
+    }
+    lake.put("d/f", "SELECT n AS k FROM range(7, 20) a(n)")
+        .await;
+    lake.ctx.register_lake(ORIGIN).await.unwrap();
+    let run = async || {
+        let statement = DFParser::parse_sql("SELECT sum(v) FROM t JOIN d ON p = k")
+            .unwrap()
+            .pop_front();
+        let frame = lake
+            .ctx
+            .execute_statement(statement.unwrap())
+            .await
+            .unwrap();
+        sorted_rows(&frame.collect().await.unwrap())
+    };
+    lake.store.take();
+    assert_eq!(run().await, ["2"]);
+    let mut listings = lake.store.take().listings;
+    listings.sort();
+    assert_eq!(listings, ["d", "t", "t/p=0", "t/p=4", "t/p=7", "t/p=8"]);
+
+    lake.put("t/p=10/f", "SELECT 1 AS v").await;
+    lake.put("t/p=8/g", "SELECT 1 AS v").await;
+    assert_eq!(run().await, ["4"]);
+}
+
+#[tokio::test]
+async fn a_top_n_reads_the_best_of_the_large_files_first() {
+    let lake = Lake::new();
+    for p in 0..10 {
+        let rows = format!(
+            "SELECT {p} * 100 + n AS v, repeat('x', 120000) || n AS text FROM range(10) a(n)"
+        );
+        lake.put(&format!("t/p={p}/f"), &rows).await;
+    }
+    lake.create("t", "").await.unwrap();
+    let sql = |order| format!("SELECT v, length(text) FROM t ORDER BY v {order} LIMIT 1");
+    for (order, best) in [("DESC", "909|120001"), ("ASC", "0|120001")] {
+        let plan = finished(&lake, &sql(order)).await;
+        assert!(metric(&plan, "bytes_scanned") < 4 * 1_200_000, "{order}");
+        assert!(metric(&plan, "bytes_scanned") > 1_200_000, "{order}");
+        assert_eq!(lake.rows(&sql(order)).await, [best]);
+    }
+}
