@@ -189,6 +189,7 @@ impl TableProvider for PartitionedListingTable {
             filters,
             estimate,
             pruning: Pruning::default(),
+            has_wanted_order: false,
             snapshot: None,
         })))
     }

@@ -186,7 +186,8 @@ pub trait SessionContextExt: sealed::Sealed {
     /// Like `sql`, for a parsed statement, but opens a lake's tables side by side first.
     ///
     /// Only so can `partitions('t')` be the first use of a lake's table, and `CREATE TABLE` take the
-    /// name of one of its files.
+    /// name of one of its files. With `dpp.reuse_opening_listings`, the data frame keeps the listings
+    /// that opening made for all its runs, so run it once, and at once.
     fn execute_statement(
         &self,
         statement: Statement,

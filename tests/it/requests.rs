@@ -1,5 +1,7 @@
 //! Requests that are saved: by the file cache, by the listings of opening, and by stopping early.
 
+use object_store::limit::LimitStore;
+use object_store::memory::InMemory;
 use std::sync::Arc;
 
 use datafusion::physical_plan::{ExecutionPlan, collect};
@@ -96,5 +98,40 @@ async fn a_top_n_reads_the_best_of_the_large_files_first() {
         assert!(metric(&plan, "bytes_scanned") < 4 * 1_200_000, "{order}");
         assert!(metric(&plan, "bytes_scanned") > 1_200_000, "{order}");
         assert_eq!(lake.rows(&sql(order)).await, [best]);
+    }
+}
+
+#[tokio::test]
+async fn a_top_n_ends_on_a_store_that_allows_few_requests() {
+    let lake = Lake::with(Arc::new(LimitStore::new(InMemory::new(), 2)), |builder| {
+        builder
+    });
+    for file in 0..24 {
+        let rows =
+            format!("SELECT {file} AS v, repeat('x', 120000) || n AS text FROM range(10) a(n)");
+        lake.put(&format!("t/p={}/{file}", file / 2), &rows).await;
+    }
+    lake.create("t", "").await.unwrap();
+    assert_eq!(
+        lake.rows("SELECT v FROM t WHERE p < 10 ORDER BY v DESC LIMIT 1")
+            .await,
+        ["19"]
+    );
+}
+
+#[tokio::test]
+async fn known_bounds_do_not_hide_nan() {
+    let lake = Lake::new();
+    lake.put(
+        "t/p=1/f",
+        "SELECT * FROM (VALUES (1.0, 1), (CAST('NaN' AS DOUBLE), 2)) r(v, n)",
+    )
+    .await;
+    lake.create("t", "").await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(
+            lake.rows("SELECT v FROM t ORDER BY v DESC LIMIT 1").await,
+            ["NaN"]
+        );
     }
 }

@@ -395,3 +395,20 @@ async fn a_row_of_nulls_from_pyarrow_or_copy_is_a_row() {
         assert_eq!(rows.unwrap(), ["1|2", "∅|∅"], "{name}");
     }
 }
+
+#[tokio::test]
+async fn numbers_that_would_turn_into_text_are_explained() {
+    for (format, content, cause) in [
+        ("CSV", "v,w\n1.5,a\n−2,b\n", "minus sign"),
+        ("CSV", "v,w\n1.5,a\n(2),b\n", "minus sign"),
+        ("CSV", "v,w\n1.5,a\n2-,b\n", "minus sign"),
+        ("JSON", "{\"v\": \"N/A\"}\n{\"v\": 1.5}\n", "as null"),
+    ] {
+        let lake = Lake::new();
+        lake.put_bytes("t/p=1/saved", content).await;
+        let outcome = lake
+            .read("t/", &format!("STORED AS {format}"), "SELECT max(v) FROM t")
+            .await;
+        assert_mentions(&outcome.unwrap_err(), &["p=1/saved", "'v'", cause]);
+    }
+}

@@ -27,6 +27,7 @@ enum Kind {
     Nothing,
     Integer,
     InferredDouble,
+    InferredText,
     /// The items of a list, or the values of a map.
     Items(Box<Check>),
     Members {
@@ -67,6 +68,7 @@ impl Check {
             }
             (_, Some(item)) => items(item),
             (DataType::Float64, _) if is_inferred => Kind::InferredDouble,
+            _ if is_inferred && data_type.is_string() => Kind::InferredText,
             _ if data_type.is_integer() => Kind::Integer,
             _ => Kind::Nothing,
         };
@@ -119,7 +121,9 @@ impl<'de> DeserializeSeed<'de> for &Check {
         match self.kind {
             Kind::Nothing => IgnoredAny::deserialize(parser).map(drop),
             Kind::Integer | Kind::InferredDouble => self.number(&Value::deserialize(parser)?),
-            Kind::Items(_) | Kind::Members { .. } => parser.deserialize_any(self),
+            Kind::InferredText | Kind::Items(_) | Kind::Members { .. } => {
+                parser.deserialize_any(self)
+            }
         }
     }
 }
@@ -128,11 +132,21 @@ impl<'de> Visitor<'de> for &Check {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "the nested type of column '{}'. Declare the schema",
-            self.name
-        )
+        let name = &self.name;
+        match self.kind {
+            Kind::InferredText => write!(
+                f,
+                "text, which column '{name}' has elsewhere. Write a missing value as null"
+            ),
+            _ => write!(f, "the nested type of column '{name}'. Declare the schema"),
+        }
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        match self.kind {
+            Kind::InferredText => Ok(()),
+            _ => Err(E::invalid_type(serde::de::Unexpected::Str(text), &self)),
+        }
     }
 
     fn visit_unit<E: Error>(self) -> Result<(), E> {

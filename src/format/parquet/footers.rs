@@ -155,6 +155,24 @@ fn summarize(footer: &ParquetMetaData, columns: &SchemaRef) -> Result<Statistics
         if !stored.is_ok_and(|stored| stored.data_type() == field.data_type()) {
             *column = ColumnStatistics::new_unknown();
         }
+        // Bounds leave out NaN, so equal ones do not make a column constant.
+        let may_hide_nan = field.data_type().is_floating() && column.min_value == column.max_value;
+        if may_hide_nan || !bounds_every_row_group(footer, field.name()) {
+            (column.min_value, column.max_value) = (Precision::Absent, Precision::Absent);
+        }
     }
     Ok(statistics)
+}
+
+/// DataFusion takes the bounds of some row groups for those of the file.
+fn bounds_every_row_group(footer: &ParquetMetaData, column: &str) -> bool {
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    chunks
+        .filter(|chunk| chunk.column_path().parts() == [column])
+        .all(|chunk| {
+            chunk.statistics().is_some_and(|known| {
+                let is_all_null = known.null_count_opt() == u64::try_from(chunk.num_values()).ok();
+                is_all_null || (known.min_bytes_opt().is_some() && known.max_bytes_opt().is_some())
+            })
+        })
 }

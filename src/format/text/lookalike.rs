@@ -43,6 +43,7 @@ impl Kind {
                 r"[-+]?[0-9]{1,3}([. ][0-9]{3})+,[0-9]+",
                 r"-?\p{Sc}\s?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*\s?\p{Sc}",
                 r"[０-９]+(．[０-９]+)?",
+                r"−[0-9][0-9.,]*|\([0-9][0-9.,]*\)|[0-9][0-9.,]*-",
             ];
             let with_unit = r"-?[0-9][0-9.,]*(\s[\pL°]{1,4}|\s?%)|-?[0-9]{1,3}( [0-9]{3})+";
             let standard = r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?";
@@ -106,8 +107,8 @@ impl Lookalikes {
             if let Some(value) = values.clone().find(|value| refused.is_match(value)) {
                 let cause = match kind {
                     Kind::Number => {
-                        "a number with a decimal comma, a thousands separator, a unit or wide \
-                         digits. Save numbers like 1234.5"
+                        "a number with a decimal comma, a thousands separator, a unit, wide \
+                         digits or another minus sign. Save numbers like -1234.5"
                     }
                     Kind::Date => {
                         "a date in a local or spreadsheet form. Save dates like 2024-01-31"

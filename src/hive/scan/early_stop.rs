@@ -1,7 +1,8 @@
 //! Helps a top-n or an extreme to rule files out before their data is fetched.
 //!
-//! Such an operator tightens the scan's filter as rows arrive. So large files come best first, and
-//! few are opened ahead until they prove needed. A small file costs one request either way.
+//! Such an operator tightens the scan's filter as rows arrive. So few large files are opened ahead
+//! until they prove needed, and for a top-n the best come first. A small file costs one request
+//! either way.
 
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
@@ -20,7 +21,7 @@ pub(super) fn is_large(file: &PartitionedFile) -> bool {
     file.object_meta.size > SMALL_FILE
 }
 
-/// Whether the scan's filter may yet change. A join's is final by the time that rows are asked for.
+/// Whether the scan's filter may yet change. A join's is final once the join asks for rows.
 pub(super) fn may_tighten(config: &FileScanConfig) -> bool {
     let is_open = |part: &PhysicalExprRef| {
         let dynamic = part.downcast_ref::<DynamicFilterPhysicalExpr>();

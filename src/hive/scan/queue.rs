@@ -11,7 +11,9 @@ use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::execution::TaskContext;
-use futures::{FutureExt, TryStreamExt};
+use futures::channel::mpsc;
+use futures::future::{ready, try_join};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
@@ -20,6 +22,9 @@ use super::spec::ScanSpec;
 
 /// A file of this size is split among the partitions even when they have others to read.
 const LARGE_FILE: u64 = 128 << 20;
+
+/// The most pages of a walk whose files are put in order together.
+const PAGES_AT_ONCE: usize = 256;
 
 /// The queue for each partition of one `DataSourceExec` that has yet to be opened.
 #[derive(Default)]
@@ -146,11 +151,34 @@ impl Shared {
         context: &Arc<TaskContext>,
         share_lane: bool,
     ) -> Result<()> {
+        let pages = scan.select(context, self.wanted.wait().map(drop)).await?;
+        // The walk never pauses, since its requests hold connections that others may wait for.
+        let (sender, receiver) = mpsc::unbounded();
+        let walking = pages.try_for_each(move |page| {
+            let _ = sender.unbounded_send(page);
+            ready(Ok(()))
+        });
+        try_join(walking, self.enqueue(receiver, scan, context, share_lane))
+            .await
+            .map(drop)
+    }
+
+    async fn enqueue(
+        &self,
+        pages: mpsc::UnboundedReceiver<Vec<PartitionedFile>>,
+        scan: &ScanSpec,
+        context: &Arc<TaskContext>,
+        share_lane: bool,
+    ) -> Result<()> {
         let partitions = scan.config.file_groups.len();
-        let mut pages = scan.select(context, self.wanted.wait().map(drop)).await?;
-        let mut found = 0;
-        while let Some(mut page) = pages.try_next().await? {
-            if page.len() > 1 && page.iter().any(is_large) {
+        let (mut pages, mut found) = (
+            pages
+                .ready_chunks(PAGES_AT_ONCE)
+                .map(|pages| pages.concat()),
+            0,
+        );
+        while let Some(mut page) = pages.next().await {
+            if scan.has_wanted_order && page.len() > 1 && page.iter().any(is_large) {
                 self.wanted.wait().await;
                 if may_tighten(&scan.config) {
                     page = best_first(scan, page, context).await?;

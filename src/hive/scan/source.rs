@@ -203,7 +203,11 @@ impl DataSource for DeferredScan {
         order: &[PhysicalSortExpr],
     ) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {
         let ordered = match self.0.config.try_pushdown_sort(order)? {
-            SortOrderPushdownResult::Inexact { inner } => self.around(Some(inner)),
+            SortOrderPushdownResult::Inexact { inner } => Self(ScanSpec {
+                has_wanted_order: true,
+                ..self.0.clone()
+            })
+            .around(Some(inner)),
             _ => None,
         };
         Ok(

@@ -21,6 +21,8 @@ pub(crate) struct ScanSpec {
     pub(in crate::hive) filters: StaticFilters,
     pub(in crate::hive) estimate: ScanEstimate,
     pub(crate) pruning: Pruning,
+    /// Whether a sort above has told the scan which rows it would like first.
+    pub(in crate::hive) has_wanted_order: bool,
     /// The listing of an overwrite that this scan feeds.
     pub(in crate::hive) snapshot: Option<Arc<Snapshot>>,
 }
