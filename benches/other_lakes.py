@@ -31,17 +31,18 @@ def large_files(report: Report) -> None:
 
 def tenants(report: Report) -> None:
     """Ten of many directories on one level of S3, listed and named by a template."""
-    sql = "SELECT sum(v) FROM t JOIN chosen ON tenant = id"
+    sql = "SELECT sum(v) FROM {} JOIN chosen ON tenant = id"
     template = OURS.plus(
-        """-cCREATE OR REPLACE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://lake/t/'
+        """-cCREATE EXTERNAL TABLE named STORED AS PARQUET LOCATION 's3://lake/t/'
         OPTIONS ('dpp.path_template' 'tenant={tenant}')""",
         name="dpp, template",
     )
     seconds = []
     for size in (2_000, 200_000):
         with s3(lakes.tenants(size)) as store:
-            listed, named = report.measure(f"{size} tenants", [OURS, template], store, sql, 0)
-        report.check("ten tenants", listed.cold.runs[0].rows == [["10"]])
+            [listed] = report.measure(f"{size} tenants", [OURS], store, sql.format("t"), 0)
+            [named] = report.measure(f"{size} tenants", [template], store, sql.format("named"), 0)
+        report.check("ten tenants", listed.cold.runs[0].rows == named.cold.runs[0].rows == [["10"]])
         report.at_most("requests", listed.cold.count("requests"), 300)
         report.at_most("requests with a template", named.cold.count("requests"), 40)
         seconds.append(listed.cold.seconds)

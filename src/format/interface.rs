@@ -24,6 +24,7 @@ use crate::layout::Location;
 use crate::settings::DppOptions;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+type Adopt = fn(&Arc<dyn FileFormat>) -> Option<Box<dyn Format>>;
 
 /// A format's entry in the registry.
 pub(super) struct FormatKind {
@@ -31,7 +32,7 @@ pub(super) struct FormatKind {
     pub(super) endings: &'static [&'static str],
     pub(super) create: fn(TableOptions, FileCompressionType) -> Arc<dyn FileFormat>,
     /// Our side of a stock format, if that is of this kind.
-    pub(super) adopt: fn(&Arc<dyn FileFormat>) -> Option<Box<dyn Format>>,
+    pub(super) adopt: Adopt,
     /// The file writer inside a stock sink, if that is of this kind.
     pub(super) file_sink: fn(&dyn DataSink) -> Option<&dyn FileSink>,
     /// A copy of a plan's sink, if that is of this kind and grows with each file that it writes.

@@ -107,7 +107,8 @@ pub(super) fn align(sides: &mut [Side], is_ordering: bool) -> Result<()> {
                 (side.text().is_some() && !side.is_date())
                     || matches!(side.data_type, DataType::Timestamp(..))
             };
-            if !(is_one_column && are_uniform) && !sides.iter().any(is_settled) {
+            let compares_rightly = (is_one_column && are_uniform) || sides.iter().any(is_settled);
+            if !compares_rightly {
                 let are_all_texts = sides.iter().all(|side| side.data_type.is_string());
                 for side in sides.iter_mut().filter(|side| side.data_type.is_string()) {
                     side.replace(|text| match are_all_texts {

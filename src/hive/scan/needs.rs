@@ -6,6 +6,7 @@
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
@@ -60,13 +61,9 @@ impl Search<'_> {
                 .buffer_unordered(concurrency);
             return found.try_concat().await;
         }
-        if !listed.contains_key(&columns) {
-            listed.insert(
-                columns,
-                self.walker
-                    .directories(vec![layout.root()], columns)
-                    .await?,
-            );
+        if let Entry::Vacant(entry) = listed.entry(columns) {
+            let roots = vec![layout.root()];
+            entry.insert(self.walker.directories(roots, columns).await?);
         }
         let groups = self.grouped(listed[&columns].clone(), |dir| &dir.position.values);
         let found = stream::iter(groups).map(|group| self.first_ranks(group));
