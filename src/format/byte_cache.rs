@@ -62,7 +62,8 @@ impl StoreCache {
             .e_tag
             .clone()
             .filter(|tag| !tag.is_empty() && !tag.starts_with("W/"))?;
-        (range.end - range.start <= MAX_ENTRY).then(|| Key {
+        let most = MAX_ENTRY.min(self.cache.0.cache_limit() as u64 / 2);
+        (range.end - range.start <= most).then(|| Key {
             store: Arc::clone(&self.store),
             path: object.location.clone(),
             version: (tag, object.size, object.last_modified),

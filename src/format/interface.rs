@@ -155,11 +155,21 @@ impl Samples<'_> {
             self.session.config(),
         )?;
         let concurrency = DppOptions::of(self.session.config_options()).read_concurrency;
+        // A table of one small file is typically a dimension, and the other scans wait for its keys.
+        let is_whole_table = self.files.len() == 1 && self.partition_names.is_empty();
         let mut results = stream::iter(0..self.files.len())
             .map(|at| {
                 let file = store.pin(&self.files[at]);
                 let reading = read(Arc::clone(&file));
-                async move { (reading.await.map_err(|error| file.cause_of(error)), at) }
+                async move {
+                    let result = async {
+                        if is_whole_table {
+                            file.fill_cache().await?;
+                        }
+                        reading.await
+                    };
+                    (result.await.map_err(|error| file.cause_of(error)), at)
+                }
             })
             .buffered(concurrency.max(1));
         let (mut first_failure, mut has_columns) = (None, self.declared.is_some());

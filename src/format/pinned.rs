@@ -86,6 +86,16 @@ impl PinnedFile {
         self.is_local
     }
 
+    /// Fetches the whole file if the cache would keep it, so that later reads take no request.
+    pub(super) async fn fill_cache(&self) -> Result<()> {
+        let (object, whole) = (&self.object, 0..self.object.size);
+        let is_kept = |cache: &StoreCache| cache.would_keep(object, &whole);
+        if !whole.is_empty() && self.cache.as_ref().is_some_and(is_kept) {
+            self.get_range(&object.location, whole).await?;
+        }
+        Ok(())
+    }
+
     /// The store's own error, if that is what lies behind `error`.
     pub(crate) fn cause_of(&self, error: DataFusionError) -> DataFusionError {
         match self.failure.lock().take() {

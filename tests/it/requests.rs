@@ -51,6 +51,20 @@ async fn a_repeat_reads_only_the_files_that_have_changed() {
 }
 
 #[tokio::test]
+async fn a_table_of_one_small_file_is_fetched_once_when_it_is_opened() {
+    let lake = Lake::new();
+    lake.set("dpp.file_cache_size = '8M'").await;
+    // The file is larger than any that a scan fetches whole.
+    lake.put("d/f", "SELECT n, n * n AS square FROM range(100000) a(n)")
+        .await;
+    lake.ctx.register_lake(ORIGIN).await.unwrap();
+    lake.store.take();
+    let sql = "SELECT n FROM d WHERE square = (SELECT max(n) FROM d WHERE n < 50)";
+    assert_eq!(lake.rows(sql).await, ["7"]);
+    assert_eq!(lake.store.take().reads, ["d/f"]);
+}
+
+#[tokio::test]
 async fn only_the_statement_that_opens_a_table_reuses_its_listings() {
     let lake = Lake::new();
     lake.set("dpp.reuse_opening_listings = true").await;
