@@ -54,12 +54,15 @@ async fn stock_twin(lake: &Lake) -> SessionContext {
 
 async fn assert_only_stock_errs(lake: &Lake, sql: &str, expected: &[&str]) {
     assert_eq!(lake.rows(sql).await, expected, "{sql}");
-    let (stock, query) = (stock_twin(lake).await, sql.to_owned());
-    let theirs = tokio::spawn(async move { try_rows(&stock, &query).await }).await;
-    assert!(
-        !matches!(&theirs, Ok(Ok(rows)) if rows == expected),
-        "DataFusion is now right: {sql}"
-    );
+    // Some faults depend on the order of a hash map, and so show only in some runs.
+    for _ in 0..50 {
+        let (stock, query) = (stock_twin(lake).await, sql.to_owned());
+        let theirs = tokio::spawn(async move { try_rows(&stock, &query).await }).await;
+        if !matches!(&theirs, Ok(Ok(rows)) if rows == expected) {
+            return;
+        }
+    }
+    panic!("DataFusion is now right: {sql}");
 }
 
 async fn one_at_a_time() -> Lake {

@@ -8,9 +8,9 @@ use object_store::{ListResult, Result};
 
 use super::names::Names;
 
-const MAX_IN_FLIGHT: usize = 16;
+const MAX_IN_FLIGHT: usize = 32;
 /// Each cut wastes up to one request, whose page runs past its range.
-const MAX_CUTS: usize = 48;
+const MAX_CUTS: usize = 64;
 /// A range that seems to have fewer pages left is not worth a cut.
 const FEW_PAGES: f64 = 3.0;
 
