@@ -45,7 +45,7 @@ pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableSc
 pub struct DynamicPartitionPruning;
 
 impl DynamicPartitionPruning {
-    /// Creates the rule. It reads [`DppOptions`] from each query's session.
+    /// Creates the rule. It reads [`DppOptions`](crate::DppOptions) from each query's session.
     pub fn new() -> Self {
         Self
     }
