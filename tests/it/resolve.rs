@@ -1,7 +1,5 @@
 //! The planner that leaves only stock nodes. `cli/tests` runs it on real workers.
 
-use std::sync::Arc;
-
 use datafusion::physical_plan::displayable;
 use futures::FutureExt;
 
@@ -120,6 +118,8 @@ async fn a_file_that_workers_would_misread_is_refused() {
 #[cfg(feature = "distributed")]
 #[tokio::test]
 async fn an_unresolved_plan_refuses_to_serialise() {
+    use std::sync::Arc;
+
     use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
     use datafusion_proto::bytes::physical_plan_to_bytes;
 
