@@ -82,8 +82,9 @@ impl ExecutionPlan for FenceExec {
         vec![&self.input]
     }
 
+    /// A sort that passed the fence could be dropped for a constant that nodes above cannot see.
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
+        vec![!self.fence.hides_equivalences]
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {

@@ -18,7 +18,7 @@ mod padded_constant;
 mod piecewise_outer_join;
 mod rules;
 
-pub(crate) use batch_nullability::with_declared_schema;
+pub(crate) use batch_nullability::{under_projection, with_declared_schema};
 pub(crate) use empty_byte_ranges::get_ranges_that_may_be_empty;
 pub(crate) use footer_versions::{footers_of_version, forget_other_version};
 pub(crate) use rules::{install, is_installed, repair};

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
@@ -13,10 +14,14 @@ use datafusion::physical_plan::joins::{NestedLoopJoinExec, PiecewiseMergeJoinExe
 
 use crate::keys::substitute;
 
-pub(super) fn as_nested_loop(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn use_nested_loops(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    plan.transform_up(as_nested_loop).data()
+}
+
+fn as_nested_loop(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
     let join = plan.downcast_ref::<PiecewiseMergeJoinExec>();
     let Some(join) = join.filter(|join| join.join_type != JoinType::Inner) else {
-        return Ok(plan);
+        return Ok(Transformed::no(plan));
     };
     // The filter sees every column of both inputs, side by side.
     let (mut fields, mut columns) = (vec![], vec![]);
@@ -35,7 +40,7 @@ pub(super) fn as_nested_loop(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Exe
         Some(Arc::new(Column::new(column.name(), offset + column.index())) as _)
     };
     let Some(right) = substitute(&join.on.1, &shifted) else {
-        return Ok(plan);
+        return Ok(Transformed::no(plan));
     };
     let predicate = Arc::new(BinaryExpr::new(
         Arc::clone(&join.on.0),
@@ -44,11 +49,6 @@ pub(super) fn as_nested_loop(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Exe
     ));
     let filter = JoinFilter::new(predicate, columns, Arc::new(Schema::new(fields)));
     let [left, right] = [&join.buffered, &join.streamed].map(Arc::clone);
-    Ok(Arc::new(NestedLoopJoinExec::try_new(
-        left,
-        right,
-        Some(filter),
-        &join.join_type,
-        None,
-    )?))
+    let join = NestedLoopJoinExec::try_new(left, right, Some(filter), &join.join_type, None)?;
+    Ok(Transformed::yes(Arc::new(join)))
 }

@@ -1,4 +1,5 @@
-//! Places the workarounds among DataFusion's rules. They touch only plans that have a scan of ours.
+//! Places the workarounds among DataFusion's rules. All but one touch only plans that have a scan
+//! of ours.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -64,12 +65,13 @@ struct AddFences(FindScan);
 
 impl PhysicalOptimizerRule for AddFences {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
+        // A wrapped provider's own plan shows no sign of us, and must not hang either.
+        let plan = piecewise_outer_join::use_nested_loops(plan)?;
         if !has_scan(&plan, self.0) {
             return Ok(plan);
         }
         plan.transform_up(|node| {
-            let node =
-                padded_constant::hide_constants(piecewise_outer_join::as_nested_loop(node)?)?;
+            let node = padded_constant::hide_constants(node)?;
             Ok(Transformed::yes(
                 merge_join_projection::hold_back_projections(node),
             ))

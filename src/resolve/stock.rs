@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
@@ -20,6 +20,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use crate::compat::under_projection;
 use crate::memory::without_unused_bytes;
 
 /// A plan that yields `rows` with the partitioning and order that `source` had.
@@ -116,6 +117,8 @@ pub(super) fn file_scan(
             EmptyExec::new(config.projected_schema()?).with_partitions(partitions),
         ));
     }
+    let mut values = files.iter().flat_map(|file| &file.partition_values);
+    let has_null_partition = values.any(ScalarValue::is_null);
     config.file_groups = FileGroup::new(files).split_files(partitions);
     let optimizer = &context.session_config().options().optimizer;
     if optimizer.repartition_file_scans && config.file_groups.len() < partitions {
@@ -129,10 +132,11 @@ pub(super) fn file_scan(
     }
     config.file_groups.resize(partitions, FileGroup::default());
     let limit = config.limit;
-    Ok(kept_together(
-        DataSourceExec::from_data_source(config),
-        limit,
-    ))
+    let mut scan: Arc<dyn ExecutionPlan> = DataSourceExec::from_data_source(config);
+    if has_null_partition {
+        scan = under_projection(scan)?;
+    }
+    Ok(kept_together(scan, limit))
 }
 
 /// An engine may spread a scan of one partition over tasks, while the limits, sorts and windows

@@ -77,9 +77,19 @@ struct Tally {
     failures: u64,
 }
 
-/// Faults of DataFusion that this crate does not prevent. Each ends a query with an error, and is
-/// known by that error's text. A wrong row is never excused.
-const STOCK_FAULTS: [(&str, &str); 0] = [];
+/// Faults of DataFusion that this crate does not prevent. Each needs a setting that is not the
+/// default, and ends a query with an error of this text. A wrong row is never excused.
+const STOCK_FAULTS: [(&str, &str); 4] = [
+    // The sort-merge join cannot compare structs.
+    (MERGE_JOINS, "Unsupported data type in sort merge join"),
+    // The planner panics if one side of the comparison has no column.
+    (PIECEWISE_JOINS, "entered unreachable code"),
+    // A sort passes an outer join, and is dropped for a constant that the join then forgets.
+    (MERGE_JOINS, "does not satisfy order requirements"),
+    (PIECEWISE_JOINS, "does not satisfy order requirements"),
+];
+const MERGE_JOINS: &str = "datafusion.optimizer.prefer_hash_join = 'false'";
+const PIECEWISE_JOINS: &str = "datafusion.optimizer.enable_piecewise_merge_join = 'true'";
 
 /// DataFusion panics on a few plans, which must not end the run.
 async fn answer(ctx: &SessionContext, script: &Script) -> Result<Vec<String>, String> {
@@ -112,7 +122,7 @@ async fn answer(ctx: &SessionContext, script: &Script) -> Result<Vec<String>, St
 
 async fn check_lake(seed: u64, tally: &mut Tally) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let lake = random_lake(&mut rng).await;
+    let (lake, kinds) = random_lake(&mut rng).await;
     for _ in 0..QUERIES_PER_LAKE {
         let (settings, script) = (random_settings(&mut rng), script(&mut rng));
         let Ok(expected) = answer(&lake.reference, &script).await else {
@@ -139,15 +149,13 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         if wrong.peek().is_none() {
             continue;
         }
-        let fault_of = |rows: &Result<_, String>| {
-            let error = rows.as_ref().err()?;
-            STOCK_FAULTS
-                .iter()
-                .find(|(_, text)| error.contains(text))
-                .map(|(name, _)| *name)
+        let is_stock_fault = |error: &String| {
+            let is_set = |setting| settings.iter().any(|s| s == setting);
+            let mut faults = STOCK_FAULTS.into_iter();
+            faults.any(|(setting, text)| is_set(setting) && error.contains(text))
         };
-        let faults: Option<Vec<_>> = wrong.map(fault_of).collect();
-        *(if faults.is_some() {
+        let is_excused = wrong.all(|rows| rows.as_ref().is_err_and(is_stock_fault));
+        *(if is_excused {
             &mut tally.stock_faults
         } else {
             &mut tally.failures
@@ -158,9 +166,9 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
             parameter,
         } = &script;
         println!(
-            "{} seed {seed}: {views:?} {query} {parameter:?}\n{settings:?}\nexpected {expected:?}\n\
-             got {actual:?}\nunpruned {unpruned:?}",
-            faults.map_or("FAILURE", |names| names[0])
+            "{} seed {seed}: {views:?} {query} {parameter:?}\n{kinds}; {settings:?}\n\
+             expected {expected:?}\ngot {actual:?}\nunpruned {unpruned:?}",
+            if is_excused { "Stock fault" } else { "FAILURE" }
         );
     }
 }

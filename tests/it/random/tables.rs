@@ -23,8 +23,11 @@ enum Kind {
     Wrapped(Filters),
 }
 
-pub(super) async fn random_lake(rng: &mut StdRng) -> Lake {
-    let lake = if rng.random_bool(0.2) {
+/// A lake, and its kinds of planner and table for a failure's report.
+pub(super) async fn random_lake(rng: &mut StdRng) -> (Lake, String) {
+    let is_resolving = rng.random_bool(0.2);
+    let mut description = format!("resolving: {is_resolving}");
+    let lake = if is_resolving {
         resolving_lake()
     } else {
         Lake::new()
@@ -45,13 +48,14 @@ pub(super) async fn random_lake(rng: &mut StdRng) -> Lake {
         let kind = *kinds[..if levels > 0 { kinds.len() } else { 5 }]
             .choose(rng)
             .unwrap();
+        description += &format!(", {name}: {kind:?}");
         let rows = random_rows(rng, levels, kind == Derived);
         match kind {
             Wrapped(filters) => drop(lake.add_wrapped(name, rows, levels, filters)),
             _ => add_files(&lake, name, rows, levels, kind).await,
         }
     }
-    lake
+    (lake, description)
 }
 
 fn random_rows(rng: &mut StdRng, levels: usize, is_derived: bool) -> RecordBatch {

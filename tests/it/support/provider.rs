@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, cast};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::batch_filter;
 use datafusion_dpp::PrunableTable;
@@ -96,10 +96,9 @@ impl TableProvider for Recorder {
         }
         let (mut rows, schema) = (self.rows.clone(), DFSchema::try_from(self.schema())?);
         for filter in filters.iter().filter(|_| self.filters == Filters::Applied) {
-            rows = batch_filter(
-                &rows,
-                &session.create_physical_expr(filter.clone(), &schema)?,
-            )?;
+            // A prepared statement pushes down a `NULL` of no type.
+            let filter = cast(filter.clone(), DataType::Boolean);
+            rows = batch_filter(&rows, &session.create_physical_expr(filter, &schema)?)?;
         }
         let left = partitions(&rows, self.levels, |_, value| value.to_owned()).len();
         let text =
