@@ -77,16 +77,20 @@ struct Tally {
     failures: u64,
 }
 
-/// Faults of DataFusion that this crate does not prevent. Each needs a setting that is not the
-/// default, and ends a query with an error of this text. A wrong row is never excused.
-const STOCK_FAULTS: [(&str, &str); 4] = [
+/// Faults of DataFusion that this crate does not prevent. Each ends a query with an error of this
+/// text, under the setting if one is given. A wrong row is never excused.
+const STOCK_FAULTS: [(Option<&str>, &str); 5] = [
     // The sort-merge join cannot compare structs.
-    (MERGE_JOINS, "Unsupported data type in sort merge join"),
+    (
+        Some(MERGE_JOINS),
+        "Unsupported data type in sort merge join",
+    ),
     // The planner panics if one side of the comparison has no column.
-    (PIECEWISE_JOINS, "entered unreachable code"),
-    // A sort passes an outer join, and is dropped for a constant that the join then forgets.
-    (MERGE_JOINS, "does not satisfy order requirements"),
-    (PIECEWISE_JOINS, "does not satisfy order requirements"),
+    (Some(PIECEWISE_JOINS), "entered unreachable code"),
+    // One rule relies on a constant or an equality that a later one makes the plan forget.
+    (None, "does not satisfy order requirements"),
+    (None, "does not satisfy distribution requirements"),
+    (None, "All partition by columns should have an ordering"),
 ];
 const MERGE_JOINS: &str = "datafusion.optimizer.prefer_hash_join = 'false'";
 const PIECEWISE_JOINS: &str = "datafusion.optimizer.enable_piecewise_merge_join = 'true'";
@@ -152,7 +156,7 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         let is_stock_fault = |error: &String| {
             let is_set = |setting| settings.iter().any(|s| s == setting);
             let mut faults = STOCK_FAULTS.into_iter();
-            faults.any(|(setting, text)| is_set(setting) && error.contains(text))
+            faults.any(|(setting, text)| setting.is_none_or(is_set) && error.contains(text))
         };
         let is_excused = wrong.all(|rows| rows.as_ref().is_err_and(is_stock_fault));
         *(if is_excused {
@@ -192,5 +196,5 @@ fn random_queries_give_stock_s_answers() {
     assert_eq!(tally.failures, 0);
     assert!(tally.compared * 10 >= queries * 9, "{tally:?}");
     assert!(tally.pruned * 4 >= tally.compared, "{tally:?}");
-    assert!(tally.stock_faults * 20 <= tally.compared, "{tally:?}");
+    assert!(tally.stock_faults * 50 <= tally.compared, "{tally:?}");
 }
