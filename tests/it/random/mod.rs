@@ -89,7 +89,7 @@ const STOCK_FAULTS: [(Option<&str>, &str); 5] = [
     (Some(PIECEWISE_JOINS), "entered unreachable code"),
     // One rule relies on a constant or an equality that a later one makes the plan forget.
     (None, "does not satisfy order requirements"),
-    (None, "does not satisfy distribution requirements"),
+    (Some(MERGE_JOINS), "does not satisfy distribution"),
     (None, "All partition by columns should have an ordering"),
 ];
 const MERGE_JOINS: &str = "datafusion.optimizer.prefer_hash_join = 'false'";
