@@ -15,7 +15,7 @@ use super::column::spells_null;
 use super::directory::Position;
 use super::lister::Lister;
 use super::managed::{check_beside, check_unlisted};
-use super::name::{DEFAULT_PARTITION, is_beside_the_data, same_name, split};
+use super::name::{DEFAULT_PARTITION, is_beside_the_data, last_name, same_name, split};
 use super::table_layout::{Layout, MAX_DEPTH};
 
 /// How far through each level a descent goes, and how much of the table it stands for.
@@ -202,7 +202,7 @@ impl Sampler<'_> {
             if !layout.is_searched(child)? {
                 continue;
             }
-            if depth == 0 && child.filename() == Some("metadata") {
+            if depth == 0 && last_name(child) == "metadata" {
                 // Only its files can show that this is Iceberg's.
                 self.first_files_below(child).await?;
             }
@@ -331,7 +331,7 @@ impl Sample {
 
     /// The names of the directories seen at `level`.
     pub(crate) fn names(&self, level: usize) -> impl Iterator<Item = &str> {
-        self.directories(level).filter_map(Path::filename)
+        self.directories(level).map(last_name)
     }
 
     fn directories(&self, level: usize) -> impl Iterator<Item = &Path> {
@@ -425,12 +425,13 @@ impl Sample {
 }
 
 fn raw_value(directory: &Path) -> &str {
-    let name = directory.filename().unwrap_or_default();
+    let name = last_name(directory);
     name.split_once('=').map_or(name, |(_, value)| value)
 }
 
 fn is_null(directory: &Path) -> bool {
-    spells_null(raw_value(directory)) || raw_value(directory).contains(DEFAULT_PARTITION)
+    let raw = raw_value(directory);
+    spells_null(raw) || raw.contains(DEFAULT_PARTITION)
 }
 
 fn index_at(position: f64, len: usize) -> usize {

@@ -12,7 +12,9 @@ use super::glob::Glob;
 use super::grammar::Grammar;
 use super::location::Location;
 use super::managed::check_path;
-use super::name::{DEFAULT_PARTITION, is_beside_the_data, is_hidden_file, is_hidden_folder};
+use super::name::{
+    DEFAULT_PARTITION, is_beside_the_data, is_hidden_file, is_hidden_folder, last_name,
+};
 
 /// The most folders between a table's root and a file.
 pub(super) const MAX_DEPTH: usize = 64;
@@ -65,7 +67,8 @@ impl Layout {
     pub(crate) fn is_searched(&self, folder: &Path) -> Result<bool> {
         self.check_format(folder, false)?;
         let is_chosen = |glob: &Glob| glob.may_match_below(self.names_of(folder));
-        Ok(folder.filename().is_some_and(|name| !self.is_hidden(name))
+        Ok(!folder.is_root()
+            && !self.is_hidden(last_name(folder))
             && self.location.glob().is_none_or(is_chosen))
     }
 

@@ -13,6 +13,7 @@ use object_store::{ListResult, ObjectMeta};
 
 use super::directory::{DataFile, Directory, Misfit, child_path};
 use super::lister::{Lister, PAGE_SIZE};
+use super::name::last_name;
 use super::table_layout::Layout;
 use crate::metrics::ScanMetrics;
 use crate::settings::DppOptions;
@@ -166,7 +167,7 @@ impl Walker {
             Step::Descend(parent, listing) => {
                 let (kept, seen) = self.survivors(&parent, listing).await?;
                 let steps = if seen.is_some_and(|seen| self.flat_is_cheaper(&kept, seen)) {
-                    let names = kept.iter().filter_map(|child| child.path.filename());
+                    let names = kept.iter().map(|child| last_name(&child.path));
                     vec![self.flatten(parent, Some(names.map(String::from).collect()))]
                 } else {
                     kept.into_iter().map(|dir| self.enter(dir, None)).collect()
@@ -297,10 +298,7 @@ impl Walker {
                 continue;
             }
             let mut position = parent.position.clone();
-            match layout
-                .grammar
-                .enter(&mut position, path.filename().unwrap_or_default())
-            {
+            match layout.grammar.enter(&mut position, last_name(path)) {
                 Ok(()) => children.push(Directory {
                     path: path.clone(),
                     position,
