@@ -19,7 +19,7 @@ use datafusion_dpp::PartitionedListingTable;
 use object_store::ObjectStoreExt;
 
 use crate::support::files::batch_of;
-use crate::support::{Lake, ORIGIN, rows, try_rows};
+use crate::support::{Lake, ORIGIN, resolving_lake, rows, try_rows};
 
 /// A stock session with the same settings, over the same files.
 async fn stock_twin(lake: &Lake) -> SessionContext {
@@ -166,17 +166,15 @@ async fn piecewise_outer_join() {
 
 #[tokio::test]
 async fn batch_nullability() {
-    let lake = one_at_a_time().await;
-    for p in ["1", "2", "__HIVE_DEFAULT_PARTITION__"] {
-        lake.put_bytes(&format!("t/p={p}/f.csv"), "v\n1\n2\n").await;
+    for lake in [Lake::new(), resolving_lake()] {
+        lake.set("datafusion.execution.target_partitions = 1").await;
+        for p in ["1", "2", "__HIVE_DEFAULT_PARTITION__"] {
+            lake.put_bytes(&format!("t/p={p}/f.csv"), "v\n1\n2\n").await;
+        }
+        lake.open("t/", "STORED AS CSV").await.unwrap();
+        let sql = "SELECT p FROM t ORDER BY p NULLS FIRST, v LIMIT 3";
+        assert_only_stock_errs(&lake, sql, &["1", "∅", "∅"]).await;
     }
-    lake.open("t/", "STORED AS CSV").await.unwrap();
-    assert_only_stock_errs(
-        &lake,
-        "SELECT p FROM t ORDER BY p NULLS FIRST, v LIMIT 3",
-        &["1", "∅", "∅"],
-    )
-    .await;
 }
 
 #[tokio::test]

@@ -156,7 +156,9 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         let is_stock_fault = |error: &String| {
             let is_set = |setting| settings.iter().any(|s| s == setting);
             let mut faults = STOCK_FAULTS.into_iter();
-            faults.any(|(setting, text)| setting.is_none_or(is_set) && error.contains(text))
+            // Our fence changes what a plan knows of its order, so it may be to blame.
+            !error.contains("FenceExec")
+                && faults.any(|(setting, text)| setting.is_none_or(is_set) && error.contains(text))
         };
         let is_excused = wrong.all(|rows| rows.as_ref().is_err_and(is_stock_fault));
         *(if is_excused {

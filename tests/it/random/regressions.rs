@@ -8,7 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::memory::InMemory;
 
 use crate::support::files::batch_of;
-use crate::support::{Lake, resolving_lake, rows};
+use crate::support::{Lake, rows};
 
 #[tokio::test]
 async fn an_empty_earlier_input_says_nothing_about_keys_that_it_does_not_hold() {
@@ -188,18 +188,6 @@ async fn a_join_filter_that_names_a_lost_column_does_not_panic_the_rule() {
         .await;
     let sql = "SELECT p, k FROM f JOIN (SELECT k, grp FROM d WHERE grp = 77) ON p = k AND v < grp";
     assert_eq!(lake.touched(sql).await, 0);
-}
-
-#[tokio::test]
-async fn a_resolved_text_scan_sorts_a_null_partition_among_others() {
-    let lake = resolving_lake();
-    lake.set("datafusion.execution.target_partitions = 1").await;
-    for p in ["1", "2", "__HIVE_DEFAULT_PARTITION__"] {
-        lake.put_bytes(&format!("t/p={p}/f.csv"), "v\n1\n2\n").await;
-    }
-    lake.open("t/", "STORED AS CSV").await.unwrap();
-    let sql = "SELECT p FROM t ORDER BY p NULLS FIRST, v LIMIT 3";
-    assert_eq!(lake.rows(sql).await, ["1", "∅", "∅"]);
 }
 
 #[tokio::test]
