@@ -48,6 +48,12 @@ def made_once(name: str, make: Callable[[Path], None]) -> Path:
     return lake
 
 
+def read_every_file(lake: Path) -> None:
+    for folder, _, names in os.walk(lake):
+        for name in names:
+            Path(folder, name).read_bytes()
+
+
 def only_january(full: Path) -> Path:
     """The same lake with only the 31 partitions that q6 needs."""
 

@@ -121,6 +121,8 @@ def million(report: Report) -> None:
     seconds: dict[str, list[float]] = {"join": [], "count": []}
     for size in (100_000, 1_000_000):
         store = Store(str(lakes.wide(size)))
+        # A run this long is not repeated, so it must not be the one that fills the page cache.
+        lakes.read_every_file(lakes.wide(size))
         for kind, sql, answer in (
             ("join", WIDE_JOIN, 10),
             ("count", "SELECT count(*) FROM t", size),
