@@ -8,6 +8,7 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use tokio::sync::SetOnce;
 
 use super::drain::{Buffered, Limit, drain, value_bytes};
 use crate::keys::{Columns, Condition, Keys};
@@ -50,7 +51,7 @@ pub(super) struct Collector {
     may_be_reread: bool,
     /// The rows of each partition, if they must be kept for a second reading.
     pub(super) kept_rows: OnceLock<Vec<Vec<RecordBatch>>>,
-    pub(super) outcome: OnceLock<Outcome>,
+    pub(super) outcome: SetOnce<Outcome>,
     pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
@@ -60,7 +61,7 @@ impl Collector {
             requests,
             may_be_reread,
             kept_rows: OnceLock::new(),
-            outcome: OnceLock::new(),
+            outcome: SetOnce::new(),
             metrics: ExecutionPlanMetricsSet::new(),
         }
     }

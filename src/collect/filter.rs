@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
-use futures::future::{BoxFuture, try_join, try_join_all};
+use futures::future::{BoxFuture, pending, try_join, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 
 use super::collector::{ChainedRows, Collected};
@@ -50,6 +50,7 @@ impl PruningFilter {
             input: None,
         }
     }
+
     /// Every source that this filter waits for.
     pub(crate) fn sources(&self) -> Vec<Arc<SharedSource>> {
         let of_input = |input: &Arc<KeyInput>| {
@@ -68,6 +69,17 @@ impl PruningFilter {
                 self.description
             )
         })
+    }
+
+    /// Completes once the keys of all `filters` can be had without starting anything. That may be
+    /// never, and always is for a scalar subquery, whose value cannot be waited for.
+    pub(crate) async fn known(filters: &[Self]) {
+        if filters.iter().any(|filter| filter.input.is_none()) {
+            return pending().await;
+        }
+        for source in Vec::from_iter(filters.iter().flat_map(Self::sources)) {
+            source.ended().await;
+        }
     }
 
     /// Waits for the keys of all `filters`.

@@ -151,7 +151,12 @@ impl SharedSource {
         )))
     }
 
-    /// Waits for the source to end.
+    /// Completes once someone else has run the source, which may be never.
+    pub(super) async fn ended(&self) {
+        self.collector.outcome.wait().await;
+    }
+
+    /// Waits for the source to end, and starts it if need be.
     pub(super) async fn published(&self, context: &Arc<TaskContext>) -> Result<Published> {
         let run = {
             let state = &mut *self.state.lock();
@@ -184,7 +189,7 @@ impl SharedSource {
         let streams = execute_all(source, context)?;
         let (partitions, published) = self.collector.collect(streams, max_bytes, context).await?;
         let rows = published.is_some().then(|| rows_of(&partitions));
-        self.collector.outcome.get_or_init(|| Ok(published));
+        let _ = self.collector.outcome.set(Ok(published));
         Ok(rows)
     }
 
@@ -219,7 +224,8 @@ impl SharedSource {
                     }
                     published
                 });
-            collector.outcome.get_or_init(|| outcome).clone()
+            let _ = collector.outcome.set(outcome);
+            collector.outcome.wait().await.clone()
         };
         let run = run.boxed().shared();
         Started {

@@ -75,6 +75,11 @@ impl StoreCache {
         self.key(object, range.clone()).is_some()
     }
 
+    pub(super) fn has_whole(&self, object: &ObjectMeta) -> bool {
+        let key = self.key(object, 0..object.size);
+        key.is_some_and(|key| self.cache.0.contains_key(&key))
+    }
+
     /// The bytes of `range`, if it or the whole file was read before.
     pub(super) fn get(&self, object: &ObjectMeta, range: &Range<u64>) -> Option<Bytes> {
         let entry = |range| {

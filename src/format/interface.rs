@@ -101,6 +101,11 @@ pub(crate) trait FileReader: Send + Sync {
         None
     }
 
+    /// Whether reading `object` is sure to begin by fetching all of it, whatever the filter.
+    fn needs_whole(&self, _object: &ObjectMeta) -> bool {
+        false
+    }
+
     /// Whether a stock scan needs to read `file`. Fails if it would not give our rows.
     async fn check_for_stock_scan(
         &self,

@@ -86,8 +86,14 @@ impl PinnedFile {
         self.is_local
     }
 
+    /// Whether any part can be read without a request.
+    pub(super) fn is_at_hand(&self) -> bool {
+        let is_cached = |cache: &StoreCache| cache.has_whole(&self.object);
+        self.is_local || self.cache.as_ref().is_some_and(is_cached)
+    }
+
     /// Fetches the whole file if the cache would keep it, so that later reads take no request.
-    pub(super) async fn fill_cache(&self) -> Result<()> {
+    pub(crate) async fn fill_cache(&self) -> Result<()> {
         let (object, whole) = (&self.object, 0..self.object.size);
         let is_kept = |cache: &StoreCache| cache.would_keep(object, &whole);
         if !whole.is_empty() && self.cache.as_ref().is_some_and(is_kept) {

@@ -1,4 +1,4 @@
-//! Stops testing small local Parquet files against a filter that rules none of them out.
+//! Stops testing small local or cached Parquet files against a filter that rules none of them out.
 //!
 //! Preparing a filter for one file can take longer than reading it. Where the filter is only a
 //! hint, which an operator above applies again, a file may as well be read without it.

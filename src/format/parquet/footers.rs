@@ -66,6 +66,11 @@ impl Footers {
         footers_of_version(&self.footers, object)
     }
 
+    /// Whether the file's footer or statistics are cached.
+    pub(super) fn knows(&self, object: &ObjectMeta) -> bool {
+        self.cached(object).is_some() || self.cache_for(object).get(&object.location).is_some()
+    }
+
     /// What is known of a file without a request.
     pub(super) fn statistics(&self, object: &ObjectMeta, file_schema: &Schema) -> Statistics {
         let mut statistics = Statistics::new_unknown(file_schema);

@@ -11,6 +11,7 @@ use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetS
 use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::Morselizer;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
 
 use super::adapter::ByNameAdapterFactory;
 use super::backoff::{Backoff, without_hint};
@@ -81,10 +82,10 @@ impl FileReader for ParquetReader {
             return Ok(stream::iter([Ok(batch)]).boxed());
         }
         let mut file = file.with_extension(Fetch::plan(pinned, &self.footers));
-        // Elsewhere than on a disk, a filter that rules a file out saves a request.
+        // Otherwise, a filter that rules the file out saves a request.
         if let Some(unfiltered) = &self.unfiltered
-            && pinned.is_local()
             && file.object_meta.size <= SMALL_FILE
+            && pinned.is_at_hand()
             && !self.backoff.filters_next_file()
         {
             return Ok(read_morsels(unfiltered.plan_file(file)?));
@@ -108,6 +109,10 @@ impl FileReader for ParquetReader {
             self.footers
                 .statistics(pinned.object(), self.config.file_schema()),
         )
+    }
+
+    fn needs_whole(&self, object: &ObjectMeta) -> bool {
+        object.size <= SMALL_FILE && !self.footers.knows(object)
     }
 
     /// A stock scan matches columns by their exact names, and casts them without a check.

@@ -5,6 +5,7 @@ mod early_stop;
 mod filter;
 mod needs;
 mod open;
+mod prefetch;
 mod queue;
 mod read;
 mod read_ahead;

@@ -90,6 +90,16 @@ impl FileOpener {
         }
     }
 
+    /// Whether reading `file` is sure to begin by fetching all of it.
+    pub(super) fn needs_whole(&self, file: &PartitionedFile) -> bool {
+        self.reader.needs_whole(&file.object_meta)
+    }
+
+    /// Puts `file` into the file cache. If that fails, its reader will try again and say why.
+    pub(super) async fn prefetch(&self, file: &PartitionedFile) {
+        let _ = self.store.pin(&file.object_meta).fill_cache().await;
+    }
+
     fn failed(&self, path: &Path, error: DataFusionError) -> DataFusionError {
         unreadable(&self.table.layout, self.table.format.stock(), path, error)
     }

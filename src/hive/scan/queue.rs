@@ -12,13 +12,17 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileGroup;
 use datafusion::execution::TaskContext;
 use futures::channel::mpsc;
-use futures::future::{ready, try_join};
+use futures::future::{ready, try_join3};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::sync::{Notify, SetOnce};
 
-use super::early_stop::{best_first, is_large, may_tighten};
+use super::early_stop::{
+    is_large, may_tighten, pays_to_read_footers_first, put_extremes_first, with_bounds,
+};
+use super::prefetch::prefetched;
 use super::spec::ScanSpec;
+use crate::settings::DppOptions;
 
 /// A file of this size is split among the partitions even when they have others to read.
 const LARGE_FILE: u64 = 128 << 20;
@@ -67,6 +71,7 @@ struct Shared {
     state: Mutex<State>,
     /// Set when a partition first asks for a file.
     wanted: SetOnce<()>,
+    starved: Notify,
 }
 
 struct State {
@@ -75,6 +80,10 @@ struct State {
     /// How many files each partition has open.
     open: Vec<usize>,
     wakers: Vec<Option<Waker>>,
+    /// Until then, the first files may be all that the query needs.
+    has_finished_a_file: bool,
+    /// Whether a partition has found its lane empty since files were last added.
+    is_starved: bool,
     end: Option<Result<(), Arc<DataFusionError>>>,
 }
 
@@ -86,9 +95,12 @@ impl FileQueue {
                 lanes: vec![VecDeque::new(); if share_lane { 1 } else { partitions }],
                 open: vec![0; partitions],
                 wakers: vec![None; partitions],
+                has_finished_a_file: false,
+                is_starved: false,
                 end: None,
             }),
             wanted: SetOnce::new(),
+            starved: Notify::new(),
         });
         let (scan, context, filler) = (scan.clone(), Arc::clone(context), Arc::clone(&shared));
         let walk = SpawnedTask::spawn(async move {
@@ -122,6 +134,7 @@ impl FileQueue {
         if let Some(Err(error)) = &state.end {
             return Poll::Ready(Err(DataFusionError::Shared(Arc::clone(error))));
         }
+        state.has_finished_a_file |= open < state.open[partition];
         state.open[partition] = open;
         let unfinished = state
             .lanes
@@ -136,7 +149,11 @@ impl FileQueue {
                 Poll::Ready(Ok(state.lanes[lane].pop_front()))
             }
             None if state.end.is_some() => Poll::Ready(Ok(None)),
-            _ => {
+            next => {
+                if next.is_none() && (open == 0 || state.has_finished_a_file) {
+                    state.is_starved = true;
+                    self.shared.starved.notify_one();
+                }
                 state.wakers[partition] = Some(cx.waker().clone());
                 Poll::Pending
             }
@@ -152,13 +169,21 @@ impl Shared {
         share_lane: bool,
     ) -> Result<()> {
         let pages = scan.select(context, self.wanted.wait().map(drop)).await?;
-        // The walk never pauses, since its requests hold connections that others may wait for.
-        let (sender, receiver) = mpsc::unbounded();
+        // Neither the walk nor the prefetching ever pauses, since their requests hold connections
+        // that others may wait for.
+        let (walked, to_prefetch) = mpsc::unbounded();
         let walking = pages.try_for_each(move |page| {
-            let _ = sender.unbounded_send(page);
+            let _ = walked.unbounded_send(page);
             ready(Ok(()))
         });
-        try_join(walking, self.enqueue(receiver, scan, context, share_lane))
+        let (fetched, to_enqueue) = mpsc::unbounded();
+        let fetching =
+            prefetched(to_prefetch, scan, context, &self.wanted)?.for_each(move |page| {
+                let _ = fetched.unbounded_send(page);
+                ready(())
+            });
+        let queueing = self.enqueue(to_enqueue, scan, context, share_lane);
+        try_join3(walking, fetching.map(Ok), queueing)
             .await
             .map(drop)
     }
@@ -171,44 +196,86 @@ impl Shared {
         share_lane: bool,
     ) -> Result<()> {
         let partitions = scan.config.file_groups.len();
-        let (mut pages, mut found) = (
-            pages
-                .ready_chunks(PAGES_AT_ONCE)
-                .map(|pages| pages.concat()),
-            0,
-        );
+        let mut pages = pages
+            .ready_chunks(PAGES_AT_ONCE)
+            .map(|pages| pages.concat());
+        let concurrency = DppOptions::of(context.session_config().options()).read_concurrency;
+        let mut found = 0;
         while let Some(mut page) = pages.next().await {
-            if scan.has_wanted_order && page.len() > 1 && page.iter().any(is_large) {
-                self.wanted.wait().await;
-                if may_tighten(&scan.config) {
-                    page = best_first(scan, page, context).await?;
-                }
-            }
+            let first_files = partitions.saturating_sub(found).min(page.len());
             found += page.len();
             // With a lane each, a file's fate must not depend on the order of the listing.
             let too_few = share_lane && found < partitions;
-            let mut pieces = Vec::with_capacity(page.len());
-            for file in page {
-                if partitions > 1 && (too_few || file.object_meta.size >= LARGE_FILE) {
-                    pieces.extend(split(scan, file, context)?);
-                } else {
-                    pieces.push(file);
-                }
+            let push = |files| self.push(files, too_few, scan, context);
+            if page.len() < 2 || !page.iter().any(is_large) {
+                push(page)?;
+                continue;
             }
-            self.update(|state| {
-                for piece in pieces {
-                    let lane = lane_of(&piece, state.lanes.len());
-                    state.lanes[lane].push_back(piece);
+            self.wanted.wait().await;
+            let may_tighten = may_tighten(&scan.config);
+            if scan.has_wanted_order && may_tighten {
+                page = with_bounds(scan, page, context).await?;
+                push(scan.config.file_source.reorder_files(page))?;
+            } else if pays_to_read_footers_first(scan) {
+                if !may_tighten {
+                    // A limit above the filter may need no more than these.
+                    push(page.drain(..first_files).collect())?;
                 }
-            });
+                // A round at a time, since the query may end early, and footers may leave the cache.
+                for round in page.chunks(concurrency.max(1)) {
+                    self.until_starved().await;
+                    let mut files = with_bounds(scan, round.to_vec(), context).await?;
+                    if may_tighten {
+                        put_extremes_first(&mut files, scan.config.file_schema().fields().len());
+                    }
+                    push(files)?;
+                }
+            } else {
+                push(page)?;
+            }
         }
         Ok(())
+    }
+
+    /// Queues `files`. They are split if they are very large, or `too_few` for the partitions.
+    fn push(
+        &self,
+        files: Vec<PartitionedFile>,
+        too_few: bool,
+        scan: &ScanSpec,
+        context: &TaskContext,
+    ) -> Result<()> {
+        let partitions = scan.config.file_groups.len();
+        let mut pieces = Vec::with_capacity(files.len());
+        for file in files {
+            if partitions > 1 && (too_few || file.object_meta.size >= LARGE_FILE) {
+                pieces.extend(split(scan, file, context)?);
+            } else {
+                pieces.push(file);
+            }
+        }
+        self.update(|state| {
+            for piece in pieces {
+                let lane = lane_of(&piece, state.lanes.len());
+                state.lanes[lane].push_back(piece);
+            }
+        });
+        Ok(())
+    }
+
+    /// Completes once a partition has needed a file and found none. It does not wait for all of
+    /// them, since one partition may not be read until another has ended.
+    async fn until_starved(&self) {
+        while !self.state.lock().is_starved {
+            self.starved.notified().await;
+        }
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
         let wakers: Vec<_> = {
             let mut state = self.state.lock();
             change(&mut state);
+            state.is_starved = false;
             state.wakers.iter_mut().filter_map(Option::take).collect()
         };
         wakers.into_iter().for_each(Waker::wake);

@@ -38,7 +38,10 @@ impl ScanSpec {
         let waits = !self.pruning.filters.is_empty();
         let keys = async {
             if waits {
-                wanted.await;
+                tokio::select! {
+                    () = wanted => {}
+                    () = PruningFilter::known(&self.pruning.filters) => {}
+                }
             }
             let _timer = metrics.key_wait_time.timer();
             let filters: Vec<_> = self

@@ -26,3 +26,14 @@ pub(crate) struct ScanSpec {
     /// The listing of an overwrite that this scan feeds.
     pub(in crate::hive) snapshot: Option<Arc<Snapshot>>,
 }
+
+impl ScanSpec {
+    /// Whether the joins on partition columns have had their say. If not, their dynamic filters may
+    /// yet rule files out unopened, and nothing should be fetched for those.
+    pub(super) fn is_pruned_by_every_join(&self) -> bool {
+        let pruning = &self.pruning;
+        !pruning.filters.is_empty()
+            && pruning.refusals.is_empty()
+            && pruning.filters.iter().all(|f| f.why_idle().is_none())
+    }
+}
