@@ -24,6 +24,9 @@ const FEW_DIRECTORIES: usize = 128;
 /// Each listing of a disk takes a thread, and more of them gain nothing.
 const LOCAL_LISTINGS: usize = 4;
 
+/// A wide level is tested in parts of this size, since parsed values take far more room than names.
+const DIRECTORIES_PER_TEST: usize = 4096;
+
 /// The most directories that are named rather than listed. One that does not exist wastes a request.
 const MAX_GUESSES: usize = 1024;
 /// So many are named even on a level that seems to have fewer.
@@ -223,15 +226,12 @@ impl Walker {
         listing: Option<Arc<ListResult>>,
     ) -> Result<(Vec<Directory>, Option<usize>)> {
         let (mut children, seen) = match self.named_children(parent) {
-            Some(named) => (named, None),
+            Some(named) => (self.passing(parent, named)?, None),
             None => self
-                .listed_children(parent, listing)
+                .listed_survivors(parent, listing)
                 .await
                 .map(|(children, seen)| (children, Some(seen)))?,
         };
-        self.count_seen(children.len())?;
-        let mut verdicts = self.verdicts(parent, &children)?.into_iter();
-        children.retain(|_| verdicts.next() != Some(false));
         children.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         let guesses = seen.map_or(parent.guesses * children.len(), |_| 1);
         children
@@ -270,8 +270,8 @@ impl Walker {
         Some(names.iter().filter_map(child).collect())
     }
 
-    /// The children that fit the layout, and the number of all that a flat listing would pass.
-    async fn listed_children(
+    /// The listed children that the filter keeps, and the number of all that a flat listing would pass.
+    async fn listed_survivors(
         &self,
         parent: &Directory,
         listing: Option<Arc<ListResult>>,
@@ -292,8 +292,20 @@ impl Walker {
                 layout.values_of(&parent.position, &object.location)?;
             }
         }
-        let mut children = Vec::with_capacity(listing.common_prefixes.len());
-        for path in &listing.common_prefixes {
+        let (mut kept, mut seen) = (vec![], 0);
+        for paths in listing.common_prefixes.chunks(DIRECTORIES_PER_TEST) {
+            let children = self.fitting(parent, paths).await?;
+            seen += (layout.location.glob()).map_or(children.len(), |_| paths.len());
+            kept.extend(self.passing(parent, children)?);
+        }
+        Ok((kept, seen))
+    }
+
+    /// The children at `paths` that fit the layout.
+    async fn fitting(&self, parent: &Directory, paths: &[Path]) -> Result<Vec<Directory>> {
+        let layout = &self.layout;
+        let mut children = Vec::with_capacity(paths.len());
+        for path in paths {
             if !layout.is_searched(path)? {
                 continue;
             }
@@ -307,11 +319,15 @@ impl Walker {
                 Err(misfit) => self.reject_data_in(path, &misfit).await?,
             }
         }
-        let seen = layout
-            .location
-            .glob()
-            .map_or(children.len(), |_| listing.common_prefixes.len());
-        Ok((children, seen))
+        Ok(children)
+    }
+
+    /// Counts the `children` as seen, and returns those that the filter keeps.
+    fn passing(&self, parent: &Directory, mut children: Vec<Directory>) -> Result<Vec<Directory>> {
+        self.count_seen(children.len())?;
+        let mut verdicts = self.verdicts(parent, &children)?.into_iter();
+        children.retain(|_| verdicts.next() != Some(false));
+        Ok(children)
     }
 
     /// Whether the filter keeps each of the `children`, which are all on one level.

@@ -313,6 +313,23 @@ async fn the_listing_cache_is_bounded_in_time_and_size() {
 }
 
 #[tokio::test]
+async fn a_level_that_is_tested_in_parts_keeps_the_survivors_of_each() {
+    let lake = Lake::new();
+    let file = parquet(&batch_of("SELECT 1 AS v").await);
+    for p in 0..5000 {
+        lake.put_bytes(&format!("t/p={p}/f"), file.clone()).await;
+    }
+    lake.create("t", "").await.unwrap();
+    lake.store.take();
+    let sql = "SELECT sum(v), sum(p) FROM t WHERE p % 1000 = 999";
+    assert_eq!(lake.rows(sql).await, ["5|14995"]);
+    assert_eq!(lake.store.take().partitions().len(), 5);
+
+    lake.set("dpp.max_directories = 4999").await;
+    assert_mentions(&lake.error(sql).await, &["dpp.max_directories"]);
+}
+
+#[tokio::test]
 async fn too_many_directories_or_levels_are_refused() {
     let lake = Lake::shapes().await;
     lake.set("dpp.max_directories = 39").await;
