@@ -3,6 +3,8 @@
 import csv
 import os
 import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean, median
 
 import lakes
@@ -14,6 +16,7 @@ from engines import (
     Engine,
     QueryFailed,
     Rows,
+    Run,
     Store,
     run_in_one_process,
     s3,
@@ -29,6 +32,9 @@ WITH_NULL_PARTITION = (
     "web_sales",
     "web_returns",
 )
+
+#: On S3, DuckDB mostly waits: a run and its meter use a seventh of a core, for up to minutes.
+DUCKDB_RUNS_AT_ONCE = 6
 
 
 def queries() -> dict[str, str]:
@@ -66,7 +72,7 @@ def partitions(report: Report) -> None:
             report.at_most(f"{name} partitions", read, most)
             if read > most:
                 _, warm = run_in_one_process(OURS, store, [sql, sql])
-                print(f"         {warm.counts['partitions_read']} once their footers are known")
+                print(f"         {warm.counts['partitions_read']} on a repeat")
 
 
 def times(report: Report) -> None:
@@ -97,11 +103,13 @@ def times(report: Report) -> None:
     print(f"  warm, geometric mean of stock / dpp: {geometric_mean(warm_ratios):.3g}")
 
 
-def against_duckdb(report: Report, store: Store, target: float) -> dict[str, float]:
+def against_duckdb(
+    report: Report, store: Store, duckdb_runs: Iterable[Run], target: float
+) -> dict[str, float]:
     """The two engines round and sort NULL differently, so only the numbers of rows must agree."""
     ratios = {}
-    for name, sql in queries().items():
-        [duckdb], [ours] = (run_in_one_process(engine, store, [sql]) for engine in (DUCKDB, OURS))
+    for (name, sql), duckdb in zip(queries().items(), duckdb_runs, strict=True):
+        [ours] = run_in_one_process(OURS, store, [sql])
         report.check(f"{name}, rows against DuckDB", len(ours.rows) == len(duckdb.rows))
         ratios[name] = duckdb.seconds / ours.seconds
         print(f"{name:<5}{duckdb.seconds:8.3f} s DuckDB {ours.seconds:7.3f} s dpp", flush=True)
@@ -112,13 +120,24 @@ def against_duckdb(report: Report, store: Store, target: float) -> dict[str, flo
 
 def duckdb_on_disk(report: Report) -> None:
     """Each query on disk, cold, against DuckDB."""
-    against_duckdb(report, Store(str(lakes.tpcds(1))), 2)
+    store = Store(str(lakes.tpcds(1)))
+    taking_turns = (run_in_one_process(DUCKDB, store, [sql])[0] for sql in queries().values())
+    against_duckdb(report, store, taking_turns, 2)
 
 
 def duckdb_on_s3(report: Report) -> None:
     """Each query on S3, cold, against DuckDB."""
-    with s3(lakes.tpcds(1)) as store:
-        ratios = against_duckdb(report, store, 20)
+    lake = lakes.tpcds(1)
+
+    def on_its_own_meter(sql: str) -> Run:
+        with s3(lake) as store:
+            return run_in_one_process(DUCKDB, store, [sql])[0]
+
+    with ThreadPoolExecutor(DUCKDB_RUNS_AT_ONCE) as pool:
+        duckdb_runs = list(pool.map(on_its_own_meter, queries().values()))
+    lakes.read_every_file(lake)
+    with s3(lake) as store:
+        ratios = against_duckdb(report, store, duckdb_runs, 20)
     report.at_least("least DuckDB / dpp", min(ratios.values()), 1)
 
 
