@@ -44,7 +44,7 @@ mod settings;
 pub use collect::KeyCollectExec;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
-pub use hive::{PartitionedListingOptions, PartitionedListingTable};
+pub use hive::{PartitionedListingOptions, PartitionedListingTable, Replanner};
 pub use metrics::{PruningMonitor, PruningSummary};
 pub use provider::PrunableTable;
 pub use report::{PruningReport, TableReport};

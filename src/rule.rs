@@ -58,7 +58,7 @@ impl PhysicalOptimizerRule for DynamicPartitionPruning {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if !has_scan(&plan, find_scan) {
-            return Ok(plan);
+            return compat::repair(plan, find_scan);
         }
         // A view is planned on its own first, and other rules have rearranged it since.
         let plan = optimizer::remove_pruning(plan, find_scan)?;

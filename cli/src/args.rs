@@ -76,7 +76,7 @@ pub(crate) enum Command {
 #[derive(Debug, clap::Args)]
 pub(crate) struct DemoArgs {
     /// Where to keep the generated tables
-    #[arg(long, value_name = "DIR", default_value = "data/generated/demo")]
+    #[arg(long, value_name = "DIR", default_value = "data/generated/demo", value_parser = local_folder)]
     pub(crate) dir: PathBuf,
 
     /// The TPC-DS scale factor
@@ -97,7 +97,7 @@ pub(crate) struct GenerateArgs {
     pub(crate) scale: f64,
 
     /// The folder to write the tables into
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = local_folder)]
     pub(crate) out: PathBuf,
 
     /// The tables to write [default: all 24]
@@ -137,5 +137,13 @@ impl Args {
             args,
             scripts.into_iter().map(|(_, script)| script).collect(),
         )
+    }
+}
+
+/// Taken as a path, `s3://lake` would make a folder named `s3:`.
+fn local_folder(text: &str) -> Result<PathBuf, &'static str> {
+    match text.contains("://") {
+        true => Err("expected a local folder, not a URL. Generate there, and copy the files"),
+        false => Ok(text.into()),
     }
 }

@@ -72,6 +72,7 @@ pub(crate) async fn serve(address: &str) -> Result<()> {
     let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
         let builder = query
             .builder
+            .with_strict_sql()
             .with_distributed_channel_resolver(connections.clone());
         async move { Ok(builder.build()) }
     });

@@ -1,6 +1,6 @@
 //! A line on a terminal that tells how far a long statement has come.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_dpp::PruningReport;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 /// A statement that ends sooner shows nothing.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -17,7 +18,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// Dropping it clears the line.
 pub(crate) struct Progress {
     line: ProgressBar,
-    plan: Arc<OnceLock<Plan>>,
+    plan: Arc<Mutex<Option<Plan>>>,
     _drawing: Option<SpawnedTask<()>>,
 }
 
@@ -25,12 +26,17 @@ impl Progress {
     pub(crate) fn start() -> Self {
         let style = ProgressStyle::with_template("{elapsed} {wide_msg}");
         let line = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        let plan = Arc::new(OnceLock::new());
+        let plan = Arc::new(Mutex::new(None));
         let (shown, watched) = (line.clone(), Arc::clone(&plan));
         let draw = async move {
             loop {
                 tokio::time::sleep(INTERVAL).await;
-                shown.set_message(watched.get().map_or_else(|| "working".to_owned(), describe));
+                shown.set_message(
+                    watched
+                        .lock()
+                        .as_ref()
+                        .map_or_else(|| "working".to_owned(), describe),
+                );
             }
         };
         let drawing = (!line.is_hidden()).then(|| SpawnedTask::spawn(draw));
@@ -42,7 +48,7 @@ impl Progress {
     }
 
     pub(crate) fn watch(&self, plan: &Plan) {
-        self.plan.get_or_init(|| Arc::clone(plan));
+        *self.plan.lock() = Some(Arc::clone(plan));
     }
 }
 

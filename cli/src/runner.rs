@@ -11,7 +11,9 @@ use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use datafusion_dpp::{DppOptions, PruningMonitor, SessionContextExt, SessionStateBuilderExt};
+use datafusion_dpp::{
+    DppOptions, PruningMonitor, Replanner, SessionContextExt, SessionStateBuilderExt,
+};
 
 use crate::args::SessionArgs;
 use crate::describe::{described_table, partition_columns};
@@ -41,7 +43,7 @@ impl Runner {
             .with_runtime_env(runtime)
             .with_default_features();
         if !args.stock {
-            builder = builder.with_dynamic_partition_pruning();
+            builder = builder.with_dynamic_partition_pruning().with_strict_sql();
         }
         #[cfg(feature = "distributed")]
         if !args.workers.is_empty() {
@@ -97,11 +99,21 @@ impl Runner {
         self.monitor.as_deref().map(PruningMonitor::take);
         let start = Instant::now();
         let (described, progress) = (described_table(&statement), Progress::start());
-        let frame = self.ctx.execute_statement(statement).await?;
-        let plan = frame.create_physical_plan().await?;
-        progress.watch(&plan);
-        let rows = execute_stream(plan, Arc::new(frame.task_ctx()))?;
-        let Some(rendered) = output::render(rows, style).await? else {
+        // No row is printed before the last has come, so a statement can always start again.
+        let mut replanner = Replanner::new();
+        let rendered = loop {
+            let run = async {
+                let frame = self.ctx.execute_statement(statement.clone()).await?;
+                let plan = frame.create_physical_plan().await?;
+                progress.watch(&plan);
+                output::render(execute_stream(plan, Arc::new(frame.task_ctx()))?, style).await
+            };
+            match run.await {
+                Err(error) if replanner.learn_from(&self.ctx, &error) => {}
+                outcome => break outcome?,
+            }
+        };
+        let Some(rendered) = rendered else {
             return Ok(());
         };
         drop(progress);

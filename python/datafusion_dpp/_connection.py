@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from . import _native
 from ._encoding import Params, encode_params, encode_table
 from ._result import Result
-from ._secrets import Secrets
 
 
 class Connection:
     """Tables and settings, which threads may share. Make one with `connect`."""
 
-    def __init__(self, session: _native.Session, secrets: Secrets) -> None:
+    def __init__(self, session: _native.Session) -> None:
         self._session = session
-        self._secrets = secrets
 
     def register(self, name: str, data: object) -> None:
         """Copies `data` into the table `name`, in place of any table of that name.
@@ -22,18 +20,16 @@ class Connection:
         `data` is a pandas or Polars DataFrame, a pyarrow Table, or any other Arrow C stream. As in
         SQL, a name that needs no quotes is not case-sensitive.
         """
-        with self._secrets:
-            rows = encode_table(name, data)
-            self._session.register(name.lower() if name.isidentifier() else name, rows)
+        rows = encode_table(name, data)
+        self._session.register(name.lower() if name.isidentifier() else name, rows)
 
     def sql(self, query: str, params: Params | None = None) -> Result:
         """Plans one statement, with `params` as a dict for `$name` or a list for `$1`.
 
         A query runs each time that its result is read. Any other statement runs now, once.
         """
-        with self._secrets:
-            values = None if params is None else encode_params(params)
-            return Result(self._session.sql(query, values), self._secrets)
+        values = None if params is None else encode_params(params)
+        return Result(self._session.sql(query, values))
 
     def __repr__(self) -> str:
         return "<datafusion_dpp.Connection>"
@@ -54,7 +50,4 @@ def connect(
         for key, value in (storage_options or {}).items()
         if value is not None
     ]
-    secrets = Secrets(options)
-    with secrets:
-        session = _native.Session(None if lake is None else os.fspath(lake), options)
-    return Connection(session, secrets)
+    return Connection(_native.Session(None if lake is None else os.fspath(lake), options))

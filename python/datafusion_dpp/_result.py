@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import html
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow
 
 from . import _native
-from ._secrets import Secrets
 
 if TYPE_CHECKING:
     import pandas
     import polars
 
 ROWS_IN_A_NOTEBOOK = 10
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,22 +41,19 @@ class Pruning:
 class Result:
     """A statement's rows. Each read runs a query again; a write has run already."""
 
-    def __init__(self, query: _native.Query, secrets: Secrets) -> None:
+    def __init__(self, query: _native.Query) -> None:
         self._query = query
-        self._secrets = secrets
         self._last_run: _native.Run | None = None
         #: The plan and the rows of a write.
         self._written: tuple[str, pyarrow.Table] | None = None
         if query.writes():
-            self._last_run = run = query.start(None)
-            self._written = run.plan(), self._read_all(run)
+            self._written = self._run(lambda run: (run.plan(), read_all(run)))
 
     def to_arrow(self) -> pyarrow.Table:
         """All rows, as a pyarrow Table."""
         if self._written:
             return self._written[1]
-        self._last_run = run = self._start()
-        return self._read_all(run)
+        return self._run(read_all)
 
     def to_pandas(self, **options: Any) -> pandas.DataFrame:
         """All rows, as a pandas DataFrame. The options are those of pyarrow's `to_pandas`."""
@@ -74,17 +72,7 @@ class Result:
         """The rows a batch at a time, as the query yields them. Dropping the reader stops it."""
         if self._written:
             return self._written[1].to_reader()
-        self._last_run = run = self._start()
-        batches = self._stream(run)
-        # Behind the C interface an error loses its type, so most should be raised here.
-        first = next(batches, None)
-
-        def resumed() -> Iterable[pyarrow.RecordBatch]:
-            if first is not None:
-                yield first
-                yield from batches
-
-        return pyarrow.RecordBatchReader.from_batches(run.schema(), resumed())
+        return self._run(reader_of)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets any reader of Arrow streams take `batches()`."""
@@ -92,7 +80,7 @@ class Result:
 
     def explain(self) -> str:
         """The physical plan, as `EXPLAIN` shows it. Nothing is run."""
-        return self._written[0] if self._written else self._start().plan()
+        return self._written[0] if self._written else self._query.start(None).plan()
 
     @property
     def pruning(self) -> Pruning:
@@ -115,24 +103,47 @@ class Result:
         if self._written:
             table = self._written[1]
         else:
-            table = self._read_all(self._start(limit=ROWS_IN_A_NOTEBOOK + 1))
+            table = self._run(read_all, limit=ROWS_IN_A_NOTEBOOK + 1)
         shown = table.slice(0, ROWS_IN_A_NOTEBOOK)
         rows = zip(*(map(text_of, column) for column in shown.columns), strict=True)
         head, body = html_row("th", shown.column_names), "".join(html_row("td", r) for r in rows)
         note = f"<p>The first {len(shown)} rows</p>" if len(table) > len(shown) else ""
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{note}"
 
-    def _start(self, limit: int | None = None) -> _native.Run:
-        with self._secrets:
-            return self._query.start(limit)
+    def _run(self, read: Callable[[_native.Run], T], limit: int | None = None) -> T:
+        """Starts again whenever a table learns a column or a type while `read` has the rows."""
+        while True:
+            run = self._query.start(limit)
+            if limit is None:
+                self._last_run = run
+            try:
+                return read(run)
+            except _native.Error:
+                if not run.is_outdated():
+                    raise
 
-    def _stream(self, run: _native.Run) -> Generator[pyarrow.RecordBatch, None, None]:
-        with self._secrets, closing(run):
-            while (batch := run.next_batch()) is not None:
-                yield batch
 
-    def _read_all(self, run: _native.Run) -> pyarrow.Table:
-        return pyarrow.Table.from_batches(list(self._stream(run)), run.schema())
+def batches_of(run: _native.Run) -> Generator[pyarrow.RecordBatch, None, None]:
+    with closing(run):
+        while (batch := run.next_batch()) is not None:
+            yield batch
+
+
+def read_all(run: _native.Run) -> pyarrow.Table:
+    return pyarrow.Table.from_batches(list(batches_of(run)), run.schema())
+
+
+def reader_of(run: _native.Run) -> pyarrow.RecordBatchReader:
+    batches = batches_of(run)
+    # Behind the C interface an error loses its type, so most should be raised here.
+    first = next(batches, None)
+
+    def resumed() -> Iterable[pyarrow.RecordBatch]:
+        if first is not None:
+            yield first
+            yield from batches
+
+    return pyarrow.RecordBatchReader.from_batches(run.schema(), resumed())
 
 
 def text_of(value: pyarrow.Scalar) -> str:

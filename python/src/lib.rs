@@ -4,6 +4,7 @@ mod plain;
 mod query;
 mod runtime;
 mod session;
+mod statement;
 
 use pyo3::prelude::*;
 

@@ -1,16 +1,16 @@
 //! A planned statement, and its runs.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow_pyarrow::PyArrowType;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-
+use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
-use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_dpp::PruningReport;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -18,48 +18,50 @@ use pyo3::prelude::*;
 
 use crate::plain::{plain_schema, with_schema};
 use crate::runtime::{Owned, wait_for};
+use crate::statement::Planned;
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Query {
-    frame: Owned<DataFrame>,
-    /// A lake opens its tables through the session, which the result may outlive.
-    _session: Owned<SessionContext>,
+    planned: Owned<Arc<Planned>>,
+    writes: bool,
 }
 
 impl Query {
-    pub(crate) fn new(frame: DataFrame, session: SessionContext) -> Self {
-        Self {
-            frame: Owned::new(frame),
-            _session: Owned::new(session),
-        }
+    pub(crate) async fn try_new(planned: Planned) -> Result<Self> {
+        let (frame, _) = planned.frame().await?;
+        let plan = match frame.logical_plan() {
+            LogicalPlan::Analyze(analyze) => &analyze.input,
+            plan => plan,
+        };
+        Ok(Self {
+            writes: matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)),
+            planned: Owned::new(Arc::new(planned)),
+        })
     }
 }
 
 #[pymethods]
 impl Query {
-    fn writes(&self) -> PyResult<bool> {
-        let mut plan = self.frame.get()?.logical_plan();
-        if let LogicalPlan::Analyze(analyze) = plan {
-            plan = &analyze.input;
-        }
-        Ok(matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)))
+    fn writes(&self) -> bool {
+        self.writes
     }
 
-    fn columns(&self) -> PyResult<Vec<String>> {
-        Ok(self
-            .frame
-            .get()?
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.name().clone())
-            .collect())
+    fn columns(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        let planned = Arc::clone(self.planned.get()?);
+        wait_for(py, async move {
+            let (frame, _) = planned.frame().await?;
+            let fields = frame.schema().fields().iter();
+            Ok(fields.map(|field| field.name().clone()).collect())
+        })
     }
 
     /// Nothing is read before the run's first batch is asked for.
     fn start(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Run> {
-        let mut frame = self.frame.get()?.clone();
+        let planned = Arc::clone(self.planned.get()?);
+        let is_outdated = Arc::new(AtomicBool::new(false));
+        let outdated = Arc::clone(&is_outdated);
         let (schema, state) = wait_for(py, async move {
+            let (mut frame, lessons) = planned.frame().await?;
             let takes_a_limit = !matches!(
                 frame.logical_plan(),
                 LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_)
@@ -71,7 +73,10 @@ impl Query {
             let (schema, context) = (plain_schema(&plan.schema()), Arc::new(frame.task_ctx()));
             let executed = Arc::clone(&plan);
             let batches = futures::stream::once(async move { execute_stream(executed, context) })
-                .try_flatten();
+                .try_flatten()
+                .inspect_err(move |error| {
+                    outdated.store(planned.learn_from(error, lessons), Relaxed)
+                });
             let batches = Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches));
             Ok((
                 schema,
@@ -84,6 +89,7 @@ impl Query {
         })?;
         Ok(Run {
             schema,
+            is_outdated,
             state: Owned::new(Mutex::new(state)),
         })
     }
@@ -92,6 +98,7 @@ impl Query {
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Run {
     schema: SchemaRef,
+    is_outdated: Arc<AtomicBool>,
     state: Owned<Mutex<State>>,
 }
 
@@ -108,6 +115,11 @@ struct State {
 impl Run {
     fn schema(&self) -> PyArrowType<Schema> {
         PyArrowType(Schema::clone(&self.schema))
+    }
+
+    /// Whether the run has failed on a file from which its table has since learnt.
+    fn is_outdated(&self) -> bool {
+        self.is_outdated.load(Relaxed)
     }
 
     fn plan(&self) -> PyResult<String> {

@@ -8,13 +8,15 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::common::{ParamValues, Result, ScalarValue, TableReference};
 use datafusion::datasource::MemTable;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_dpp::{CloudStores, SessionContextExt};
+use datafusion_dpp::{CloudStores, SessionContextExt, SessionStateBuilderExt};
 use pyo3::prelude::*;
 
 use crate::query::Query;
 use crate::runtime::{Owned, wait_for};
+use crate::statement::Planned;
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Session(Owned<SessionContext>);
@@ -36,8 +38,13 @@ impl Session {
                 .try_fold(CloudStores::new(), with_option)?;
             let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(stores));
             let config = SessionConfig::new().with_information_schema(true);
-            let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?)
-                .with_dynamic_partition_pruning();
+            let builder = SessionStateBuilder::new()
+                .with_config(config)
+                .with_runtime_env(runtime.build_arc()?)
+                .with_default_features()
+                .with_dynamic_partition_pruning()
+                .with_strict_sql();
+            let ctx = SessionContext::new_with_state(builder.build());
             if let Some(lake) = lake {
                 ctx.register_lake(&lake).await?;
             }
@@ -65,19 +72,13 @@ impl Session {
 
     fn sql(&self, py: Python<'_>, text: String, params: Option<&[u8]>) -> PyResult<Query> {
         let (ctx, params) = (self.0.get()?.clone(), params.map(<[u8]>::to_vec));
-        let frame = wait_for(py, async move {
+        wait_for(py, async move {
             let state = ctx.state();
             let statement =
                 state.sql_to_statement(&text, &state.config_options().sql_parser.dialect)?;
-            match params {
-                Some(row) => {
-                    ctx.execute_statement_with_params(statement, values_of(&row)?)
-                        .await
-                }
-                None => ctx.execute_statement(statement).await,
-            }
-        })?;
-        Ok(Query::new(frame, self.0.get()?.clone()))
+            let params = params.map(|row| values_of(&row)).transpose()?;
+            Query::try_new(Planned::new(ctx, statement, params)).await
+        })
     }
 }
 

@@ -1,5 +1,8 @@
 //! The dynamic filter of `min` and `max` leaves out a function whose argument is not a bare column,
 //! and one that has met a batch of NULLs. It then skips rows that this function needs.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/24816>,
+//! <https://github.com/apache/datafusion/issues/25147>
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::optimizer::{Join, with_estimated_bounds};
-use crate::prunable::FindScan;
+use crate::prunable::{FindScan, has_scan};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -20,7 +20,7 @@ pub(super) fn with_bounds_shown(
     find_scan: FindScan,
     select_joins: &dyn Fn(Plan) -> Result<Plan>,
 ) -> Result<Plan> {
-    if !plan.exists(|node| Ok(Join::of(node).is_some()))? {
+    if !has_scan(&plan, find_scan) || !plan.exists(|node| Ok(Join::of(node).is_some()))? {
         return select_joins(plan);
     }
     let selected = select_joins(with_estimated_bounds(plan, find_scan, true)?)?;

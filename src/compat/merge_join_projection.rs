@@ -1,5 +1,7 @@
 //! Pushing a projection through a sort-merge join narrows its inputs, but leaves the columns of its
 //! filter as they were. The filter then reads other columns, or panics.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/24414>
 
 use std::sync::Arc;
 

@@ -3,6 +3,9 @@
 //! DataFusion 55 pushes these filters down by column name. Where two columns share a name, as
 //! after `f JOIN f2`, a filter can land on the other one and drop rows that the query needs.
 //! A dynamic filter only saves time, so one that tracing by position cannot confirm is removed.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/25244>,
+//! <https://github.com/apache/datafusion/issues/25296>
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,6 +4,8 @@
 //! ```sql
 //! SELECT * FROM f LEFT JOIN g ON f.id = g.id WHERE g.p IS NULL OR f.p = 0
 //! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/21246>
 
 use std::collections::HashSet;
 use std::sync::Arc;

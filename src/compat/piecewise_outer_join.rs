@@ -1,5 +1,8 @@
 //! The piecewise-merge join, which is off by default, loses unmatched rows of outer joins, and
 //! spins for ever if they fill their last batch. A nested-loop join takes its place.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/24297>,
+//! <https://github.com/apache/datafusion/issues/24335>
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
-//! Places the workarounds among DataFusion's rules. All but one touch only plans that have a scan
-//! of ours.
+//! Places the workarounds among DataFusion's rules.
+//!
+//! They guard every plan of the session, since that of a wrapped provider may show no sign of us.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -7,18 +8,22 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
+use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::huge_limit::DropUnreachableLimits;
+use super::nanosecond_overflow::CompareInMicroseconds;
 use super::{
-    estimated_bounds, merge_join_projection, misplaced_dynamic_filter, misplaced_static_filter,
-    padded_constant, piecewise_outer_join,
+    estimated_bounds, huge_limit, merge_join_projection, misplaced_dynamic_filter,
+    misplaced_static_filter, padded_constant, piecewise_outer_join, shared_threshold,
 };
 use crate::optimizer::Tree;
-use crate::prunable::{FindScan, has_scan};
+use crate::prunable::FindScan;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -34,6 +39,8 @@ pub(crate) fn install(rules: &mut Vec<Rule>, find_scan: FindScan) {
             estimated_bounds::with_bounds_shown
         } else if rule.name() == FilterPushdown::new().name() {
             |plan, _, rule| misplaced_static_filter::with_shared_names_fenced(plan, rule)
+        } else if rule.name() == TopKAggregation::new().name() {
+            |plan, _, rule| huge_limit::unless_limit_is_large(plan, rule)
         } else {
             continue;
         };
@@ -44,7 +51,18 @@ pub(crate) fn install(rules: &mut Vec<Rule>, find_scan: FindScan) {
             find_scan,
         });
     }
-    rules.insert(0, Arc::new(AddFences(find_scan)));
+    rules.insert(0, Arc::new(AddFences));
+}
+
+/// Adds the workarounds for logical plans, which must come before any constant is evaluated.
+pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Sync>>) {
+    if !rules
+        .iter()
+        .any(|rule| rule.name() == CompareInMicroseconds.name())
+    {
+        rules.insert(0, Arc::new(CompareInMicroseconds));
+        rules.insert(0, Arc::new(DropUnreachableLimits));
+    }
 }
 
 pub(crate) fn is_installed(rules: &[Rule]) -> bool {
@@ -57,19 +75,16 @@ pub(crate) fn is_installed(rules: &[Rule]) -> bool {
 pub(crate) fn repair(plan: Plan, find_scan: FindScan) -> Result<Plan> {
     let plan = padded_constant::FENCE.remove(plan)?;
     let plan = merge_join_projection::FENCE.remove(plan)?;
+    let plan = shared_threshold::sort_by_every_key(plan)?;
     misplaced_dynamic_filter::remove_unsound(&Tree::new(plan, find_scan))
 }
 
 #[derive(Debug)]
-struct AddFences(FindScan);
+struct AddFences;
 
 impl PhysicalOptimizerRule for AddFences {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
-        // A wrapped provider's own plan shows no sign of us, and must not hang either.
         let plan = piecewise_outer_join::use_nested_loops(plan)?;
-        if !has_scan(&plan, self.0) {
-            return Ok(plan);
-        }
         plan.transform_up(|node| {
             let node = padded_constant::hide_constants(node)?;
             Ok(Transformed::yes(
@@ -96,18 +111,11 @@ struct Guarded {
     find_scan: FindScan,
 }
 
-impl Guarded {
-    fn around(&self, plan: Plan, rule: &dyn Fn(Plan) -> Result<Plan>) -> Result<Plan> {
-        match has_scan(&plan, self.find_scan) {
-            true => (self.guard)(plan, self.find_scan, rule),
-            false => rule(plan),
-        }
-    }
-}
-
 impl PhysicalOptimizerRule for Guarded {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        self.around(plan, &|plan| self.inner.optimize(plan, config))
+        (self.guard)(plan, self.find_scan, &|plan| {
+            self.inner.optimize(plan, config)
+        })
     }
 
     fn optimize_with_context(
@@ -115,7 +123,7 @@ impl PhysicalOptimizerRule for Guarded {
         plan: Plan,
         context: &dyn PhysicalOptimizerContext,
     ) -> Result<Plan> {
-        self.around(plan, &|plan| {
+        (self.guard)(plan, self.find_scan, &|plan| {
             self.inner.optimize_with_context(plan, context)
         })
     }

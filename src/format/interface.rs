@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::config::{ConfigOptions, TableOptions};
 use datafusion::common::{DataFusionError, Result, Statistics};
-use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
@@ -45,8 +45,13 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// DataFusion's form of the format, which plans scans and writes.
     fn stock(&self) -> &Arc<dyn FileFormat>;
 
-    /// Looks at the samples, once, and returns the declared or inferred columns of the files.
+    /// Looks at the samples, and returns the declared or inferred columns of the files.
     async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema>;
+
+    /// The inferred columns in which no sample had a value, so that their types are guesses.
+    fn blank_columns(&self) -> &[String] {
+        &[]
+    }
 
     /// What a file's metadata tells of its rows.
     async fn statistics(
@@ -63,20 +68,18 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 
     /// A reader of files for one output partition of the scan `config`.
+    ///
+    /// If the query `takes_every_column` of an inferred schema, a file that has more is an error.
     fn reader(
         &self,
         config: &FileScanConfig,
+        takes_every_column: bool,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>>;
 
     /// Whether the reader applies a pushed-down filter to each row, in place of a `FilterExec`.
     fn applies_filters(&self, _config: &ConfigOptions) -> bool {
-        false
-    }
-
-    /// Whether our reader understands files that DataFusion's own would misread.
-    fn is_text(&self) -> bool {
         false
     }
 
@@ -106,12 +109,24 @@ pub(crate) trait FileReader: Send + Sync {
         false
     }
 
-    /// Whether a stock scan needs to read `file`. Fails if it would not give our rows.
+    /// Whether a stock scan, such as a cluster's worker runs, would give our rows for `file`.
     async fn check_for_stock_scan(
         &self,
         file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
-    ) -> Result<bool>;
+    ) -> Result<StockFit>;
+}
+
+/// How a stock scan would fare with one file.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum StockFit {
+    /// The file has no rows, and can be left out.
+    Empty,
+    Right,
+    /// The scan is right only if it skips nothing by the file's statistics.
+    RightUnfiltered,
+    /// The scan would give other rows, for this reason.
+    Wrong(&'static str),
 }
 
 /// How far text files are to be taken at their word.
@@ -130,6 +145,8 @@ pub(crate) struct Samples<'a> {
     pub(crate) session: &'a dyn Session,
     pub(crate) location: &'a Location,
     pub(crate) files: Vec<ObjectMeta>,
+    /// Those of `files` in which a scan has met something that the others lack. They are read whole.
+    pub(crate) lessons: &'a [ObjectMeta],
     /// The file columns, if the user named them.
     pub(crate) declared: Option<SchemaRef>,
     pub(crate) partition_names: Vec<String>,
@@ -141,6 +158,25 @@ pub(crate) struct Samples<'a> {
 }
 
 impl Samples<'_> {
+    /// Adds those of `files` that are not among the samples, and returns whether there were any.
+    pub(crate) fn add(&mut self, files: Vec<ObjectMeta>) -> bool {
+        let count = self.files.len();
+        for file in files {
+            if !self.files.contains(&file) {
+                self.files.push(file);
+            }
+        }
+        self.files.len() > count
+    }
+
+    /// How many records of a text `file` to infer from, given the table's option.
+    pub(super) fn records_to_read(&self, file: &PinnedFile, option: Option<usize>) -> usize {
+        match self.lessons.contains(file.object()) {
+            true => usize::MAX,
+            false => option.unwrap_or(DEFAULT_SCHEMA_INFER_MAX_RECORD),
+        }
+    }
+
     /// Reads the files side by side, and hands each result to `take` in their order.
     ///
     /// A damaged file should fail only the queries that need it, so it is passed over as long as
@@ -183,9 +219,15 @@ impl Samples<'_> {
             match result {
                 Ok(found) => {
                     has_columns = true;
-                    take(found).map_err(explain)?;
+                    // A lesson that no type can reconcile fails only the scans that meet it.
+                    let outcome = take(found).map_err(explain);
+                    if !self.lessons.contains(&self.files[at]) {
+                        outcome?;
+                    }
                 }
-                Err(error) if self.are_all => return Err(explain(error)),
+                Err(error) if self.are_all && !self.lessons.contains(&self.files[at]) => {
+                    return Err(explain(error));
+                }
                 Err(error) => {
                     let error = explain(error);
                     log::warn!("Opening a table without one of its samples: {error}");

@@ -11,10 +11,12 @@ mod registry;
 mod schema;
 mod sinks;
 mod text;
+mod unsampled;
 
 pub(crate) use byte_cache::ByteCache;
-pub(crate) use interface::{FileReader, Format, Samples, TextOptions};
-pub(crate) use parquet::SMALL_FILE;
+pub(crate) use interface::{FileReader, Format, Samples, StockFit, TextOptions};
+pub(crate) use parquet::{SMALL_FILE, without_hint};
 pub(crate) use pinned::FileStore;
 pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};
 pub(crate) use sinks::FileSinks;
+pub(crate) use unsampled::is_unsampled;

@@ -13,7 +13,7 @@ use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::{Morsel, MorselPlanner};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::interface::{Batches, FileReader, Format, Samples};
+use super::interface::{Batches, FileReader, Format, Samples, StockFit};
 use super::pinned::PinnedFile;
 use super::schema::merge;
 
@@ -33,6 +33,7 @@ impl Format for OtherFormat {
     fn reader(
         &self,
         config: &FileScanConfig,
+        _takes_every_column: bool,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
@@ -56,8 +57,12 @@ impl FileReader for StockReader {
         Ok(read_morsels(morselizer.plan_file(file)?))
     }
 
-    async fn check_for_stock_scan(&self, _: &PartitionedFile, _: &Arc<PinnedFile>) -> Result<bool> {
-        Ok(true)
+    async fn check_for_stock_scan(
+        &self,
+        _: &PartitionedFile,
+        _: &Arc<PinnedFile>,
+    ) -> Result<StockFit> {
+        Ok(StockFit::Right)
     }
 }
 

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 
+use super::unsampled::unsampled;
 use crate::layout::same_name;
 
 /// The field of `schema` for the column `name` of `owner`: the one of that name, or else one
@@ -22,27 +24,73 @@ pub(super) fn find_field<'a>(
     })
 }
 
+/// Fails if `file` has a column that `table` lacks, and that `SELECT *` would so leave out.
+pub(super) fn check_none_is_new(file: &Schema, table: &TableSchema) -> Result<()> {
+    let is_key = |name: &str| {
+        table
+            .table_partition_cols()
+            .iter()
+            .any(|key| same_name(key.name(), name))
+    };
+    let is_known =
+        |name: &str| is_key(name) || find_field(table.file_schema(), name, file).is_some();
+    match file
+        .fields()
+        .iter()
+        .find(|field| !field.name().is_empty() && !is_known(field.name()))
+    {
+        Some(new) => Err(unsampled(format_args!(
+            "The file has a further column '{}'",
+            new.name()
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// A type that holds the values of both `a` and `b`, if they are of one kind.
 pub(super) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
-    use DataType::{Dictionary, Null, Timestamp};
+    use DataType::{Date32, Dictionary, LargeList, List, Map, Null, Struct, Timestamp};
+    let widened = |field: &FieldRef, other: &DataType| {
+        let data_type = widen(field.data_type(), other)?;
+        Some(Arc::new(Field::clone(field).with_data_type(data_type)))
+    };
     match (a, b) {
         _ if a == b => Some(a.clone()),
         (Null, other) | (other, Null) => Some(other.clone()),
         (Dictionary(_, values), other) | (other, Dictionary(_, values)) => widen(values, other),
-        (Timestamp(a, zone_a), Timestamp(b, zone_b)) => Some(Timestamp(
-            *a.max(b),
-            zone_a.clone().or_else(|| zone_b.clone()),
-        )),
+        (Timestamp(unit_a, zone_a), Timestamp(unit_b, zone_b)) => {
+            let zone = zone_a.clone().or_else(|| zone_b.clone());
+            // A time without a zone may be in UTC, as Spark's INT96 is, or in the other file's zone.
+            let is_utc = |zone: &str| ["UTC", "Etc/UTC", "+00:00", "Z"].contains(&zone);
+            (zone_a.is_some() == zone_b.is_some() || zone.as_deref().is_some_and(is_utc))
+                .then(|| Timestamp(*unit_a.max(unit_b), zone))
+        }
+        (Date32, time @ Timestamp(..)) | (time @ Timestamp(..), Date32) => Some(time.clone()),
         // SQL would compare an integer with a Float32 as a Float32, and lose digits.
         _ if a.is_numeric() && b.is_numeric() && a.is_floating() != b.is_floating() => {
             Some(DataType::Float64)
         }
-        _ if a.is_nested() && b.is_nested() => {
-            let mut merged = Field::new("", a.clone(), true);
-            match merged.try_merge(&Field::new("", b.clone(), true)) {
-                Ok(()) => Some(merged.data_type().clone()),
-                Err(_) => comparison_coercion(a, b),
-            }
+        (Struct(known), Struct(more)) => {
+            let shared = known.iter().map(|member| match more.find(member.name()) {
+                Some((_, other)) => widened(member, other.data_type()),
+                None => Some(Arc::clone(member)),
+            });
+            let added = more.iter().filter(|m| known.find(m.name()).is_none());
+            let members = shared.chain(added.cloned().map(Some));
+            Some(Struct(members.collect::<Option<_>>()?))
+        }
+        (Map(entry, _), Map(..)) => {
+            let parts = children(entry.data_type()).iter().zip(map_parts(b));
+            let parts = parts.map(|(part, other)| widened(part, other.data_type()));
+            let entry = Field::clone(entry).with_data_type(Struct(parts.collect::<Option<_>>()?));
+            Some(Map(Arc::new(entry), false))
+        }
+        _ if is_list(a) && is_list(b) => {
+            let item = widened(&children(a)[0], element(b)?)?;
+            Some(match (a, b) {
+                (LargeList(_), _) | (_, LargeList(_)) => LargeList(item),
+                _ => List(item),
+            })
         }
         _ => {
             let kinds = [
@@ -56,6 +104,73 @@ pub(super) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
                 .find(|is| is(a) && is(b))
                 .and_then(|_| comparison_coercion(a, b))
         }
+    }
+}
+
+/// `data_type` with room for what other files may hold: NULL in any member, and more distinct values
+/// than a narrow dictionary can number.
+fn roomy(data_type: &DataType) -> DataType {
+    let loosen = |field: &Field, is_nullable| {
+        let data_type = roomy(field.data_type());
+        field
+            .clone()
+            .with_data_type(data_type)
+            .with_nullable(is_nullable)
+    };
+    match data_type {
+        DataType::Dictionary(key, values) if key.primitive_width() < Some(4) => {
+            DataType::Dictionary(Box::new(DataType::Int32), values.clone())
+        }
+        // Arrow allows no NULL in a map's entries or keys.
+        DataType::Map(..) => map_children(data_type, &mut |entry| {
+            let mut is_value = [false, true].into_iter();
+            let loosen_part = &mut |part: &Field| loosen(part, is_value.next() == Some(true));
+            entry
+                .clone()
+                .with_data_type(map_children(entry.data_type(), loosen_part))
+        }),
+        _ => map_children(data_type, &mut |child| loosen(child, true)),
+    }
+}
+
+/// The names of the columns that have had no value, and so have no type yet.
+pub(super) fn blank_columns(schema: &Schema) -> Vec<String> {
+    let blank = schema.fields().iter().filter(|f| f.data_type().is_null());
+    blank.map(|field| field.name().clone()).collect()
+}
+
+pub(super) fn is_list(data_type: &DataType) -> bool {
+    element(data_type).is_some() && !matches!(data_type, DataType::Map(..))
+}
+
+/// The members of a struct, the item of a list, or the entry of a map.
+pub(super) fn children(data_type: &DataType) -> &[FieldRef] {
+    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
+    match data_type {
+        Struct(members) => members,
+        List(e) | LargeList(e) | FixedSizeList(e, _) | Map(e, _) => std::slice::from_ref(e),
+        _ => &[],
+    }
+}
+
+/// The key and the value of a map. Writers name them in several ways.
+pub(super) fn map_parts(map: &DataType) -> &[FieldRef] {
+    element(map).map_or(&[], children)
+}
+
+/// `data_type` with `change` applied to each of its [`children`], in order.
+pub(super) fn map_children(
+    data_type: &DataType,
+    change: &mut dyn FnMut(&Field) -> Field,
+) -> DataType {
+    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
+    match data_type {
+        Struct(members) => Struct(members.iter().map(|member| change(member)).collect()),
+        List(item) => List(change(item).into()),
+        LargeList(item) => LargeList(change(item).into()),
+        FixedSizeList(item, size) => FixedSizeList(change(item).into(), *size),
+        Map(entry, is_sorted) => Map(change(entry).into(), *is_sorted),
+        _ => data_type.clone(),
     }
 }
 
@@ -92,6 +207,7 @@ pub(super) fn respelled_member<'a>(
 pub(super) fn merge(merged: &mut Schema, next: &Schema, fallback: Option<&DataType>) -> Result<()> {
     let mut fields: Vec<FieldRef> = merged.fields().to_vec();
     for field in next.fields() {
+        let field = &Arc::new(Field::clone(field).with_data_type(roomy(field.data_type())));
         let Some((at, known)) = find_field(merged, field.name(), next) else {
             fields.push(Arc::new(field.as_ref().clone().with_nullable(true)));
             continue;

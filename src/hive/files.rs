@@ -6,10 +6,12 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
-use object_store::path::Path;
+use object_store::ObjectMeta;
 
 use super::derived::DerivedPartitions;
-use crate::format::{Format, is_named_for};
+use super::lessons::UnsampledFile;
+use super::options::PartitionedListingOptions;
+use crate::format::{Format, is_named_for, is_unsampled};
 use crate::layout::{DirectoryFilter, Layout, Lister, ListingCache, Walker};
 use crate::metrics::ScanMetrics;
 use crate::settings::DppOptions;
@@ -21,6 +23,9 @@ pub(crate) struct TableFiles {
     pub(super) schema: TableSchema,
     pub(super) derived: DerivedPartitions,
     pub(super) listings: Arc<ListingCache>,
+    /// What the table was opened with, and how many of the session's lessons it has had.
+    pub(super) options: PartitionedListingOptions,
+    pub(super) lessons: usize,
 }
 
 impl TableFiles {
@@ -67,12 +72,15 @@ impl TableFiles {
 pub(super) fn unreadable(
     layout: &Layout,
     format: &Arc<dyn FileFormat>,
-    file: &Path,
+    file: &ObjectMeta,
     error: DataFusionError,
 ) -> DataFusionError {
-    let mut context = format!("Cannot read {}", layout.location.describe(file));
+    let mut context = format!("Cannot read {}", layout.location.describe(&file.location));
+    if is_unsampled(&error) {
+        return UnsampledFile::error(&layout.location, file, &error).context(context);
+    }
     let is_store_s_fault = matches!(error.find_root(), DataFusionError::ObjectStore(_));
-    if !is_store_s_fault && !is_named_for(format, file.filename().unwrap_or_default()) {
+    if !is_store_s_fault && !is_named_for(format, file.location.filename().unwrap_or_default()) {
         context +=
             ". If it is not data, choose the files with the table option 'dpp.file_extension'";
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
-use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::table_schema::TableSchema;
 use futures::TryStreamExt;
 use futures::future::try_join;
@@ -15,11 +14,12 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use super::derived::DerivedPartitions;
 use super::estimate::Estimate;
 use super::files::{TableFiles, unreadable};
+use super::lessons::Lessons;
 use super::options::PartitionedListingOptions;
 use crate::format::{self, Samples, is_named_for};
 use crate::layout::{
     Grammar, KeepAll, KeyValue, Layout, Lister, ListingCache, Location, PartitionColumn, Sample,
-    Template, Walker, check_enclosing_table, same_name, sample,
+    Template, Walker, check_enclosing_table, same_name, sample, sample_further,
 };
 use crate::settings::DppOptions;
 
@@ -62,7 +62,7 @@ impl SampledTable {
         Self::take(session, location.into_file(), options).await
     }
 
-    async fn take(
+    pub(super) async fn take(
         session: &dyn Session,
         location: Location,
         options: PartitionedListingOptions,
@@ -141,25 +141,50 @@ impl SampledTable {
             .map(|schema| self.without_partitions(schema));
         let declared = declared.filter(|schema| !schema.fields().is_empty());
         if sample.is_empty() && (declared.is_none() || layout.location.glob().is_some()) {
+            // A walk reports what a disk's listing has passed over.
+            if layout.location.is_local() && layout.location.check_exists().is_ok() {
+                self.all_files(session).await?;
+            }
             return Err(layout.location.nothing_found());
         }
 
         let are_all = options.merge_schemas && declared.is_none();
-        let samples = Samples {
+        let is_named = |name: &str| is_named_for(&stock, name);
+        let mut lessons = Lessons::of(session, &layout.location);
+        let lesson_count = lessons.len();
+        // Another table at this location may choose other files.
+        lessons.retain(|file| declared.is_none() && layout.is_data(file).unwrap_or(false));
+        let mut samples = Samples {
             session,
             location: &layout.location,
             files: match are_all {
                 true => self.all_files(session).await?,
-                false => sample.files(|name| is_named_for(&stock, name)),
+                false => sample.files(is_named),
             },
+            lessons: &lessons,
             declared,
             partition_names: layout.columns().iter().map(|c| c.name.clone()).collect(),
             are_all,
             text: options.text,
-            explain: &|file, error| unreadable(layout, &stock, &file.location, error),
+            explain: &|file, error| unreadable(layout, &stock, file, error),
         };
+        samples.add(lessons.clone());
         let mut format = format::for_stock_format(&stock);
-        let file_schema = self.without_partitions(&format.settle_columns(&samples).await?);
+        let mut file_schema = self.without_partitions(&format.settle_columns(&samples).await?);
+        let say_too_little = file_schema.fields().is_empty() || !format.blank_columns().is_empty();
+        if say_too_little
+            && samples.declared.is_none()
+            && !are_all
+            && layout.location.file().is_none()
+        {
+            let lister = Lister::new(
+                layout.location.store(session.runtime_env())?,
+                &layout.location,
+            );
+            if samples.add(sample_further(layout, &lister).await?.files(is_named)) {
+                file_schema = self.without_partitions(&format.settle_columns(&samples).await?);
+            }
+        }
         let definitions = options.derived_partitions.clone();
         let definitions = definitions.as_deref();
         if self.layout.grammar.template().is_none() {
@@ -177,6 +202,8 @@ impl SampledTable {
             listings: Arc::new(ListingCache::new()),
             format,
             schema,
+            options: self.options,
+            lessons: lesson_count,
         };
         let estimate = Estimate::from_sample(session, &files, &self.sample).await?;
         Ok((files, estimate))
@@ -187,15 +214,6 @@ impl SampledTable {
         TableSchema::builder(Arc::clone(file_schema))
             .with_table_partition_cols(Vec::from_iter(keys))
             .build()
-    }
-
-    /// Whether each of the files that were seen is named for `format`, and whether any is.
-    pub(crate) fn names_for(&self, format: &Arc<dyn FileFormat>) -> (bool, bool) {
-        let is_named = |name| is_named_for(format, name);
-        (
-            self.sample.file_names().all(is_named),
-            self.sample.file_names().any(is_named),
-        )
     }
 
     fn without_partitions(&self, schema: &Schema) -> SchemaRef {
@@ -310,7 +328,7 @@ impl SampledTable {
         let (name, data_type) = match (level, field) {
             (Some((name, Some(data_type))), _) => (name.as_str(), Some(data_type.clone())),
             (_, Some(field)) => (field.name().as_str(), Some(field.data_type().clone())),
-            _ => (name, implied.or(options.default_partition_type.clone())),
+            _ => (name, implied),
         };
         if data_type.is_none() && DppOptions::of(config).infer_partition_types {
             return Ok(PartitionColumn::inferred(name, raw_values));
@@ -318,19 +336,4 @@ impl SampledTable {
         let time_zone = config.execution.time_zone.as_deref();
         PartitionColumn::declared(name, &data_type.unwrap_or(DataType::Utf8), time_zone)
     }
-}
-
-/// Fails if the folder at `url`, which a stock table is to read, is of a table format.
-pub(crate) async fn check_table_format(session: &dyn Session, url: &str) -> Result<()> {
-    let location = Location::parse(url)?;
-    let lister = Lister::new(location.store(session.runtime_env())?, &location);
-    let layout = Layout {
-        location,
-        grammar: Arc::new(KeyValue::default()),
-        choice: Default::default(),
-    };
-    // The stock table will report a folder that cannot be listed.
-    let listing = lister.children(layout.location.root()).await;
-    let mut folders = listing.iter().flat_map(|listing| &listing.common_prefixes);
-    folders.try_for_each(|folder| layout.is_searched(folder).map(drop))
 }

@@ -27,12 +27,10 @@ pub struct PartitionedListingOptions {
     pub(super) schema: Option<SchemaRef>,
     /// Each level's name, with its type if that is declared too.
     pub(super) levels: Option<Vec<(String, Option<DataType>)>>,
-    pub(super) merge_schemas: bool,
+    pub(crate) merge_schemas: bool,
     pub(crate) text: TextOptions,
     pub(super) path_template: Option<String>,
     pub(super) derived_partitions: Option<String>,
-    /// The type of undeclared partition columns, in place of an inferred one.
-    pub(crate) default_partition_type: Option<DataType>,
 }
 
 impl PartitionedListingOptions {

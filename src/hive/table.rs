@@ -12,12 +12,13 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::estimate::{Estimates, ScanEstimate};
 use super::files::TableFiles;
 use super::filters::{self, StaticFilters};
+use super::lessons::Lessons;
 use super::open::SampledTable;
 use super::options::PartitionedListingOptions;
 use super::scan::{DeferredScan, ScanSpec};
@@ -49,14 +50,18 @@ pub struct PartitionedListingTable {
     pub(crate) files: Arc<TableFiles>,
     pub(super) estimates: Arc<Estimates>,
     pub(crate) declaration: Declaration,
+    /// Whether any scan is to fail on a further column, as one of `SELECT *` does.
+    takes_every_column: bool,
 }
 
 /// The parts of `CREATE EXTERNAL TABLE` that only the planner uses.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Declaration {
     pub(crate) sql: Option<String>,
     pub(crate) constraints: Constraints,
     pub(crate) column_defaults: HashMap<String, Expr>,
+    /// The order in which an insert writes rows. Scans do not rely on it.
+    pub(crate) order: Vec<SortExpr>,
 }
 
 impl PartitionedListingTable {
@@ -84,7 +89,39 @@ impl PartitionedListingTable {
             files: Arc::new(files),
             estimates: Arc::new(Estimates::new(estimate)),
             declaration: Declaration::default(),
+            takes_every_column: false,
         })
+    }
+
+    /// The table opened again, if the session has learnt of files that it did not sample.
+    pub(crate) async fn with_new_lessons(&self, session: &dyn Session) -> Result<Option<Self>> {
+        let (location, options) = (&self.files.layout.location, &self.files.options);
+        if Lessons::of(session, location).len() <= self.files.lessons {
+            return Ok(None);
+        }
+        let sampled = SampledTable::take(session, location.clone(), options.clone()).await?;
+        let declaration = self.declaration.clone();
+        Ok(Some(Self {
+            declaration,
+            ..Self::from_sample(session, sampled).await?
+        }))
+    }
+
+    /// The table for a query such as `SELECT * EXCLUDE (x)`, whose scan cannot tell that it wants
+    /// any further column.
+    pub(crate) fn taking_every_column(&self) -> Self {
+        Self {
+            files: Arc::clone(&self.files),
+            estimates: Arc::clone(&self.estimates),
+            declaration: self.declaration.clone(),
+            takes_every_column: true,
+        }
+    }
+
+    /// Whether the columns come from some of the files, so that others may have more.
+    pub(crate) fn is_sampled(&self) -> bool {
+        let options = &self.files.options;
+        options.schema.is_none() && !options.merge_schemas
     }
 
     /// The table's root directory.
@@ -190,6 +227,9 @@ impl TableProvider for PartitionedListingTable {
             estimate,
             pruning: Pruning::default(),
             has_wanted_order: false,
+            takes_every_column: self.takes_every_column
+                || projection
+                    .is_none_or(|columns| columns.len() == schema.table_schema().fields().len()),
             snapshot: None,
         })))
     }
@@ -200,7 +240,15 @@ impl TableProvider for PartitionedListingTable {
         input: Arc<dyn ExecutionPlan>,
         insert_op: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        plan_insert(&self.files, &self.estimates, session, input, insert_op).await
+        plan_insert(
+            &self.files,
+            &self.estimates,
+            &self.declaration.order,
+            session,
+            input,
+            insert_op,
+        )
+        .await
     }
 }
 

@@ -1,6 +1,7 @@
 //! A partition column: its values to and from directory names.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bigdecimal::BigDecimal;
@@ -37,6 +38,8 @@ pub(crate) struct PartitionColumn {
 pub(crate) enum Lookalike {
     /// Integers such as `20240304`, with this many digits: also `202403` and `2024030417`.
     CompactDates(usize),
+    /// `true` and `false`, which a query may also give as text.
+    Booleans,
     /// Text such as `9.75`.
     Fractions,
     /// Text such as `2024-03-04 17:30:00`. All of one form, it sorts as the times do.
@@ -61,12 +64,12 @@ impl Lookalike {
             ([6, 8, 10].contains(&digits) && dates.all(is_date))
                 .then_some(Self::CompactDates(digits))
         } else if *data_type != DataType::Utf8 {
-            None
+            (*data_type == DataType::Boolean).then_some(Self::Booleans)
         } else if all(|text| text.parse::<BigDecimal>().is_ok()) {
-            texts
-                .iter()
-                .any(|text| text.contains('.'))
-                .then_some(Self::Fractions)
+            // `1.1` beside `1.10` are versions.
+            let numbers: HashSet<_> = texts.iter().flat_map(|t| t.parse::<BigDecimal>()).collect();
+            let are_distinct = numbers.len() == HashSet::<&Cow<str>>::from_iter(texts).len();
+            (are_distinct && texts.iter().any(|text| text.contains('.'))).then_some(Self::Fractions)
         } else {
             let form = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "0");
             let has_offset =
@@ -112,7 +115,7 @@ impl PartitionColumn {
         })
     }
 
-    /// A column of the first type among integer, date and string that alters none of `raw_values`.
+    /// A column of the first type among integer, date, boolean and string that alters none of `raw_values`.
     pub(crate) fn inferred(name: &str, raw_values: &[&str]) -> Self {
         let of_type = |data_type| Self {
             name: name.to_owned(),
@@ -125,7 +128,7 @@ impl PartitionColumn {
         };
         let values = raw_values.iter().filter(|raw| !spells_null(raw));
         let texts: Vec<_> = values.filter_map(|raw| decode(raw)).collect();
-        let mut column = [DataType::Int64, DataType::Date32]
+        let mut column = [DataType::Int64, DataType::Date32, DataType::Boolean]
             .map(of_type)
             .into_iter()
             .find(|c| !texts.is_empty() && raw_values.iter().all(|raw| c.parse(raw).is_ok()))
@@ -148,7 +151,10 @@ impl PartitionColumn {
         } else {
             let text = decode(raw).ok_or_else(|| format!("'{raw}' does not decode to UTF-8"))?;
             self.convert(&text).filter(|value| {
-                is_string || !self.inferred || value.to_string() == text || is_short_date(&text)
+                is_string
+                    || !self.inferred
+                    || value.to_string().eq_ignore_ascii_case(&text)
+                    || is_short_date(&text)
             })
         };
         value.ok_or_else(|| {

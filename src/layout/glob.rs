@@ -1,9 +1,13 @@
 //! A pattern in a table's location, matched one directory level at a time.
 
+use std::ops::Range;
+
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use glob::Pattern;
 
 const MAX_SEGMENTS: usize = 60;
+/// The most names that the braces of one segment may stand for.
+const MAX_CHOICES: usize = 10_000;
 
 /// The part of a location from its first wildcard on. A folder that matches is read whole.
 #[derive(Debug, Clone)]
@@ -14,7 +18,8 @@ pub(crate) struct Glob {
 
 #[derive(Debug, Clone)]
 enum Segment {
-    Name(Pattern),
+    /// One pattern for each choice of `{a,b}`.
+    Name(Vec<Pattern>),
     /// `**`.
     AnyLevels,
     /// DataFusion lets `*.parquet` alone pass through `key=value` directories.
@@ -26,6 +31,11 @@ type States = u64;
 
 impl Glob {
     pub(super) fn parse(text: &str) -> Result<Self> {
+        if braces(text).any(|list| text[list].contains('/')) {
+            return plan_err!(
+                "The pattern {text} has a '/' inside braces. Give each level its own braces"
+            );
+        }
         let names: Vec<_> = text.split('/').filter(|name| !name.is_empty()).collect();
         if names.len() > MAX_SEGMENTS {
             return plan_err!("The pattern {text} has more than {MAX_SEGMENTS} levels");
@@ -35,7 +45,10 @@ impl Glob {
             segments.push(Segment::KeyValueLevels);
         }
         for name in names {
-            let glob = Pattern::new(name);
+            let glob: Result<_, _> = choices(name)?
+                .iter()
+                .map(|choice| Pattern::new(choice))
+                .collect();
             let glob =
                 glob.map_err(|e| plan_datafusion_err!("The pattern {text} is invalid: {e}"))?;
             segments.push(match name {
@@ -49,8 +62,8 @@ impl Glob {
         })
     }
 
-    /// Whether a stock `ListingTable` takes this pattern for the same files.
-    pub(crate) fn is_for_file_names(&self) -> bool {
+    /// Whether the pattern is `*.parquet` or `**/*.parquet`, which name no level.
+    fn is_for_file_names(&self) -> bool {
         matches!(
             self.segments[..],
             [
@@ -69,7 +82,7 @@ impl Glob {
     /// Whether the pattern ends like `*.tmp`, which chooses files as `dpp.file_extension` does.
     pub(super) fn spells_ending(&self) -> bool {
         let last = self.last_segment();
-        let fixed = last.rsplit(['*', '?', ']']).next().unwrap_or_default();
+        let fixed = last.rsplit(['*', '?', ']', '}']).next().unwrap_or_default();
         fixed.contains('.') && !last.contains('=')
     }
 
@@ -139,7 +152,7 @@ impl Glob {
         for (at, segment) in self.segments.iter().enumerate() {
             let step = match segment {
                 _ if states & (1 << at) == 0 => None,
-                Segment::Name(pattern) => pattern.matches(name).then_some(1),
+                Segment::Name(choices) => choices.iter().any(|p| p.matches(name)).then_some(1),
                 Segment::AnyLevels => Some(0),
                 Segment::KeyValueLevels => name.contains('=').then_some(0),
             };
@@ -157,4 +170,40 @@ impl Glob {
         }
         states
     }
+}
+
+/// The place of the first `*`, `?` or `{a,b}` in `text`, or of a `[` if `brackets_count`.
+pub(super) fn first_wildcard(text: &str, brackets_count: bool) -> Option<usize> {
+    let single = text.find(|c| c == '*' || c == '?' || (c == '[' && brackets_count));
+    single
+        .into_iter()
+        .chain(braces(text).map(|list| list.start))
+        .min()
+}
+
+/// Each innermost `{a,b}` in `text`. Braces without a comma are part of a name.
+fn braces(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices('{').filter_map(|(start, _)| {
+        let length = text[start + 1..].find(['{', '}'])?;
+        let list = start..start + length + 2;
+        (text[list.clone()].ends_with('}') && text[list.clone()].contains(',')).then_some(list)
+    })
+}
+
+/// `["m=1*", "m=2*"]` for `m={1,2}*`.
+fn choices(name: &str) -> Result<Vec<String>> {
+    let (mut waiting, mut finished) = (vec![name.to_owned()], vec![]);
+    while let Some(text) = waiting.pop() {
+        let Some(list) = braces(&text).next() else {
+            finished.push(text);
+            continue;
+        };
+        let (before, after) = (&text[..list.start], &text[list.end..]);
+        let items = text[list.start + 1..list.end - 1].split(',');
+        waiting.extend(items.map(|item| [before, item, after].concat()));
+        if waiting.len() + finished.len() > MAX_CHOICES {
+            return plan_err!("The pattern {name} stands for more than {MAX_CHOICES} names");
+        }
+    }
+    Ok(finished)
 }

@@ -70,10 +70,13 @@ impl Lister {
             }),
             None => self.store.list_with_delimiter(Some(folder)).await,
         };
-        let listing = Arc::new(listing.or_else(|error| {
-            self.unless_below_a_file(folder, error)
-                .map(|()| no_children())
-        })?);
+        let listing = Arc::new(match listing {
+            Ok(listing) => listing,
+            Err(error) => self
+                .unless_below_a_file(folder, error)
+                .await
+                .map(|()| no_children())?,
+        });
         OpeningListings::offer(&self.location, folder, &listing);
         if let Some(cache) = &self.cache {
             cache.put(folder, false, Arc::clone(&listing));
@@ -107,10 +110,13 @@ impl Lister {
         let to_cache = self.cache.as_ref().map(|_| Vec::new());
         let state = (self.clone(), folder.clone(), pages, to_cache);
         stream::try_unfold(state, |(this, folder, mut pages, mut to_cache)| async {
-            let page = pages.try_next().await;
-            let page =
-                page.or_else(|error| this.unless_below_a_file(&folder, error.1).map(|()| None));
-            let page = page?.unwrap_or_default();
+            let page = match pages.try_next().await {
+                Ok(page) => page.unwrap_or_default(),
+                Err(error) => this
+                    .unless_below_a_file(&folder, error.1)
+                    .await
+                    .map(|()| vec![])?,
+            };
             if let (Some(cache), Some(mut objects)) = (&this.cache, to_cache.take()) {
                 objects.extend_from_slice(&page);
                 // Only the last page is short, and its reader may not ask for another.
@@ -176,12 +182,23 @@ impl Lister {
         &self.store
     }
 
+    pub(super) fn describe(&self, path: &Path) -> String {
+        self.location.describe(path)
+    }
+
     /// A key can name a directory below what is a file on a disk. That is no rows, as on any store.
-    fn unless_below_a_file(&self, folder: &Path, error: object_store::Error) -> Result<()> {
-        let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
-        let kind = causes.find_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
-        if kind == Some(io::ErrorKind::NotADirectory) && folder != self.location.root() {
-            return Ok(());
+    async fn unless_below_a_file(&self, folder: &Path, error: object_store::Error) -> Result<()> {
+        let kind = std::iter::successors(error.source(), |cause| (*cause).source())
+            .find_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
+        // A link inside the folder can raise the same error.
+        let mut above = folder
+            .parent()
+            .filter(|_| kind == Some(io::ErrorKind::NotADirectory));
+        while let Some(path) = above.filter(|path| path != self.location.root()) {
+            if self.store.head(&path).await.is_ok() {
+                return Ok(());
+            }
+            above = path.parent();
         }
         let folder = self.location.describe(folder);
         Err(DataFusionError::from(error).context(format!("Cannot list {folder}")))

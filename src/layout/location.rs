@@ -11,7 +11,8 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 use url::Url;
 
-use super::glob::Glob;
+use super::glob::{Glob, first_wildcard};
+use super::secrets::{Secrets, WithoutSecrets};
 
 /// A table's root. It prints without the parts of a URL that can hold credentials.
 #[derive(Clone)]
@@ -25,7 +26,8 @@ pub(crate) struct Location {
 
 impl Location {
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let (fixed, glob) = match std::path::absolute(text).ok().filter(|path| path.exists()) {
+        let is_on_disk = |path: &std::path::PathBuf| !text.contains("://") && path.exists();
+        let (fixed, glob) = match std::path::absolute(text).ok().filter(is_on_disk) {
             // An existing name is taken literally, even if it looks like a pattern.
             Some(path) => {
                 let url = if path.is_dir() {
@@ -91,7 +93,7 @@ impl Location {
     }
 
     pub(crate) fn store(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn ObjectStore>> {
-        runtime
+        let store = runtime
             .object_store(self.url.object_store())
             .map_err(|error| {
                 let advice =
@@ -105,7 +107,11 @@ impl Location {
                     Some(_) => plan_datafusion_err!("{advice}"),
                     None => error.context(advice),
                 }
-            })
+            })?;
+        Ok(match self.is_local() {
+            true => store,
+            false => Arc::new(WithoutSecrets(store, Secrets::default())),
+        })
     }
 
     /// A path in this store, as its user would write it.
@@ -148,27 +154,51 @@ impl Location {
 /// `("sales/", Some("*/a.csv"))` for `sales/*/a.csv`.
 fn split_pattern(text: &str) -> (String, Option<&str>) {
     let wildcard = match text.split_once("://") {
-        None => text
-            .match_indices(['*', '?', '['])
-            .map(|(at, _)| at)
-            .find(|at| {
-                let end = text[*at..]
-                    .find('/')
-                    .map_or(text.len(), |length| at + length);
-                !std::path::Path::new(&text[..end]).exists()
-            }),
-        // A `?` begins the query. Brackets are common in names, so only a star makes a pattern.
-        Some((scheme, rest)) => {
-            let path = rest.split('?').next().unwrap_or_default();
-            let start = path.find('/').filter(|start| path[*start..].contains('*'));
-            start.and_then(|at| Some(scheme.len() + 3 + at + path[at..].find(['*', '['])?))
+        None => {
+            let mut start = 0;
+            text.split_inclusive('/').find_map(|name| {
+                start += name.len();
+                let is_literal = std::path::Path::new(text[..start].trim_end_matches('/')).exists();
+                first_wildcard(&text[start - name.len()..], true)
+                    .filter(|at| *at < name.len() && !is_literal)
+                    .map(|at| start - name.len() + at)
+            })
         }
+        // Brackets are common in names, so they are wildcards only beside another.
+        Some((scheme, rest)) => {
+            let path = without_query(scheme, rest);
+            let start = path
+                .find('/')
+                .filter(|at| first_wildcard(&path[*at..], false).is_some());
+            start.and_then(|at| Some(scheme.len() + 3 + at + first_wildcard(&path[at..], true)?))
+        }
+    };
+    // A query may hold a secret, and a glob is printed.
+    let text = match text.split_once("://").filter(|_| wildcard.is_some()) {
+        Some((scheme, rest)) => &text[..scheme.len() + 3 + without_query(scheme, rest).len()],
+        None => text,
     };
     match wildcard.map(|at| text[..at].rfind('/')) {
         None => (text.to_owned(), None),
         Some(None) => ("./".to_owned(), Some(text)),
         Some(Some(slash)) => (text[..=slash].to_owned(), Some(&text[slash + 1..])),
     }
+}
+
+/// On the web, any `?` begins a query. Elsewhere only `?name=` does, and `day=1?` is a pattern.
+fn without_query<'a>(scheme: &str, rest: &'a str) -> &'a str {
+    let begins_query = |at: &usize| {
+        let name = rest[at + 1..].split_once('=').map(|(name, _)| name);
+        let is_word = |name: &str| {
+            name.len() > 1
+                && name
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || "-_".contains(c))
+        };
+        scheme.starts_with("http") || name.is_some_and(is_word)
+    };
+    let mut marks = rest.match_indices('?').map(|(at, _)| at);
+    &rest[..marks.find(begins_query).unwrap_or(rest.len())]
 }
 
 impl fmt::Display for Location {

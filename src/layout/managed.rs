@@ -16,9 +16,10 @@ use super::location::Location;
 use super::name::is_hidden_folder;
 
 const DELTA: &str = "a Delta Lake table";
+const HUDI: &str = "an Apache Hudi table";
 const MARKER_FOLDERS: [(&str, &str); 3] = [
     ("_delta_log", DELTA),
-    (".hoodie", "an Apache Hudi table"),
+    (".hoodie", HUDI),
     ("_spark_metadata", "the output of a Spark streaming sink"),
 ];
 
@@ -87,10 +88,12 @@ pub(super) fn check_path(
         .glob()
         .filter(|_| root == location.root())
         .map_or(usize::MAX, |glob| glob.reach(names.clone()));
-    for (depth, name) in names.clone().enumerate().take(reach) {
+    let hudi_partition = file.filter(|name| name.starts_with(".hoodie_partition_metadata"));
+    for (depth, name) in names.clone().chain(hudi_partition).enumerate().take(reach) {
         let by_folder = MARKER_FOLDERS.iter().find(|(marker, _)| *marker == name);
         let kind = match by_folder {
             Some((_, kind)) => *kind,
+            None if Some(name) == hudi_partition => HUDI,
             None if is_hidden_folder(name) => break,
             None if is_transactional(name) => "a transactional Hive table",
             None if name == "metadata" && file.is_some_and(is_iceberg_metadata) => {
@@ -129,16 +132,18 @@ fn is_iceberg_metadata(file: &str) -> bool {
 pub(super) async fn check_beside(location: &Location, lister: &Lister, data: &Path) -> Result<()> {
     let table = data.parent().unwrap_or_default();
     let metadata = table.clone().join("metadata");
-    check_first_page(location, &table, lister.store().list(Some(&metadata))).await
+    check_first_page(location, &table, lister.store().list(Some(&metadata)))
+        .await
+        .map(drop)
 }
 
 /// Looks for the marker folders in `table` without listing all of it. On an object store, names
-/// come in order, so the first page after `offset` has them.
+/// come in order, so they are on the first page, or on the first after `_`.
 pub(super) async fn check_unlisted(
     location: &Location,
     lister: &Lister,
     table: &Path,
-    offset: Option<&str>,
+    is_first_page_known: bool,
 ) -> Result<()> {
     let store = lister.store();
     if location.is_local() {
@@ -148,21 +153,23 @@ pub(super) async fn check_unlisted(
         }
         return Ok(());
     }
-    let files = match offset {
-        Some(offset) => store.list_with_offset(Some(table), &table.clone().join(offset)),
-        None => store.list(Some(table)),
-    };
-    check_first_page(location, table, files).await
+    if is_first_page_known || !check_first_page(location, table, store.list(Some(table))).await? {
+        let files = store.list_with_offset(Some(table), &table.clone().join("_"));
+        check_first_page(location, table, files).await?;
+    }
+    Ok(())
 }
 
+/// Returns whether that page was the only one.
 async fn check_first_page(
     location: &Location,
     table: &Path,
     files: BoxStream<'static, object_store::Result<ObjectMeta>>,
-) -> Result<()> {
-    let mut files = files.take(PAGE_SIZE);
+) -> Result<bool> {
+    let (mut files, mut count) = (files.take(PAGE_SIZE), 0);
     // The user may have no right to look outside the location.
     while let Some(Ok(file)) = files.next().await {
+        count += 1;
         // Another table's folder further down says nothing about this one.
         let mut names = file.location.prefix_match(table).into_iter().flatten();
         let is_marker = |name: &str| name == "metadata" || is_hidden_folder(name);
@@ -170,5 +177,5 @@ async fn check_first_page(
             check_path(location, table, &file.location, true)?;
         }
     }
-    Ok(())
+    Ok(count < PAGE_SIZE)
 }

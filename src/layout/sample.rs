@@ -15,7 +15,7 @@ use super::column::spells_null;
 use super::directory::Position;
 use super::lister::Lister;
 use super::managed::{check_beside, check_unlisted};
-use super::name::{DEFAULT_PARTITION, is_beside_the_data, last_name, same_name, split};
+use super::name::{DEFAULT_PARTITION, last_name, same_name, split};
 use super::table_layout::{Layout, MAX_DEPTH};
 
 /// How far through each level a descent goes, and how much of the table it stands for.
@@ -30,7 +30,6 @@ const FEW_DIRECTORIES: usize = 100;
 pub(crate) struct Sample {
     /// Empty when the table has no data.
     partitions: Vec<SampledPartition>,
-    root: Option<Arc<Folder>>,
 }
 
 #[derive(Debug)]
@@ -49,7 +48,6 @@ struct Folder {
     is_whole: bool,
     files: Vec<ObjectMeta>,
     has_other_folders: bool,
-    has_files_beside_the_data: bool,
 }
 
 struct Sampler<'a> {
@@ -66,6 +64,21 @@ pub(crate) async fn sample(
     lister: &Lister,
     levels_are_known: bool,
 ) -> Result<Sample> {
+    sample_at(&DESCENTS, layout, lister, levels_are_known).await
+}
+
+/// Eight more descents between the first three, for when their files leave a question open.
+pub(crate) async fn sample_further(layout: &Layout, lister: &Lister) -> Result<Sample> {
+    let descents = [1, 3, 5, 7, 9, 11, 13, 15].map(|n| (f64::from(n) / 16.0, 1.0));
+    sample_at(&descents, layout, lister, true).await
+}
+
+async fn sample_at(
+    descents: &[(f64, f64)],
+    layout: &Layout,
+    lister: &Lister,
+    levels_are_known: bool,
+) -> Result<Sample> {
     let sampler = Sampler {
         layout,
         lister,
@@ -73,7 +86,11 @@ pub(crate) async fn sample(
         folders: Mutex::default(),
     };
     let root = layout.location.root();
-    let descents = DESCENTS.map(|(position, weight)| sampler.descend(root, 0, position, weight));
+    let descents = Vec::from_iter(
+        descents
+            .iter()
+            .map(|(position, weight)| sampler.descend(root, 0, *position, *weight)),
+    );
     let mut partitions: Vec<_> = try_join_all(descents)
         .await?
         .into_iter()
@@ -88,12 +105,7 @@ pub(crate) async fn sample(
         let depth = deep.levels.len();
         partitions.retain(|partition| partition.levels.len() == depth);
     }
-    let root = sampler
-        .folders
-        .lock()
-        .get(root)
-        .and_then(|cell| cell.get().cloned());
-    Ok(Sample { partitions, root })
+    Ok(Sample { partitions })
 }
 
 /// Fails if the location is a partition, or the `data` folder, of a table format. Its own listings
@@ -110,7 +122,7 @@ pub(crate) async fn check_enclosing_table(layout: &Layout, lister: &Lister) -> R
     if table.filename() == Some("data") {
         check_beside(location, lister, &table).await?;
     } else if table != *location.root() {
-        check_unlisted(location, lister, &table, None).await?;
+        check_unlisted(location, lister, &table, false).await?;
     }
     Ok(())
 }
@@ -191,7 +203,7 @@ impl Sampler<'_> {
             false => (self.lister.children(path).await?, true),
         };
         if depth == 0 && !is_whole && !layout.choice.ignore_table_format {
-            check_unlisted(&layout.location, self.lister, path, Some("_")).await?;
+            check_unlisted(&layout.location, self.lister, path, true).await?;
         }
         let mut files = vec![];
         for file in &listing.objects {
@@ -215,12 +227,7 @@ impl Sampler<'_> {
             let raw = raw_value(child);
             (is_null(child), raw.parse::<i64>().ok(), raw.to_owned())
         });
-        let mut names = listing
-            .objects
-            .iter()
-            .filter_map(|file| file.location.filename());
         Ok(Arc::new(Folder {
-            has_files_beside_the_data: names.any(|n| is_beside_the_data(n) && !n.starts_with('.')),
             directories,
             is_whole,
             files,
@@ -267,17 +274,6 @@ impl Sampler<'_> {
 impl Sample {
     pub(crate) fn is_empty(&self) -> bool {
         self.partitions.is_empty()
-    }
-
-    /// Whether the root has data files of its own, other folders, and uploads or backups.
-    pub(crate) fn root_contents(&self) -> (bool, bool, bool) {
-        self.root.as_ref().map_or_else(Default::default, |root| {
-            (
-                !root.files.is_empty(),
-                root.has_other_folders,
-                root.has_files_beside_the_data,
-            )
-        })
     }
 
     /// The key of each level, or `None` for one of plain names. Of several spellings the lower-case

@@ -27,8 +27,6 @@ pub(crate) struct FileChoice {
     pub(crate) ignore_table_format: bool,
     /// Whether to pass over folders that are not `key=value`, as a stock table does.
     pub(crate) skip_subfolders: bool,
-    /// Whether `*.csv` takes `_a.csv` too, as it does for a stock table.
-    pub(crate) glob_finds_hidden_files: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -86,9 +84,7 @@ impl Layout {
             "" => spells_ending || !is_beside_the_data(name),
             extension => name.ends_with(extension),
         };
-        let is_shown = !is_hidden_file(name)
-            || glob.is_some_and(Glob::spells_hidden_name)
-            || (spells_ending && self.choice.glob_finds_hidden_files);
+        let is_shown = !is_hidden_file(name) || glob.is_some_and(Glob::spells_hidden_name);
         Ok(file.size > 0
             && has_ending
             && is_shown

@@ -12,6 +12,8 @@ use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta};
 
 use super::directory::{DataFile, Directory, Misfit, child_path};
+use super::disk::{Covered, check_nothing_is_missed};
+use super::jobs::{is_of_a_job, keep_committed};
 use super::lister::{Lister, PAGE_SIZE};
 use super::name::last_name;
 use super::table_layout::Layout;
@@ -179,13 +181,27 @@ impl Walker {
             }
             Step::Flatten(mut listing) => match listing.pages.try_next().await? {
                 Some(page) => {
-                    let files = self.data_files(&mut listing, page)?;
+                    let is_whole_listing = listing.is_empty && page.len() < PAGE_SIZE;
+                    let with_markers = page.iter().any(is_of_a_job).then(|| page.clone());
+                    let mut files = self.data_files(&mut listing, page)?;
+                    if let Some(page) = with_markers {
+                        keep_committed(
+                            &mut files,
+                            &page,
+                            is_whole_listing,
+                            &self.lister,
+                            self.concurrency(),
+                        )
+                        .await?;
+                    }
                     Ok((files, vec![Step::Flatten(listing)]))
                 }
                 None => {
                     if listing.is_empty && listing.parent.position.depth == 0 {
                         self.layout.location.check_exists()?;
                     }
+                    let covered = listing.survivors.map_or(Covered::All, Covered::Some);
+                    check_nothing_is_missed(&self.layout, &listing.parent.path, covered).await?;
                     Ok((vec![], vec![]))
                 }
             },
@@ -287,6 +303,7 @@ impl Walker {
         {
             layout.location.check_exists()?;
         }
+        check_nothing_is_missed(layout, &parent.path, Covered::None).await?;
         for object in &listing.objects {
             if layout.is_data(object)? {
                 layout.values_of(&parent.position, &object.location)?;

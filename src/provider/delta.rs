@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::common::{Column, DataFusionError, Result, plan_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -114,20 +114,32 @@ impl TableProvider for DeltaProvider {
     }
 
     /// DataFusion can simplify an exact filter into one that Delta's reader would no longer apply.
+    /// And the log's bounds of a floating-point column leave out NaN, so no file may be skipped by them.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let at_most_inexact = |support| match support {
-            TableProviderFilterPushDown::Exact => TableProviderFilterPushDown::Inexact,
-            other => other,
+        let schema = self.schema();
+        let has_floats = |column: &&Column| {
+            let field = schema.field_with_name(&column.name).cloned();
+            let column = Schema::new(Vec::from_iter(field));
+            column
+                .flattened_fields()
+                .iter()
+                .any(|f| f.data_type().is_floating())
         };
-        Ok(self
-            .first
-            .supports_filters_pushdown(filters)?
-            .into_iter()
-            .map(at_most_inexact)
-            .collect())
+        let supports = self.first.supports_filters_pushdown(filters)?;
+        let weakened = filters
+            .iter()
+            .zip(supports)
+            .map(|(filter, support)| match support {
+                _ if filter.column_refs().iter().any(has_floats) => {
+                    TableProviderFilterPushDown::Unsupported
+                }
+                TableProviderFilterPushDown::Exact => TableProviderFilterPushDown::Inexact,
+                other => other,
+            });
+        Ok(weakened.collect())
     }
 
     async fn scan(

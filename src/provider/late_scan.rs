@@ -15,6 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::DefaultPhysicalPlanner;
 
 use super::key_filters::filter_of;
+use crate::compat::with_checked_footers;
 use crate::keys::{Domain, KeyedFilter};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -81,7 +82,7 @@ impl LateScan {
         let plan = provider.scan_with_args(&self.state, arguments).await;
         let plan =
             plan.map_err(|e| e.context(format!("Cannot plan the scan of {name} with its keys")))?;
-        let plan = plan.into_inner();
+        let plan = with_checked_footers(plan.into_inner())?;
         (self
             .own
             .schema()

@@ -14,6 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::exec::LateScanExec;
 use super::late_scan::{LateScan, Wrapped};
+use crate::compat::with_checked_footers;
 use crate::prunable::RULE_NAME;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -95,11 +96,8 @@ impl TableProvider for PrunableTable {
             .with_projection(projection.map(Vec::as_slice))
             .with_filters(Some(filters))
             .with_limit(limit);
-        let own = self
-            .inner()
-            .scan_with_args(session, arguments)
-            .await?
-            .into_inner();
+        let own = self.inner().scan_with_args(session, arguments).await?;
+        let own = with_checked_footers(own.into_inner())?;
         let has_key = self
             .0
             .columns

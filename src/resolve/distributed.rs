@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source_as_provider;
@@ -20,7 +20,7 @@ use datafusion_distributed::SessionStateBuilderExt;
 
 use super::planner::ResolvingQueryPlanner;
 use crate::format;
-use crate::hive::PartitionedListingTable;
+use crate::hive::{PartitionedListingTable, UnfitForWorkers};
 use crate::metrics::PruningMonitor;
 use crate::provider::PrunableTable;
 
@@ -64,9 +64,16 @@ impl QueryPlanner for Coordinator {
         if must_stay_here(logical, session.config_options())? {
             return self.resolving.unresolved(logical, session).await;
         }
-        match (logical, session.as_any().downcast_ref::<SessionState>()) {
+        let distributed = match (logical, session.as_any().downcast_ref::<SessionState>()) {
             (LogicalPlan::Analyze(_), Some(state)) => self.analyze(logical, state).await,
             _ => self.engine.create_physical_plan(logical, session).await,
+        };
+        match distributed.as_ref().map_err(DataFusionError::find_root) {
+            Err(DataFusionError::External(cause)) if cause.is::<UnfitForWorkers>() => {
+                log::info!("Running a query on the coordinator. {cause}");
+                self.resolving.unresolved(logical, session).await
+            }
+            _ => distributed,
         }
     }
 }
@@ -76,6 +83,14 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
         let stays = match node {
             // The engine would cut the recursive term into stages, which can run only once.
             LogicalPlan::RecursiveQuery(_) => true,
+            // The engine's messages hold a limit in 32 bits.
+            LogicalPlan::Limit(limit) => {
+                let parts = limit.skip.iter().chain(&limit.fetch);
+                parts
+                    .filter_map(|rows| rows.as_literal())
+                    .any(|rows| *rows > ScalarValue::from(i64::from(i32::MAX)))
+            }
+            LogicalPlan::Sort(sort) => sort.fetch > Some(i32::MAX as usize),
             LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
                 .is_ok_and(|table| is_unfit_for_workers(table.as_ref(), config)),
             _ => false,

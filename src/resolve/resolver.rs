@@ -15,6 +15,7 @@ use futures::future::BoxFuture;
 
 use super::stock;
 use crate::collect::KeyCollectExec;
+use crate::format::without_hint;
 use crate::hive::DeferredScan;
 use crate::optimizer::stored_size;
 use crate::provider::LateScanExec;
@@ -32,8 +33,8 @@ pub(super) struct Resolver {
     unsettled: HashMap<usize, Plan>,
     /// The rows of each source that travels in the plan.
     inlined: HashMap<usize, Rows>,
-    /// The files of each scan, by the address of its node.
-    files: HashMap<usize, Vec<PartitionedFile>>,
+    /// The files of each scan, by the address of its node, and whether it may keep its filter.
+    files: HashMap<usize, (Vec<PartitionedFile>, bool)>,
     /// Providers' plans, kept so that no other node comes to have one of their addresses.
     late_plans: Vec<Plan>,
     abandoned_a_source: bool,
@@ -99,11 +100,12 @@ impl Resolver {
                     self.files
                         .insert(address, scan.select_for_stock_scan(&self.context).await?);
                 }
-                return stock::file_scan(
-                    &twin.0.config,
-                    self.files[&address].clone(),
-                    &self.context,
-                );
+                let (mut config, (files, keeps_filter)) =
+                    (twin.0.config.clone(), &self.files[&address]);
+                if !keeps_filter && let Some(unfiltered) = without_hint(&config.file_source) {
+                    config.file_source = Arc::new(unfiltered);
+                }
+                return stock::file_scan(&config, files.clone(), &self.context);
             }
             if let Some(scan) = plan.downcast_ref::<LateScanExec>() {
                 self.settle_sources_of(scan.pruning()).await?;

@@ -125,6 +125,7 @@ async fn convert(stock: &ListingTable, session: &dyn Session) -> Result<Partitio
         sql: stock.get_table_definition().map(str::to_owned),
         constraints: stock.constraints().cloned().unwrap_or_default(),
         column_defaults: names(stock).into_iter().filter_map(default).collect(),
+        order: vec![],
     };
     Ok(table)
 }

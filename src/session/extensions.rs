@@ -7,7 +7,7 @@ use datafusion::common::{ParamValues, Result, TableReference, plan_datafusion_er
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 
 use super::convert::{self, Conversion};
@@ -18,7 +18,7 @@ use super::{factory, other_tables, statement};
 use crate::compat;
 use crate::format::ByteCache;
 use crate::hive::{
-    CompareByMeaning, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites,
+    CompareByMeaning, Lessons, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites,
 };
 use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
@@ -27,7 +27,7 @@ use crate::settings::DppOptions;
 /// Installs dynamic partition pruning while a session is built.
 pub trait SessionStateBuilderExt: sealed::Sealed {
     /// Adds the `dpp.*` settings and the optimizer rule, and makes `CREATE EXTERNAL TABLE` open
-    /// partitioned locations as [`PartitionedListingTable`](crate::PartitionedListingTable)s.
+    /// Parquet, CSV and JSON files as [`PartitionedListingTable`](crate::PartitionedListingTable)s.
     ///
     /// Call it after `with_config` and `with_default_features`, which replace what it adds.
     /// Calling it twice is harmless.
@@ -43,6 +43,31 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// ```
     fn with_dynamic_partition_pruning(self) -> Self;
 
+    /// Makes right, or refuses, the SQL that DataFusion answers wrongly. `dpp` and the Python package
+    /// have it on.
+    ///
+    /// - Integer `+`, `-`, `*` and `sum` fail when they overflow, and do not wrap around.
+    /// - A date plus hours is a timestamp.
+    /// - `VERSION AS OF` and `TABLESAMPLE` are errors, and are not ignored.
+    /// - `EXCEPT ALL` and `INTERSECT ALL` count duplicates, in statements that go through
+    ///   [`execute_statement`](SessionContextExt::execute_statement).
+    ///
+    /// Call it after `with_config` and `with_default_features`. On a cluster, call it for the workers'
+    /// sessions too, since plans then name its functions.
+    ///
+    /// ```
+    /// # use datafusion_dpp::SessionStateBuilderExt;
+    /// # use datafusion_dpp::datafusion::{self, execution::SessionStateBuilder, prelude::*};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let state = SessionStateBuilder::new().with_default_features().with_strict_sql();
+    /// let ctx = SessionContext::new_with_state(state.build());
+    /// assert!(ctx.sql("SELECT 9223372036854775807 + 1").await?.collect().await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn with_strict_sql(self) -> Self;
+
     /// Installs pruning together with datafusion-distributed's planner, in place of that crate's
     /// `with_distributed_planner`. Pruning is then resolved before the plan is cut into stages.
     ///
@@ -54,12 +79,9 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
 impl SessionStateBuilderExt for SessionStateBuilder {
     fn with_dynamic_partition_pruning(mut self) -> Self {
         let config = self.config().get_or_insert_default();
-        if config.get_extension::<OpenFiles>().is_none() {
-            config.set_extension(Arc::new(OpenFiles::default()));
-        }
-        if config.get_extension::<ByteCache>().is_none() {
-            config.set_extension(Arc::new(ByteCache::default()));
-        }
+        keep_or_add::<OpenFiles>(config);
+        keep_or_add::<ByteCache>(config);
+        keep_or_add::<Lessons>(config);
         let extensions = &mut config.options_mut().extensions;
         if extensions.get::<DppOptions>().is_none() {
             extensions.insert(DppOptions::default());
@@ -83,6 +105,8 @@ impl SessionStateBuilderExt for SessionStateBuilder {
             analyzer.insert(0, Arc::new(CompareByMeaning));
         }
 
+        compat::install_logical(&mut self.optimizer().get_or_insert_default().rules);
+
         let added = self.physical_optimizer_rules().clone().unwrap_or_default();
         let base = &mut self.physical_optimizers().get_or_insert_default().rules;
         compat::install(base, find_scan);
@@ -97,9 +121,19 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         self.with_physical_optimizer_rule(Arc::new(DynamicPartitionPruning::new()))
     }
 
+    fn with_strict_sql(self) -> Self {
+        compat::install_strict_sql(self)
+    }
+
     #[cfg(feature = "distributed")]
     fn with_distributed_partition_pruning(self) -> Self {
         crate::resolve::install(self.with_dynamic_partition_pruning())
+    }
+}
+
+fn keep_or_add<T: Default + Send + Sync + 'static>(config: &mut SessionConfig) {
+    if config.get_extension::<T>().is_none() {
+        config.set_extension(Arc::new(T::default()));
     }
 }
 

@@ -8,11 +8,14 @@ mod notes;
 mod open;
 mod other_tables;
 mod parameters;
+mod sampled_tables;
+mod several_locations;
 mod sql_options;
 mod statement;
 mod stock_scans;
 #[cfg(feature = "cloud")]
 mod stores;
+mod syntax;
 mod unopened;
 #[cfg(feature = "cloud")]
 mod wide_levels;

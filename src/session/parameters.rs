@@ -10,10 +10,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::metadata::ScalarAndMetadata;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DataFusionError, ParamValues, Result, ScalarValue, plan_datafusion_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::var_provider::{VarProvider, VarType};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::{CopyToSource, Statement};
@@ -21,6 +20,8 @@ use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, TableFactor, Value, VisitMut,
     VisitorMut,
 };
+
+use crate::compat::rewrite_expressions;
 
 /// Functions whose type depends on the value of an argument, which must therefore be a literal.
 const TYPED_BY_A_VALUE: [&str; 6] = [
@@ -59,18 +60,8 @@ impl Variables {
             .execution_props_mut()
             .add_var_provider(VarType::UserDefined, Arc::clone(&this) as _);
         let plan = state.statement_to_plan(statement).await?;
-        plan.transform_up_with_subqueries(|plan| {
-            let names = NamePreserver::new(&plan);
-            let bind = |expr: Expr| {
-                let name = names.save(&expr);
-                let bound = expr.transform_up(|expr| Ok(this.bind(expr)))?;
-                Ok(bound.update_data(|expr| name.restore(expr)))
-            };
-            // A grouping set with an alias is no longer known for one.
-            plan.map_expressions(|expr| match expr {
-                Expr::GroupingSet(_) => expr.map_children(bind),
-                _ => bind(expr),
-            })
+        plan.transform_up_with_subqueries(|node| {
+            rewrite_expressions(node, &|expr| Ok(this.bind(expr)))
         })
         .data()
     }

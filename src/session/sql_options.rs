@@ -11,8 +11,8 @@ use datafusion::logical_expr::CreateExternalTable;
 
 use crate::hive::PartitionedListingOptions;
 
-pub(super) const IGNORE_TABLE_FORMAT: &str = "dpp.ignore_table_format";
-pub(super) const MERGE_SCHEMAS: &str = "dpp.merge_schemas";
+const IGNORE_TABLE_FORMAT: &str = "dpp.ignore_table_format";
+const MERGE_SCHEMAS: &str = "dpp.merge_schemas";
 
 /// `None` if the session cannot tell us the file format.
 pub(super) fn format_of(
@@ -75,7 +75,7 @@ pub(super) fn options_of(
     Ok(options)
 }
 
-pub(super) fn flag(key: &str, value: &str) -> Result<bool> {
+fn flag(key: &str, value: &str) -> Result<bool> {
     let parsed = value.to_ascii_lowercase().parse();
     parsed.map_err(|_| config_datafusion_err!("'{key}' must be true or false, not '{value}'"))
 }

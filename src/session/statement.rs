@@ -3,19 +3,21 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::common::{ParamValues, Result, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion::sql::parser::{CopyToSource, Statement};
-use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, TableFactor, Visit, Visitor,
-};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor, Visitor};
 use futures::future::try_join_all;
 
 use super::open::{OWN_NAMES, looks_like_a_path};
 use super::parameters::Variables;
+use super::sampled_tables::{has_partial_star, taking_every_column, up_to_date, with_advice};
+use super::syntax::visit;
 use super::unopened::UnopenedTable;
+use crate::compat::with_strict_set_operations;
 use crate::hive::PartitionsFunction;
 use crate::layout::OpeningListings;
 use crate::settings::DppOptions;
@@ -52,13 +54,20 @@ async fn open_and_execute(
     let variables = parameters
         .map(|values| Variables::introduce(&mut statement, &values))
         .transpose()?;
-    if !only_names_a_table(&statement) {
-        open_tables(&state, &statement).await?;
-    }
-    let plan = match variables {
-        Some(variables) => variables.plan(state, statement).await?,
-        None => state.statement_to_plan(statement).await?,
+    let (tables, has_paths) = match only_names_a_table(&statement) {
+        true => (vec![], false),
+        false => open_tables(&state, &statement).await?,
     };
+    let has_partial_star = has_partial_star(&statement);
+    let plan = match variables {
+        Some(variables) => variables.plan(state.clone(), statement).await,
+        None => state.statement_to_plan(statement).await,
+    };
+    let plan = plan.map_err(|error| with_advice(error, &tables, has_paths))?;
+    let mut plan = with_strict_set_operations(plan, &state)?;
+    if has_partial_star {
+        plan = taking_every_column(plan)?;
+    }
     let made = match &plan {
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => Some(&table.name),
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => Some(&view.name),
@@ -81,9 +90,15 @@ fn only_names_a_table(statement: &Statement) -> bool {
 }
 
 /// Opens the tables side by side. The planner would open them one by one, and never the arguments
-/// of `partitions`.
-async fn open_tables(state: &SessionState, statement: &Statement) -> Result<()> {
+/// of `partitions`. Returns them, and whether the statement also names paths.
+async fn open_tables(
+    state: &SessionState,
+    statement: &Statement,
+) -> Result<(Vec<Arc<dyn TableProvider>>, bool)> {
     let mut references = state.resolve_table_references(statement)?;
+    let has_paths = references
+        .iter()
+        .any(|table| looks_like_a_path(table.table()));
     references.retain(|table| {
         !looks_like_a_path(table.table()) && !made_or_dropped(statement).contains(table)
     });
@@ -97,11 +112,17 @@ async fn open_tables(state: &SessionState, statement: &Statement) -> Result<()> 
     let opening = references.iter().filter_map(|reference| {
         let schema = state.schema_for_ref(reference.clone()).ok()?;
         Some(async move {
-            let table = schema.table(reference.table()).await?;
-            table.map_or(Ok(()), |table| UnopenedTable::check(table.as_ref()))
+            let Some(table) = schema.table(reference.table()).await? else {
+                return Ok(None);
+            };
+            UnopenedTable::check(table.as_ref())?;
+            up_to_date(table, reference.table(), schema.as_ref(), state)
+                .await
+                .map(Some)
         })
     });
-    try_join_all(Vec::from_iter(opening)).await.map(drop)
+    let tables = try_join_all(Vec::from_iter(opening)).await?;
+    Ok((tables.into_iter().flatten().collect(), has_paths))
 }
 
 fn made_or_dropped(statement: &Statement) -> Vec<TableReference> {
@@ -144,14 +165,6 @@ fn arguments_of_partitions(statement: &Statement) -> Vec<String> {
         }
     }
     let mut names = Names(vec![]);
-    let _ = match statement {
-        Statement::Statement(inner) => inner.visit(&mut names),
-        Statement::Explain(explain) => return arguments_of_partitions(&explain.statement),
-        Statement::CopyTo(copy) => match &copy.source {
-            CopyToSource::Query(query) => query.visit(&mut names),
-            CopyToSource::Relation(_) => ControlFlow::Continue(()),
-        },
-        _ => ControlFlow::Continue(()),
-    };
+    let _ = visit(statement, &mut names);
     names.0
 }

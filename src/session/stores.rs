@@ -15,6 +15,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::{Position, Url};
 
 use super::wide_levels::WideLevels;
+use crate::layout::{Secrets, WithoutSecrets};
 
 /// A registry that makes a store for any `s3://`, `gs://` or `az://` URL on first use, from the
 /// `AWS_*`, `GOOGLE_*` and `AZURE_*` variables that `object_store` knows. Its S3 stores list a wide
@@ -119,33 +120,40 @@ impl ObjectStoreRegistry for CloudStores {
         if let Some(store) = self.made.lock().get(bucket) {
             return Ok(Arc::clone(store));
         }
-        let store: Arc<dyn ObjectStore> = match url.scheme() {
+        let secrets = Secrets::among(&self.options);
+        let store = match url.scheme() {
             "s3" | "s3a" => {
                 let builder =
                     self.configured(self.s3_from_environment(), AmazonS3Builder::with_config);
-                Arc::new(WideLevels(builder.with_url(bucket).build()?))
+                shared(builder.with_url(bucket).build().map(WideLevels), secrets)
             }
             "gs" => {
                 let builder = self.configured(
                     GoogleCloudStorageBuilder::from_env(),
                     GoogleCloudStorageBuilder::with_config,
                 );
-                Arc::new(builder.with_url(bucket).build()?)
+                shared(builder.with_url(bucket).build(), secrets)
             }
             "az" => {
                 let builder = self.configured(
                     MicrosoftAzureBuilder::from_env(),
                     MicrosoftAzureBuilder::with_config,
                 );
-                Arc::new(builder.with_url(bucket).build()?)
+                shared(builder.with_url(bucket).build(), secrets)
             }
-            other => {
-                return plan_err!("Cannot read {other}:// URLs; use a path, s3://, gs:// or az://");
-            }
-        };
+            other => plan_err!("Cannot read {other}:// URLs; use a path, s3://, gs:// or az://"),
+        }?;
         self.made
             .lock()
             .insert(bucket.to_owned(), Arc::clone(&store));
         Ok(store)
     }
+}
+
+fn shared(
+    store: object_store::Result<impl ObjectStore>,
+    secrets: Secrets,
+) -> Result<Arc<dyn ObjectStore>> {
+    let store = store.map_err(|error| secrets.remove_from(error))?;
+    Ok(Arc::new(WithoutSecrets(store, secrets)))
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{
     ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
 };
+use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::listing::FileRange;
@@ -16,7 +17,9 @@ use super::header::{SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
 use crate::format::interface::Batches;
 use crate::format::pinned::PinnedFile;
-use crate::format::text::{Lookalikes, TextDecoder, TextScan, parse_column};
+use crate::format::schema::check_none_is_new;
+use crate::format::text::{Lookalikes, TextDecoder, TextScan, looks_typed, parse_column};
+use crate::format::unsampled::unsampled;
 use crate::layout::same_name;
 
 /// A batch ends early at this size, well before the offsets of a string column overflow.
@@ -28,6 +31,7 @@ pub(super) struct CsvDecoder {
     pub(super) null_pattern: Option<Regex>,
     pub(super) sampled_names: SampledNames,
     pub(super) lookalikes: Lookalikes,
+    pub(super) blank_columns: Vec<String>,
 }
 
 #[async_trait]
@@ -49,16 +53,22 @@ impl TextDecoder for Arc<CsvDecoder> {
         };
         let mut rows = Rows::open(file, range, &self.options, suits_table).await?;
         let in_order: Vec<_> = (0..columns.len()).map(Some).collect();
-        let places = match rows.header.as_deref().map(schema_of) {
+        let header = rows.header.as_deref().map(schema_of);
+        let places = match &header {
             Some(header)
                 if !self
                     .options
-                    .goes_by_position(&header, scan.table.file_schema()) =>
+                    .goes_by_position(header, scan.table.file_schema()) =>
             {
-                (self.sampled_names).places(&header, &scan.table, self.options.is_inferred)?
+                (self.sampled_names).places(header, &scan.table, self.options.is_inferred)?
             }
             _ => in_order.clone(),
         };
+        if self.options.is_inferred && scan.takes_every_column {
+            header
+                .iter()
+                .try_for_each(|names| check_none_is_new(names, &scan.table))?;
+        }
         let width = *rows.width.get_or_insert(columns.len());
         scan.note_plain(places == in_order && width == columns.len());
         let places: Vec<_> = scan.columns.iter().map(|at| places[*at]).collect();
@@ -117,26 +127,40 @@ impl CsvDecoder {
         scan: &TextScan,
     ) -> Result<ArrayRef> {
         let (name, data_type) = (field.name(), field.data_type());
-        if data_type.is_string() && !is_exact {
-            self.lookalikes.check(name, cells.iter().flatten())?;
+        let mut texts = cells.iter().flatten();
+        if self.blank_columns.contains(name)
+            && let Some(value) = texts.clone().next()
+            && texts.clone().all(looks_typed)
+        {
+            return Err(unsampled(format_args!(
+                "Column '{name}' has '{value}', and so is not text"
+            )));
         }
-        match parse_column(cells.clone(), data_type, self.options.is_inferred)? {
+        if data_type.is_string() && !is_exact && self.lookalikes.contains(name) {
+            texts.try_for_each(|text| self.lookalikes.check(name, text))?;
+        }
+        let row = match parse_column(cells.clone(), data_type, self.options.is_inferred)? {
             Ok((values, is_plain)) => {
                 scan.note_plain(is_plain);
-                Ok(values)
+                return Ok(values);
             }
-            Err(row) => {
-                let line = lines[row].map_or(String::new(), |line| format!(" on line {line}"));
-                let cure = match self.options.is_inferred {
-                    true => "the type inferred from sampled rows. Declare the schema",
-                    false => "its declared type. Declare another type",
-                };
-                exec_err!(
-                    "Column '{name}' has '{}'{line}, which does not fit {data_type}, {cure}, or \
-                     save numbers like 1234.5 and dates like 2024-01-31",
-                    cells.value(row)
-                )
-            }
+            Err(row) => row,
+        };
+        let (cell, line) = (
+            cells.value(row),
+            lines[row].map_or(String::new(), |n| format!(" on line {n}")),
+        );
+        let misfit = format!("Column '{name}' has '{cell}'{line}, which does not fit {data_type}");
+        // A wider type is worth learning. Text is not, since it would sort the numbers wrongly.
+        let is_of_its_kind = match data_type.is_temporal() {
+            true => string_to_timestamp_nanos(cell).is_ok(),
+            false => data_type.is_numeric() && cell.trim().parse::<f64>().is_ok(),
+        };
+        match self.options.is_inferred && is_of_its_kind {
+            true => Err(unsampled(misfit)),
+            false => exec_err!(
+                "{misfit}. Declare another type, or save numbers like 1234.5 and dates like 2024-01-31"
+            ),
         }
     }
 }

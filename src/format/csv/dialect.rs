@@ -7,7 +7,7 @@ use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_err};
 use regex::Regex;
 
-const SEPARATORS: [u8; 3] = [b';', b'\t', b'|'];
+pub(super) const SEPARATORS: [u8; 3] = [b';', b'\t', b'|'];
 const SNIFFED_BYTES: usize = 16 << 10;
 
 /// The separator that a first line such as `sep=;` names, and that line's length.
@@ -64,7 +64,8 @@ pub(super) fn check_thousands_points(head: &[u8], separator: u8) -> Result<()> {
         let mut cells = whole_lines(head).flat_map(|line| line.split(char::from(separator)));
         cells.find(|cell| pattern.is_match(cell.trim()))
     };
-    if let Some(comma) = find(&NUMBERS[0])
+    if separator != b','
+        && let Some(comma) = find(&NUMBERS[0])
         && let Some(point) = find(&NUMBERS[1])
     {
         return exec_err!(
@@ -80,7 +81,7 @@ pub(super) fn has_line_breaks_in_values(head: &[u8], quote: u8) -> bool {
     whole_lines(head).any(|line| line.bytes().filter(|c| *c == quote).count() % 2 == 1)
 }
 
-fn whole_lines(head: &[u8]) -> impl Iterator<Item = &str> {
+pub(super) fn whole_lines(head: &[u8]) -> impl Iterator<Item = &str> {
     let blank = head.iter().take_while(|c| b"\r\n".contains(c)).count();
     let head = &head[blank..];
     let start = &head[..head.len().min(SNIFFED_BYTES)];
@@ -93,7 +94,7 @@ fn whole_lines(head: &[u8]) -> impl Iterator<Item = &str> {
     text.split(['\r', '\n'])
 }
 
-fn cells(line: &str, separator: u8, quote: u8) -> Vec<String> {
+pub(super) fn cells(line: &str, separator: u8, quote: u8) -> Vec<String> {
     let mut builder = csv::ReaderBuilder::new();
     let builder = builder.has_headers(false).delimiter(separator).quote(quote);
     let record = builder.from_reader(line.as_bytes()).into_records().next();

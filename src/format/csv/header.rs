@@ -1,12 +1,10 @@
 //! Matches a table's columns to the names in a file's header, where DataFusion goes by position.
 
-use datafusion::arrow::array::StringArray;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::table_schema::TableSchema;
 
 use crate::format::schema::find_field;
-use crate::format::text::parse_column;
 use crate::layout::same_name;
 
 pub(super) const NO_COMMON_NAME: &str = "The file's first line names none of the table's columns. \
@@ -41,9 +39,6 @@ impl SampledNames {
         let is_alike = header.fields().len() == declared.fields().len()
             && columns.all(|(at, field)| place(field.name()).is_none_or(|place| place == at))
             && partition_names.iter().all(|key| place(key).is_none());
-        if is_alike {
-            check_is_header(header, declared)?;
-        }
         for (at, column) in declared.fields().iter().enumerate() {
             let mut headers = others.iter();
             if let Some((_, own)) = headers.find_map(|h| find_field(h, column.name(), declared)) {
@@ -126,31 +121,4 @@ impl SampledNames {
         }
         Ok(places)
     }
-}
-
-/// Fails if a line that has none of the `declared` names holds values of their types instead.
-pub(super) fn check_is_header(header: &Schema, declared: &Schema) -> Result<()> {
-    let is_named = |column: &FieldRef| find_field(header, column.name(), declared).is_some();
-    if declared.fields().iter().any(is_named) {
-        return Ok(());
-    }
-    for (cell, column) in header.fields().iter().zip(declared.fields()) {
-        if is_value_of(cell.name(), column)? {
-            return exec_err!(
-                "The first line has '{}', which looks like a value of column '{}'. Declare the \
-                 columns under the headers' names, or if the files have no headers, set the table \
-                 option 'format.has_header' to false",
-                cell.name(),
-                column.name()
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Whether a supposed name is rather a value of a column that is not text.
-fn is_value_of(name: &str, column: &Field) -> Result<bool> {
-    let cell = StringArray::from(vec![name]);
-    let is_typed = column.data_type().is_numeric() || column.data_type().is_temporal();
-    Ok(is_typed && !name.is_empty() && parse_column(cell, column.data_type(), false)?.is_ok())
 }

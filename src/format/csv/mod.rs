@@ -9,5 +9,6 @@ mod format;
 mod header;
 mod records;
 mod rows;
+mod top;
 
 pub(super) use format::CSV;

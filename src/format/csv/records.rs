@@ -16,12 +16,16 @@ pub(super) struct Records {
     chunks: Option<Chunks>,
     chunk: Bytes,
     parser: Reader,
+    separator: u8,
     terminator: u8,
     /// The current record's cells, end to end, and where each of the first `width` ends.
     text: Vec<u8>,
     ends: Vec<usize>,
     width: usize,
     line: u64,
+    /// The quote, unless the table names an escape, and the current record as it is stored.
+    doubled_quote: Option<u8>,
+    stored: Vec<u8>,
 }
 
 impl Records {
@@ -38,25 +42,29 @@ impl Records {
             chunks: Some(chunks),
             chunk: Bytes::new(),
             parser,
+            separator: options.delimiter,
             terminator: options.terminator.unwrap_or(b'\n'),
             text: vec![0; 1024],
             ends: vec![0; 64],
             width: 0,
             line: 0,
+            doubled_quote: options.escape.is_none().then_some(options.quote),
+            stored: vec![],
         }
     }
 
     /// Moves to the next record, if there is one.
     pub(super) async fn advance(&mut self) -> Result<bool> {
         let (mut length, mut width) = (0, 0);
+        self.stored.clear();
         loop {
             if self.chunk.is_empty() {
                 let Some(chunks) = &mut self.chunks else {
                     if length > 0 {
                         return exec_err!(
                             "A quote is still open at the end of the file, or of the part that one \
-                             thread reads. Close it, or if values have line breaks, set the table \
-                             option 'format.newlines_in_values'"
+                             thread reads. Close it, or set the table option \
+                             'format.newlines_in_values' or 'format.escape'"
                         );
                     }
                     return Ok(false);
@@ -71,13 +79,14 @@ impl Records {
             let (text, ends) = (&mut self.text[length..], &mut self.ends[width..]);
             let (result, read, written, ended) = self.parser.read_record(&self.chunk, text, ends);
             let ends_a_line = read > 0 && self.chunk[read - 1] == b'\n';
+            self.stored.extend_from_slice(&self.chunk[..read]);
             self.chunk.advance(read);
             (length, width) = (length + written, width + ended);
             match result {
                 ReadRecordResult::Record => {
                     self.width = width;
                     self.line = self.parser.line() - u64::from(ends_a_line);
-                    return Ok(true);
+                    return self.check_escapes().map(|()| true);
                 }
                 _ if length + width * size_of::<usize>() >= MAX_RECORD_BYTES => {
                     return exec_err!("A record is over 1 GiB long. Is a quote left open?");
@@ -87,6 +96,25 @@ impl Records {
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
             }
         }
+    }
+
+    /// Fails for `"say \"hi\""`, as Spark writes it, where text follows what seems a closing quote.
+    fn check_escapes(&self) -> Result<()> {
+        let Some(quote) = self.doubled_quote.filter(|_| self.stored.contains(&b'\\')) else {
+            return Ok(());
+        };
+        let mut after_quotes = self.stored.split(|c| *c == quote).step_by(2).skip(1);
+        let is_text = |after: &[u8]| {
+            after
+                .first()
+                .is_some_and(|c| ![self.separator, self.terminator, b'\r'].contains(c))
+        };
+        if self.stored.windows(2).any(|pair| pair == [b'\\', quote]) && after_quotes.any(is_text) {
+            return exec_err!(
+                "Quotes are escaped with a backslash. Set the table option 'format.escape' to '\\'"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn width(&self) -> usize {

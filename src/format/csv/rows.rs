@@ -11,14 +11,13 @@ use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
-use super::dialect;
 use super::records::Records;
+use super::{dialect, top};
 use crate::format::interface::TextOptions;
 use crate::format::pinned::PinnedFile;
 use crate::format::schema::find_field;
-use crate::format::text::{TextFile, is_engine_output};
+use crate::format::text::{Author, TextFile};
 
-const EXACT: &str = "set the table option 'dpp.exact_text'";
 const NOT_A_HEADER: &str = "If a title or another line stands above the header, remove it";
 
 /// How a table's files are to be read.
@@ -28,6 +27,8 @@ pub(super) struct RowOptions {
     pub(super) csv: CsvOptions,
     pub(super) text: TextOptions,
     pub(super) is_inferred: bool,
+    /// Whether the user has said if there is a header.
+    pub(super) is_header_known: bool,
 }
 
 impl RowOptions {
@@ -52,7 +53,6 @@ pub(super) struct Rows {
     /// Whether DataFusion's reader, told the table's options, would have found the same so far.
     pub(super) is_plain: bool,
     options: CsvOptions,
-    is_inferred: bool,
     /// Whether a record of as many blank cells as the table has columns is a row.
     keeps_rows_of_nulls: bool,
     /// Whether a space follows each separator.
@@ -61,8 +61,6 @@ pub(super) struct Rows {
     starts_file: bool,
     ends_file: bool,
     count: usize,
-    /// The first row's cells, while it may still turn out to hold units.
-    first_row: Option<Vec<String>>,
     is_totals_row: bool,
 }
 
@@ -76,30 +74,55 @@ impl Rows {
     ) -> Result<Self> {
         let mut text = TextFile::open(file).await?;
         let mut csv = options.csv.clone();
+        let (author, has_header) = (Author::of(file.object()), csv.has_header == Some(true));
         let is_exact = options.text.is_exact
-            || is_engine_output(file.object())
+            || author >= Author::Engine
             || is_pyarrow_output(file.object(), &text.head);
         let announced = dialect::announced(&text.head).filter(|_| !is_exact);
         if let Some((separator, length)) = announced {
             csv.delimiter = separator;
             text.head.advance(length);
-        } else if !options.text.is_exact && !options.text.has_given_separator {
-            csv.delimiter =
-                dialect::sniffed(&text.head, &csv, suits_table).unwrap_or(csv.delimiter);
         }
-        if !is_exact && options.is_inferred && csv.delimiter != b',' {
+        let has_known_names = |head: &[u8], csv: &CsvOptions| {
+            let [first] = top::first_rows(head, csv);
+            suits_table(&Vec::from_iter(first.iter().map(String::as_str)))
+        };
+        let may_have_title = has_header && !is_exact && !has_known_names(&text.head, &csv);
+        let title = may_have_title
+            .then(|| top::title_length(&text.head, &csv))
+            .flatten();
+        if let Some(length) = title {
+            // Its line ends stay, so that messages give the right lines.
+            let line_ends = text.head[..length].iter().filter(|c| **c == b'\n');
+            text.head = line_ends.chain(&text.head[length..]).copied().collect();
+        }
+        if announced.is_none() && !options.text.is_exact && !options.text.has_given_separator {
+            csv.delimiter =
+                dialect::sniffed(&text.head, &csv, &suits_table).unwrap_or(csv.delimiter);
+        }
+        let trusts_header =
+            options.is_header_known || options.text.is_exact || author == Author::ThisCrate;
+        if has_header && !trusts_header && !has_known_names(&text.head, &csv) {
+            top::check_has_header(&text.head, &csv)?;
+        }
+        // A declared type refuses a word or a comma by itself, or else is text.
+        if !is_exact && options.is_inferred {
             dialect::check_thousands_points(&text.head, csv.delimiter)?;
+            if has_header {
+                top::check_no_units(&text.head, &csv)?;
+            }
         }
         let can_be_cut = !text.is_compressed
             && announced.is_none()
+            && title.is_none()
             && !dialect::has_line_breaks_in_values(&text.head, csv.quote);
         let is_from_spreadsheet = text.has_byte_order_mark
             || csv.delimiter != options.csv.delimiter
             || text.head.contains(&b'\r');
         let mut rows = Self {
             header: None,
-            keeps_rows_of_nulls: options.text.stands_in_for_stock && !is_from_spreadsheet,
-            is_inferred: options.is_inferred,
+            keeps_rows_of_nulls: !is_from_spreadsheet
+                && (options.text.stands_in_for_stock || author == Author::PerhapsEngine),
             width: None,
             is_exact,
             is_plain: can_be_cut && csv.delimiter == options.csv.delimiter,
@@ -107,12 +130,10 @@ impl Rows {
             starts_file: true,
             ends_file: true,
             count: 0,
-            first_row: None,
             is_totals_row: false,
             records: Records::new(text.into_chunks(), &csv),
             options: csv,
         };
-        let has_header = rows.options.has_header == Some(true);
         if has_header {
             rows.read_header().await?;
         }
@@ -177,20 +198,14 @@ impl Rows {
             if self.is_totals_row && self.ends_file {
                 return exec_err!(
                     "The last row looks like a row of totals, which would be counted twice. \
-                     Remove it, or if it is data, {EXACT}"
+                     Remove it, or if it is data, set the table option 'dpp.exact_text'"
                 );
             }
             return Ok(false);
         }
         self.count += 1;
         self.check_width()?;
-        if !self.is_exact {
-            self.is_totals_row = self.count > 1 && self.looks_like_totals();
-            // A declared type refuses a word by itself, or else is text.
-            if self.is_inferred && self.count <= 3 && self.starts_file && self.header.is_some() {
-                self.check_for_units()?;
-            }
-        }
+        self.is_totals_row = !self.is_exact && self.count > 1 && self.looks_like_totals();
         Ok(true)
     }
 
@@ -254,48 +269,15 @@ impl Rows {
 
     /// A label such as `Total`, and after it only numbers.
     fn looks_like_totals(&self) -> bool {
-        const LABELS: [&str; 7] = [
-            "Total",
-            "TOTAL",
-            "Totals",
-            "TOTALS",
-            "Grand Total",
-            "Grand total",
-            "Sum",
-        ];
         let cells = (0..self.records.width()).map(|at| self.records.cell(at).trim_ascii());
         let mut filled = cells.filter(|cell| !cell.is_empty()).peekable();
         let label = filled.next().unwrap_or_default();
         let label = label.strip_suffix(b":").unwrap_or(label);
-        LABELS.iter().any(|known| known.as_bytes() == label)
-            && filled.peek().is_some()
+        matches!(
+            label,
+            b"Total" | b"TOTAL" | b"Totals" | b"TOTALS" | b"Grand Total" | b"Grand total" | b"Sum"
+        ) && filled.peek().is_some()
             && filled.all(is_number)
-    }
-
-    /// Fails for a first row without a digit, which has a word where the next two have numbers.
-    fn check_for_units(&mut self) -> Result<()> {
-        const MISSING: [&str; 8] = ["n/a", "na", "null", "none", "nan", "inf", "-", "\\n"];
-        if self.count == 1 && !self.records.text().iter().any(u8::is_ascii_digit) {
-            let cells = (0..self.records.width()).map(|at| self.records.cell(at).trim_ascii());
-            let cells = cells.map(|cell| String::from_utf8_lossy(cell).into_owned());
-            self.first_row = Some(cells.collect());
-        } else if let Some(first) = &mut self.first_row {
-            for (at, cell) in first.iter_mut().enumerate() {
-                if !is_number(self.records.cell(at)) || MISSING.contains(&&*cell.to_lowercase()) {
-                    cell.clear();
-                }
-            }
-            if let Some(word) = first
-                .iter()
-                .find(|cell| self.count == 3 && !cell.is_empty())
-            {
-                return exec_err!(
-                    "The first row has '{word}' above numbers, and looks like units or a second \
-                     header. Remove it, or if it is data, {EXACT}"
-                );
-            }
-        }
-        Ok(())
     }
 }
 

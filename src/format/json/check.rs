@@ -1,151 +1,205 @@
-//! Walks JSON records beside a schema, to find the values that Arrow's reader would alter or lose.
+//! Walks JSON records beside a schema, to find the values that Arrow's reader would alter, lose or
+//! refuse. A value with one meaning is respelled, such as `200` in a column declared as text.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::format::schema::element;
-use crate::format::text::is_exact_double;
+use crate::format::schema::{children, element, map_parts};
+use crate::format::text::{Lookalikes, TextScan, is_kept_whole, respelled_date, tidy};
+use crate::format::unsampled::with_advice;
 
-/// Up to here, a `DOUBLE` holds every whole number.
-const MAX_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-
-/// What to look for in the values of one column or member.
-#[derive(Debug)]
+/// What to look for in the values of one column or member. The default checks only the syntax.
+#[derive(Debug, Default)]
 pub(super) struct Check {
+    /// Empty for a whole record, and for a column that is not read.
     name: String,
-    kind: Kind,
-}
-
-#[derive(Debug)]
-enum Kind {
-    Nothing,
-    Integer,
-    InferredDouble,
-    InferredText,
-    /// The items of a list, or the values of a map.
-    Items(Box<Check>),
-    Members {
-        by_name: HashMap<String, Check>,
-        /// The members that are read, by their names in lower case.
-        spellings: HashMap<String, String>,
-    },
+    is_inferred: bool,
+    /// `None` for a nested type.
+    leaf: Option<DataType>,
+    /// For a column of text whose samples were all numbers or dates.
+    lookalikes: Option<Arc<Lookalikes>>,
+    /// For the items of a list, or the values of a map.
+    items: Option<Box<Check>>,
+    members: HashMap<String, Check>,
+    /// The members that are read, by their names in lower case.
+    spellings: HashMap<String, String>,
+    /// Whether the query would miss a member that is not among `members`.
+    is_closed: bool,
 }
 
 impl Check {
-    /// A check of records that have `fields`, of which those that pass `is_read` are decoded.
     pub(super) fn of_records(
-        fields: &Fields,
-        is_read: &dyn Fn(usize) -> bool,
+        scan: &TextScan,
         is_inferred: bool,
+        lookalikes: &Arc<Lookalikes>,
     ) -> Self {
-        let (mut by_name, mut spellings) = (HashMap::new(), HashMap::new());
-        for (at, field) in fields.iter().enumerate() {
-            let (name, mut data_type) = (field.name(), &DataType::Null);
-            if is_read(at) {
-                data_type = field.data_type();
-                spellings.insert(name.to_lowercase(), name.clone());
-            }
-            by_name.insert(name.clone(), Self::of(name, data_type, is_inferred));
+        let mut record = Self::default();
+        record.add_members(scan.schema.fields(), is_inferred);
+        for (name, column) in &mut record.members {
+            column.lookalikes = lookalikes.contains(name).then(|| Arc::clone(lookalikes));
         }
-        Self {
-            name: String::new(),
-            kind: Kind::Members { by_name, spellings },
+        for column in scan.table.table_schema().fields() {
+            record.members.entry(column.name().clone()).or_default();
+        }
+        record.is_closed &= scan.takes_every_column;
+        record
+    }
+
+    fn add_members(&mut self, members: &[FieldRef], is_inferred: bool) {
+        self.is_closed = is_inferred;
+        for member in members {
+            let name = member.name();
+            self.spellings.insert(name.to_lowercase(), name.clone());
+            self.members
+                .insert(name.clone(), Self::of(name, member, is_inferred));
         }
     }
 
-    fn of(name: &str, data_type: &DataType, is_inferred: bool) -> Self {
-        let items = |item| Kind::Items(Box::new(Self::of(name, item, is_inferred)));
-        let kind = match (data_type, element(data_type)) {
-            (DataType::Struct(fields), _) => Self::of_records(fields, &|_| true, is_inferred).kind,
-            (DataType::Map(..), Some(DataType::Struct(entry))) if entry.len() == 2 => {
-                items(entry[1].data_type())
-            }
-            (_, Some(item)) => items(item),
-            (DataType::Float64, _) if is_inferred => Kind::InferredDouble,
-            _ if is_inferred && data_type.is_string() => Kind::InferredText,
-            _ if data_type.is_integer() => Kind::Integer,
-            _ => Kind::Nothing,
-        };
-        Self {
+    fn of(name: &str, field: &Field, is_inferred: bool) -> Self {
+        let mut check = Self {
             name: name.to_owned(),
-            kind,
+            is_inferred,
+            ..Self::default()
+        };
+        let items = |item: &FieldRef| Box::new(Self::of(name, item, is_inferred));
+        match field.data_type() {
+            DataType::Struct(members) => check.add_members(members, is_inferred),
+            map @ DataType::Map(..) => check.items = map_parts(map).last().map(items),
+            list if element(list).is_some() => check.items = children(list).first().map(items),
+            leaf => check.leaf = Some(leaf.clone()),
         }
+        check
     }
 
-    /// Checks every record of `text`. An error that `is_eof` means that the last one is cut short.
-    pub(super) fn records(&self, text: &[u8]) -> serde_json::Result<()> {
-        let mut parser = serde_json::Deserializer::from_slice(text);
+    /// Checks every record of `text`, and returns it respelled if it needs to be. An error that
+    /// `is_eof` means that the last record is cut short.
+    pub(super) fn records(&self, text: &[u8]) -> serde_json::Result<Option<Vec<u8>>> {
+        let (mut parser, found) = (
+            serde_json::Deserializer::from_slice(text),
+            Findings::default(),
+        );
         loop {
-            let has_begun = Cell::new(false);
-            match parser.deserialize_map(Record(self, &has_begun)) {
+            found.has_begun.set(false);
+            match parser.deserialize_map(Walk(self, &found)) {
                 Ok(()) => {}
-                Err(error) if error.is_eof() && !has_begun.get() => return Ok(()),
+                Err(error) if error.is_eof() && !found.has_begun.get() => break,
                 Err(error) => return Err(error),
             }
         }
+        let (mut respelled, mut copied) = (vec![], 0);
+        for (old, new) in found.edits.take() {
+            let start = old.as_ptr().addr() - text.as_ptr().addr();
+            respelled.extend([&text[copied..start], new.as_bytes()].concat());
+            copied = start + old.len();
+        }
+        Ok((copied > 0).then(|| [&respelled, &text[copied..]].concat()))
     }
 
-    fn number<E: Error>(&self, value: &Value) -> Result<(), E> {
-        let (fits, data_type) = match (&self.kind, value) {
-            (Kind::Integer, Value::Number(number)) if number.is_f64() => {
-                let is_whole = |n: f64| n.fract() == 0.0 && n.abs() < MAX_EXACT;
-                (number.as_f64().is_some_and(is_whole), "an integer")
+    /// The text that `json` is to be replaced with, as a JSON string, or why it does not fit.
+    fn value(&self, json: &str, data_type: &DataType) -> Result<Option<String>, String> {
+        let text = json
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
+        let (cell, quoted) = (text.unwrap_or(json), |text| Value::String(text).to_string());
+        let misfit = || self.misfit(format_args!("has {json}, which {data_type} cannot hold"));
+        match (data_type, &self.lookalikes) {
+            _ if json == "null" => Ok(None),
+            (DataType::Null, _) => Err(misfit()),
+            _ if data_type.is_string() && text.is_none() => match self.is_inferred {
+                true => Err(self.misfit(format_args!(
+                    "has {json} beside text. Write a missing value as null"
+                ))),
+                false => Ok(Some(quoted(json.to_owned()))),
+            },
+            (DataType::Utf8, Some(lookalikes)) => match respelled_date(cell) {
+                None => lookalikes
+                    .check(&self.name, cell)
+                    .map(|()| None)
+                    .map_err(|e| e.message().into()),
+                date => Ok(date.map(quoted)),
+            },
+            _ if !is_kept_whole(cell, data_type, self.is_inferred) => Err(misfit()),
+            (DataType::Boolean, _) => Ok(text.map(|word| word.trim().to_lowercase())),
+            _ if data_type.is_integer() && cell.parse::<i128>().is_err() => {
+                let whole = tidy(cell, data_type).filter(|n| n.parse::<i128>().is_ok());
+                whole.map(|digits| Some(digits.into())).ok_or_else(misfit)
             }
-            (Kind::InferredDouble, Value::Number(number)) if !number.is_f64() => {
-                let is_small = number.as_f64().is_some_and(|n| n.abs() < MAX_EXACT);
-                (is_small || is_exact_double(&number.to_string()), "a DOUBLE")
+            _ => Ok(text
+                .filter(|_| data_type.is_temporal())
+                .and_then(respelled_date)
+                .map(quoted)),
+        }
+    }
+
+    /// Fails if a `key` that is not among the members may not be passed over.
+    fn further_key(&self, key: &str) -> Result<(), String> {
+        let lower = key.to_lowercase();
+        match self.spellings.get(&lower) {
+            Some(name) => Err(respelled(name, key)),
+            // A partition column may be in the files too, in any case.
+            None if self.is_closed && !self.members.keys().any(|n| n.to_lowercase() == lower) => {
+                Err(with_advice(format_args!(
+                    "The file has a further key '{key}'"
+                )))
             }
-            (Kind::InferredDouble, Value::String(text)) => (is_exact_double(text), "a DOUBLE"),
-            _ => return Ok(()),
-        };
-        fits.then_some(()).ok_or_else(|| {
-            E::custom(format_args!(
-                "Column '{}' has {value}, which {data_type} cannot hold. Declare the schema, with \
-                 a type that can",
-                self.name
-            ))
-        })
+            None => Ok(()),
+        }
+    }
+
+    fn misfit(&self, finding: fmt::Arguments) -> String {
+        match self.is_inferred {
+            true => with_advice(format_args!("Column '{}' {finding}", self.name)),
+            false => format!("Column '{}' {finding}. Declare another type", self.name),
+        }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &Check {
+#[derive(Default)]
+struct Findings<'de> {
+    /// Whether the current record's opening brace has been read.
+    has_begun: Cell<bool>,
+    /// Parts of the text, in order, and what is to replace each.
+    edits: RefCell<Vec<(&'de str, String)>>,
+}
+
+#[derive(Clone, Copy)]
+struct Walk<'a, 'de>(&'a Check, &'a Findings<'de>);
+
+impl<'de> DeserializeSeed<'de> for Walk<'_, 'de> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        match self.kind {
-            Kind::Nothing => IgnoredAny::deserialize(parser).map(drop),
-            Kind::Integer | Kind::InferredDouble => self.number(&Value::deserialize(parser)?),
-            Kind::InferredText | Kind::Items(_) | Kind::Members { .. } => {
-                parser.deserialize_any(self)
-            }
-        }
+        let Some(data_type) = &self.0.leaf else {
+            return parser.deserialize_any(self);
+        };
+        let json = <&RawValue>::deserialize(parser)?.get();
+        let respelled = self.0.value(json, data_type).map_err(Error::custom)?;
+        self.1
+            .edits
+            .borrow_mut()
+            .extend(respelled.map(|new| (json, new)));
+        Ok(())
     }
 }
 
-impl<'de> Visitor<'de> for &Check {
+impl<'de> Visitor<'de> for Walk<'_, 'de> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = &self.name;
-        match self.kind {
-            Kind::InferredText => write!(
+        match self.0.name.as_str() {
+            "" => f.write_str("a JSON object"),
+            name => write!(
                 f,
-                "text, which column '{name}' has elsewhere. Write a missing value as null"
+                "the nested type of column '{name}'. Declare it as VARCHAR"
             ),
-            _ => write!(f, "the nested type of column '{name}'. Declare the schema"),
-        }
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
-        match self.kind {
-            Kind::InferredText => Ok(()),
-            _ => Err(E::invalid_type(serde::de::Unexpected::Str(text), &self)),
         }
     }
 
@@ -154,73 +208,33 @@ impl<'de> Visitor<'de> for &Check {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let Kind::Items(item) = &self.kind else {
-            return Err(Error::invalid_type(serde::de::Unexpected::Seq, &self));
-        };
-        while items.next_element_seed(item.as_ref())?.is_some() {}
+        let item = self.0.items.as_deref();
+        let item = item.ok_or_else(|| Error::invalid_type(serde::de::Unexpected::Seq, &self))?;
+        while items.next_element_seed(Walk(item, self.1))?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        while let Some(member) = entries.next_key_seed(Key(self))? {
-            match member {
-                Some(member) => entries.next_value_seed(member)?,
-                None => drop(entries.next_value::<IgnoredAny>()?),
+        let Self(check, found) = self;
+        found.has_begun.set(true);
+        while let Some(Key(key)) = entries.next_key()? {
+            match check.items.as_deref().or(check.members.get(key.as_ref())) {
+                Some(member) if !member.name.is_empty() => {
+                    entries.next_value_seed(Walk(member, found))?;
+                    continue;
+                }
+                Some(_) => {}
+                None => check.further_key(&key).map_err(Error::custom)?,
             }
+            entries.next_value::<IgnoredAny>()?;
         }
         Ok(())
     }
 }
 
-/// A whole record, and whether its opening brace has been read.
-struct Record<'a>(&'a Check, &'a Cell<bool>);
-
-impl<'de> Visitor<'de> for Record<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<(), A::Error> {
-        self.1.set(true);
-        self.0.visit_map(entries)
-    }
-}
-
-/// Finds the check for a key of an object.
-struct Key<'a>(&'a Check);
-
-impl<'de, 'a> DeserializeSeed<'de> for Key<'a> {
-    type Value = Option<&'a Check>;
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
-        parser.deserialize_str(self)
-    }
-}
-
-impl<'a> Visitor<'_> for Key<'a> {
-    type Value = Option<&'a Check>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_str<E: Error>(self, key: &str) -> Result<Self::Value, E> {
-        let (by_name, spellings) = match &self.0.kind {
-            Kind::Members { by_name, spellings } => (by_name, spellings),
-            Kind::Items(value) => return Ok(Some(value)),
-            _ => return Ok(None),
-        };
-        let member = by_name.get(key);
-        if member.is_none()
-            && let Some(name) = spellings.get(&key.to_lowercase())
-        {
-            return Err(E::custom(respelled(name, key)));
-        }
-        Ok(member)
-    }
-}
+/// A key is borrowed from the text, unless it has an escape.
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] std::borrow::Cow<'a, str>);
 
 pub(super) fn respelled(name: &str, key: &str) -> String {
     format!("The file spells '{name}' as \"{key}\". Declare each spelling, in quotes")

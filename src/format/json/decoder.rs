@@ -4,7 +4,6 @@ use std::io::Cursor;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::FileRange;
@@ -14,7 +13,7 @@ use super::check::Check;
 use super::pieces::Pieces;
 use crate::format::interface::Batches;
 use crate::format::pinned::PinnedFile;
-use crate::format::text::{Lookalikes, TextDecoder, TextScan, is_engine_output};
+use crate::format::text::{Author, Lookalikes, TextDecoder, TextScan};
 
 pub(super) struct JsonDecoder {
     pub(super) is_inferred: bool,
@@ -30,16 +29,19 @@ impl TextDecoder for JsonDecoder {
         scan: TextScan,
     ) -> Result<Batches> {
         let pieces = Pieces::open(file, range).await?;
-        scan.note_plain(pieces.is_plain);
-        let is_read = |at| scan.columns.contains(&at);
-        let check = Check::of_records(
-            scan.table.file_schema().fields(),
-            &is_read,
-            self.is_inferred,
+        let lookalikes = match Author::of(file.object()) >= Author::Engine {
+            true => &Arc::default(),
+            false => &self.lookalikes,
+        };
+        let state = (
+            pieces,
+            Check::of_records(&scan, self.is_inferred, lookalikes),
+            scan.clone(),
         );
-        let pieces = stream::try_unfold((pieces, check), |(mut pieces, check)| async {
+        let pieces = stream::try_unfold(state, |(mut pieces, check, scan)| async {
             let piece = pieces.next(&check).await?;
-            Ok::<_, DataFusionError>(piece.map(|piece| (piece, (pieces, check))))
+            scan.note_plain(pieces.is_plain);
+            Ok::<_, DataFusionError>(piece.map(|piece| (piece, (pieces, check, scan))))
         });
         let batches = pieces.map(move |piece| {
             let reader = ReaderBuilder::new(Arc::clone(&scan.schema));
@@ -52,22 +54,6 @@ impl TextDecoder for JsonDecoder {
                 DataFusionError::from(error).context(cure)
             }))
         });
-        let batches = batches.try_flatten();
-        if is_engine_output(file.object()) {
-            return Ok(batches.boxed());
-        }
-        let lookalikes = Arc::clone(&self.lookalikes);
-        Ok(batches
-            .map(move |batch| checked(batch?, &lookalikes))
-            .boxed())
+        Ok(batches.try_flatten().boxed())
     }
-}
-
-fn checked(batch: RecordBatch, lookalikes: &Lookalikes) -> Result<RecordBatch> {
-    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        if let Some(texts) = column.as_string_opt::<i32>() {
-            lookalikes.check(field.name(), texts.iter().flatten())?;
-        }
-    }
-    Ok(batch)
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::arrow::json::reader::infer_json_schema_from_iterator;
 use datafusion::common::config::{ConfigOptions, JsonOptions};
 use datafusion::common::{DataFusionError, Result, exec_err};
+use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::json::{JsonFormat, JsonSink};
-use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
 use serde_json::Value;
@@ -18,8 +18,8 @@ use super::decoder::JsonDecoder;
 use super::pieces::Pieces;
 use crate::format::interface::{FileReader, Format, FormatKind, Samples};
 use crate::format::pinned::PinnedFile;
-use crate::format::schema::{merge, respelled_member};
-use crate::format::text::{Lookalikes, TextReader, finish_inferred, is_engine_output};
+use crate::format::schema::{blank_columns, merge, respelled_member};
+use crate::format::text::{Author, Lookalikes, TextReader, finish_inferred};
 
 pub(in crate::format) const JSON: FormatKind = FormatKind {
     endings: &["json", "jsonl", "ndjson"],
@@ -35,7 +35,7 @@ pub(in crate::format) const JSON: FormatKind = FormatKind {
             stock: Arc::clone(stock),
             is_inferred: false,
             lookalikes: Arc::default(),
-            has_plain_samples: true,
+            blank_columns: vec![],
         }))
     },
 };
@@ -46,7 +46,7 @@ struct Json {
     options: JsonOptions,
     is_inferred: bool,
     lookalikes: Arc<Lookalikes>,
-    has_plain_samples: bool,
+    blank_columns: Vec<String>,
 }
 
 #[async_trait]
@@ -56,7 +56,6 @@ impl Format for Json {
     }
 
     async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
-        let most = (self.options.schema_infer_max_rec).unwrap_or(DEFAULT_SCHEMA_INFER_MAX_RECORD);
         self.is_inferred = samples.declared.is_none();
         let is_exact = samples.text.is_exact || !self.is_inferred;
         let mut columns = samples
@@ -65,22 +64,24 @@ impl Format for Json {
             .cloned()
             .unwrap_or(Schema::empty());
         let mut lookalikes = Lookalikes::default();
-        let take = |(schema, found, is_plain): (Schema, Lookalikes, bool)| {
+        let take = |(schema, found): (Schema, Lookalikes)| {
             let [wanted, stored] =
                 [&columns, &schema].map(|s| DataType::Struct(s.fields().clone()));
             if let Some((name, key)) = respelled_member(&wanted, &stored) {
                 return exec_err!("{}", respelled(name, key));
             }
-            self.has_plain_samples &= is_plain;
             lookalikes.merge(found);
             match self.is_inferred {
                 true => merge(&mut columns, &schema, None),
                 false => Ok(()),
             }
         };
-        samples
-            .for_each(|file| infer_file(file, most, is_exact), take)
-            .await?;
+        let read = |file: Arc<PinnedFile>| {
+            let most = samples.records_to_read(&file, self.options.schema_infer_max_rec);
+            infer_file(file, most, is_exact)
+        };
+        samples.for_each(read, take).await?;
+        self.blank_columns = blank_columns(&columns);
         self.lookalikes = Arc::new(lookalikes);
         Ok(if self.is_inferred {
             finish_inferred(&columns)
@@ -92,6 +93,7 @@ impl Format for Json {
     fn reader(
         &self,
         config: &FileScanConfig,
+        takes_every_column: bool,
         _partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
@@ -99,22 +101,19 @@ impl Format for Json {
             is_inferred: self.is_inferred,
             lookalikes: Arc::clone(&self.lookalikes),
         };
-        TextReader::boxed(decoder, config, context)
+        TextReader::boxed(decoder, config, takes_every_column, context)
     }
 
-    fn is_text(&self) -> bool {
-        true
+    fn blank_columns(&self) -> &[String] {
+        &self.blank_columns
     }
 
     fn obstacle_to_workers(&self, _config: &ConfigOptions) -> Option<String> {
-        let obstacle = if self.options.compression.is_compressed() {
-            Some("its option 'format.compression'")
-        } else if !self.options.newline_delimited {
-            Some("its option 'format.newline_delimited'")
-        } else {
-            (!self.has_plain_samples).then_some("the way its files are saved")
+        let option = match self.options.compression.is_compressed() {
+            true => Some("compression"),
+            false => (!self.options.newline_delimited).then_some("newline_delimited"),
         };
-        obstacle.map(str::to_owned)
+        option.map(|name| format!("its option 'format.{name}'"))
     }
 
     fn obstacle_to_writing(&self) -> Option<String> {
@@ -125,33 +124,36 @@ impl Format for Json {
 
 async fn infer_file(
     file: Arc<PinnedFile>,
-    most: usize,
+    mut most: usize,
     is_exact: bool,
-) -> Result<(Schema, Lookalikes, bool)> {
+) -> Result<(Schema, Lookalikes)> {
     let mut pieces = Pieces::open(&file, None).await?;
-    let syntax = Check::of_records(&Fields::empty(), &|_| false, false);
-    let mut records: Vec<Value> = vec![];
-    while records.len() < most
-        && let Some(piece) = pieces.next(&syntax).await?
+    let (mut merged, mut lookalikes) = (Schema::empty(), Lookalikes::default());
+    while most > 0
+        && let Some(piece) = pieces.next(&Check::default()).await?
     {
-        let values = serde_json::Deserializer::from_slice(&piece).into_iter();
-        for record in values.take(most - records.len()) {
-            records.push(record.map_err(|error| {
-                let cause = DataFusionError::External(error.into());
-                cause.context("A text is not UTF-8, or a value is too large or too deeply nested")
-            })?);
+        let records = serde_json::Deserializer::from_slice(&piece).into_iter();
+        let records: Vec<Value> =
+            records
+                .take(most)
+                .collect::<Result<_, _>>()
+                .map_err(|error| {
+                    let cause = DataFusionError::External(error.into());
+                    cause.context(
+                        "A text is not UTF-8, or a value is too large or too deeply nested",
+                    )
+                })?;
+        most -= records.len();
+        let schema = infer_json_schema_from_iterator(records.iter().map(Ok))?;
+        if !is_exact && Author::of(file.object()) < Author::Engine {
+            check_one_spelling(&schema, &records)?;
+            for name in schema.fields().iter().map(|field| field.name()) {
+                lookalikes.observe(name, records.iter().filter_map(|r| r.get(name)?.as_str()));
+            }
         }
+        merge(&mut merged, &schema, Some(&DataType::Utf8))?;
     }
-    let schema = infer_json_schema_from_iterator(records.iter().map(Ok))?;
-
-    let mut lookalikes = Lookalikes::default();
-    if !is_exact && !is_engine_output(file.object()) {
-        check_one_spelling(&schema, &records)?;
-        for name in schema.fields().iter().map(|field| field.name()) {
-            lookalikes.observe(name, records.iter().filter_map(|r| r.get(name)?.as_str()));
-        }
-    }
-    Ok((schema, lookalikes, pieces.is_plain))
+    Ok((merged, lookalikes))
 }
 
 /// Keys that differ only in case are two columns if some record has both, and else a slip.

@@ -66,13 +66,14 @@ impl Pieces {
                 found => found.map_or(0, |line_end| line_end + 1),
             };
             match check.records(&self.buffer[..end]) {
-                Ok(()) if end > 0 => {
+                Ok(respelled) if end > 0 => {
                     let piece = self.buffer.split_to(end).freeze();
                     let lines = piece.iter().filter(|c| **c == b'\n').count();
                     self.lines = self.lines.map(|before| before + lines);
-                    return Ok(Some(piece));
+                    self.is_plain &= respelled.is_none();
+                    return Ok(Some(respelled.map_or(piece, Bytes::from)));
                 }
-                Ok(()) if has_ended => return Ok(None),
+                Ok(_) if has_ended => return Ok(None),
                 Err(error) if has_ended || !error.is_eof() => return Err(self.explain(&error)),
                 // One record goes on past the buffer. Doubling keeps the retries linear.
                 _ => wanted = 2 * self.buffer.len(),
@@ -86,10 +87,7 @@ impl Pieces {
             .rsplit_once(" at line ")
             .map_or(&*text, |(cause, _)| cause);
         let line = (self.lines).map_or(String::new(), |n| format!("Line {}: ", n + error.line()));
-        let start = &self.buffer[..self.buffer.len().min(4)];
-        if str::from_utf8(start).is_err_and(|e| e.error_len().is_some()) || start.contains(&0) {
-            exec_datafusion_err!("It is not UTF-8. Save the file in that encoding")
-        } else if error.is_data() {
+        if error.is_data() {
             exec_datafusion_err!("{line}{cause}")
         } else {
             exec_datafusion_err!(

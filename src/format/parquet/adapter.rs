@@ -1,23 +1,73 @@
-//! Matches a file's columns to the table's, whatever their case and width.
+//! Matches a file's columns to the table's, whatever their case and type.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::utils::collect_columns;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::functions::core::getfield::GetFieldFunc;
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
 
-use super::widening::{check_readable, guard_digits, may_lose_digits};
-use crate::format::schema::find_field;
+use super::calendar::LegacyCalendar;
+use super::conform::Conversion;
+use super::widening::{check_readable, needs_own_cast};
+use crate::format::schema::{check_none_is_new, children, find_field};
 
 #[derive(Debug)]
 pub(super) struct ByNameAdapterFactory {
+    pub(super) table: TableSchema,
     pub(super) is_inferred: bool,
+    pub(super) takes_every_column: bool,
+}
+
+impl ByNameAdapterFactory {
+    /// The columns that a file with the `physical` schema does not store as the table has them.
+    pub(super) fn differences(&self, physical: &Schema) -> Result<Differences> {
+        let (logical, calendar) = (
+            self.table.file_schema(),
+            LegacyCalendar::of(physical.metadata()),
+        );
+        let (mut columns, mut matched) = (vec![], 0);
+        for (position, wanted) in logical.fields().iter().enumerate() {
+            let in_place = physical
+                .fields()
+                .get(position)
+                .filter(|f| f.name() == wanted.name());
+            let found = in_place.map(|stored| (position, stored));
+            let Some((at, stored)) = found.or_else(|| find_field(physical, wanted.name(), logical))
+            else {
+                continue;
+            };
+            matched += 1;
+            let (table, file) = (wanted.data_type(), stored.data_type());
+            let is_legacy = calendar.affects(file);
+            if is_legacy || table != file || stored.name() != wanted.name() {
+                let is_converted = is_legacy || needs_own_cast(table, file, self.is_inferred);
+                columns.push(Difference {
+                    at,
+                    wanted: Arc::clone(wanted),
+                    stored: Arc::clone(stored),
+                    conversion: is_converted.then(|| Conversion {
+                        wanted: Arc::clone(wanted),
+                        is_inferred: self.is_inferred,
+                        calendar,
+                    }),
+                });
+            }
+        }
+        if self.is_inferred && self.takes_every_column && matched < physical.fields().len() {
+            check_none_is_new(physical, &self.table)?;
+        }
+        Ok(Differences {
+            columns,
+            is_inferred: self.is_inferred,
+        })
+    }
 }
 
 impl PhysicalExprAdapterFactory for ByNameAdapterFactory {
@@ -26,83 +76,101 @@ impl PhysicalExprAdapterFactory for ByNameAdapterFactory {
         logical: SchemaRef,
         physical: SchemaRef,
     ) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let mut fields = physical.fields().to_vec();
-        let mut differing = vec![];
-        for (position, field) in logical.fields().iter().enumerate() {
-            let in_place = physical
-                .fields()
-                .get(position)
-                .filter(|f| f.name() == field.name());
-            let found = in_place.map(|stored| (position, stored));
-            let Some((at, stored)) =
-                found.or_else(|| find_field(&physical, field.name(), &logical))
-            else {
-                continue;
-            };
-            if stored.name() != field.name() {
-                fields[at] = Arc::new(stored.as_ref().clone().with_name(field.name()));
-            }
-            if stored.data_type() != field.data_type() {
-                differing.push((Arc::clone(field), Arc::clone(stored)));
-            }
-        }
-        let is_renamed = fields
-            .iter()
-            .zip(physical.fields())
-            .any(|(a, b)| !Arc::ptr_eq(a, b));
-        if !is_renamed && differing.is_empty() {
+        let differences = self.differences(&physical)?;
+        if differences.columns.is_empty() {
             return DefaultPhysicalExprAdapterFactory.create(logical, physical);
         }
-        Ok(Arc::new(ByNameAdapter {
-            stock: DefaultPhysicalExprAdapterFactory
-                .create(logical, Arc::new(Schema::new(fields)))?,
-            physical,
-            differing,
-            is_inferred: self.is_inferred,
-        }))
+        let mut fields = physical.fields().to_vec();
+        for column in &differences.columns {
+            fields[column.at] = match column.conversion {
+                Some(_) => Arc::clone(&column.wanted),
+                None => Arc::new(Field::clone(&column.stored).with_name(column.wanted.name())),
+            };
+        }
+        let stock =
+            DefaultPhysicalExprAdapterFactory.create(logical, Arc::new(Schema::new(fields)))?;
+        Ok(Arc::new(ByNameAdapter { stock, differences }))
     }
 }
 
 #[derive(Debug)]
-struct ByNameAdapter {
-    /// Sees the file's columns under the table's spellings.
-    stock: Arc<dyn PhysicalExprAdapter>,
-    physical: SchemaRef,
-    /// Columns that the file stores in another type.
-    differing: Vec<(FieldRef, FieldRef)>,
+pub(super) struct Differences {
+    columns: Vec<Difference>,
     is_inferred: bool,
+}
+
+#[derive(Debug)]
+struct Difference {
+    /// The column's place in the file.
+    at: usize,
+    wanted: FieldRef,
+    stored: FieldRef,
+    /// `None` where DataFusion's own cast is right.
+    conversion: Option<Conversion>,
+}
+
+impl Differences {
+    /// Fails if the file cannot give what `expr`, which is over the table's columns, reads.
+    /// Otherwise returns whether DataFusion's own adapter would give the same.
+    pub(super) fn check(&self, expr: &PhysicalExprRef) -> Result<bool> {
+        let Some((name, members)) = path_of(expr) else {
+            let mut parts = expr.children().into_iter();
+            return parts.try_fold(true, |all, part| Ok(self.check(part)? && all));
+        };
+        let Some(column) = self.columns.iter().find(|c| c.wanted.name() == name) else {
+            return Ok(true);
+        };
+        // `line['qty']` is not harmed by a new member beside `qty`.
+        let (mut table, mut file) = (column.wanted.data_type(), column.stored.data_type());
+        for member in members {
+            let find = |parent| children(parent).iter().find(|m| m.name() == member);
+            match (table, find(table), find(file)) {
+                (DataType::Struct(_), Some(a), Some(b)) => {
+                    (table, file) = (a.data_type(), b.data_type())
+                }
+                _ => break,
+            }
+        }
+        check_readable(name, table, file, self.is_inferred)?;
+        Ok(column.conversion.is_none() && column.stored.name() == name)
+    }
+}
+
+/// `("line", ["qty"])` for `line['qty']`, and `("line", [])` for the bare column.
+fn path_of(expr: &PhysicalExprRef) -> Option<(&str, Vec<&str>)> {
+    if let Some(column) = expr.downcast_ref::<Column>() {
+        return Some((column.name(), vec![]));
+    }
+    let call = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref())?;
+    let (parent, names) = call.args().split_first()?;
+    let (column, mut members) = path_of(parent)?;
+    for name in names {
+        members.push(name.downcast_ref::<Literal>()?.value().try_as_str()??);
+    }
+    Some((column, members))
+}
+
+#[derive(Debug)]
+struct ByNameAdapter {
+    /// Sees the file's columns under the table's spellings, and converted ones in the table's types.
+    stock: Arc<dyn PhysicalExprAdapter>,
+    differences: Differences,
 }
 
 impl PhysicalExprAdapter for ByNameAdapter {
     fn rewrite(&self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
-        let read = collect_columns(&expr);
-        for (wanted, stored) in &self.differing {
-            if read.iter().any(|column| column.name() == wanted.name()) {
-                check_readable(wanted, stored, self.is_inferred)?;
-            }
-        }
-        let respell = |expr: PhysicalExprRef| {
+        self.differences.check(&expr)?;
+        let as_stored = |expr: PhysicalExprRef| {
             let at = expr.downcast_ref::<Column>().map(Column::index);
-            Ok(
-                match at.zip(at.and_then(|at| self.physical.fields().get(at))) {
-                    Some((at, stored)) => Transformed::yes(self.column(at, stored)),
-                    None => Transformed::no(expr),
-                },
-            )
+            let Some(differing) = self.differences.columns.iter().find(|c| Some(c.at) == at) else {
+                return Ok(Transformed::no(expr));
+            };
+            let column = Arc::new(Column::new(differing.stored.name(), differing.at));
+            Ok(Transformed::yes(match &differing.conversion {
+                Some(conversion) => conversion.of(column, differing.stored.data_type()),
+                None => column,
+            }))
         };
-        self.stock.rewrite(expr)?.transform_up(respell).data()
-    }
-}
-
-impl ByNameAdapter {
-    fn column(&self, at: usize, stored: &FieldRef) -> PhysicalExprRef {
-        let column = Arc::new(Column::new(stored.name(), at));
-        let lossy = self.differing.iter().find(|(wanted, other)| {
-            Arc::ptr_eq(other, stored) && may_lose_digits(wanted.data_type(), stored.data_type())
-        });
-        match lossy.filter(|_| self.is_inferred) {
-            Some((wanted, _)) => guard_digits(column, wanted, stored),
-            None => column,
-        }
+        self.stock.rewrite(expr)?.transform_up(as_stored).data()
     }
 }

@@ -20,7 +20,7 @@ const PATIENCE: usize = 16;
 const RETRY_INTERVAL: usize = 8;
 
 /// `source` without its filter, if it has one and it is only a hint.
-pub(super) fn without_hint(source: &Arc<dyn FileSource>) -> Option<ParquetSource> {
+pub(crate) fn without_hint(source: &Arc<dyn FileSource>) -> Option<ParquetSource> {
     let parquet = source.downcast_ref::<ParquetSource>()?;
     let is_applied_here = parquet.table_parquet_options().global.pushdown_filters;
     (source.filter().is_some() && !is_applied_here).then(|| parquet.with_predicate(lit(true)))

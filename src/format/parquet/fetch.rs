@@ -143,7 +143,7 @@ impl AsyncFileReader for Reader {
             if !self.footers.filtered.is_empty() {
                 self.footers.remember(self.fetch.file.object(), &footer);
             }
-            Ok(footer)
+            self.footers.corrected(footer)
         }
         .boxed()
     }

@@ -3,24 +3,33 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
+use datafusion::common::cast::as_boolean_array;
 use datafusion::common::stats::Precision;
-use datafusion::common::{ColumnStatistics, Result, Statistics, TableReference};
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
+use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics, TableReference};
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
+use datafusion::datasource::physical_plan::parquet::{
+    Int96Coercer, apply_file_schema_type_coercions,
+};
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::execution::cache::cache_manager::{
     CachedFileMetadata, FileMetadataCache, FileStatisticsCache,
 };
 use datafusion::execution::cache::{SchemaFingerprint, TableScopedPath};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 use object_store::ObjectMeta;
 
-use crate::compat::footers_of_version;
+use super::calendar::LegacyCalendar;
+use super::int96::{unit_named, with_listed_int96_in_micros};
+use crate::compat::{Reliance, footers_of_version, without_false_evidence};
 use crate::format::pinned::PinnedFile;
+use crate::keys::{Columns, is_repeatable};
+use crate::layout::same_name;
 
 /// One scan's access to the session's caches.
 #[derive(Debug)]
@@ -31,6 +40,9 @@ pub(super) struct Footers {
     /// The file columns in the scan's filter. Only their statistics are worth the time and room.
     pub(super) filtered: Vec<usize>,
     filtered_schema: SchemaRef,
+    /// Those of them in which the filter lets no NaN pass, so that bounds without NaN will do.
+    reject_nan: Vec<usize>,
+    int96_unit: Option<TimeUnit>,
     fingerprint: Arc<SchemaFingerprint>,
     /// Keeps each store and set of columns apart in the statistics cache.
     scope: TableReference,
@@ -50,7 +62,16 @@ impl Footers {
         let fingerprint = Arc::new(SchemaFingerprint::from_schema(&filtered_schema));
         let scope = BuildHasherDefault::<DefaultHasher>::default()
             .hash_one((config.object_store_url.as_str(), &fingerprint));
+        let parquet = config.file_source.downcast_ref::<ParquetSource>();
+        let int96_unit =
+            parquet.and_then(|p| p.table_parquet_options().global.coerce_int96.as_deref());
         Ok(Self {
+            reject_nan: filtered
+                .iter()
+                .copied()
+                .filter(|at| rejects_nan(config, *at))
+                .collect(),
+            int96_unit: int96_unit.map(unit_named),
             size_hint,
             footers: runtime.cache_manager.get_file_metadata_cache(),
             statistics: runtime.cache_manager.get_file_statistic_cache(),
@@ -66,6 +87,35 @@ impl Footers {
         footers_of_version(&self.footers, object)
     }
 
+    /// `footer` as the scan's reader may believe it.
+    pub(super) fn corrected(
+        &self,
+        footer: Arc<ParquetMetaData>,
+    ) -> ParquetResult<Arc<ParquetMetaData>> {
+        let footer = without_false_evidence(footer, &|name| {
+            let columns = self.filtered.iter().zip(self.filtered_schema.fields());
+            let alike = columns.filter(|(_, field)| same_name(field.name(), name));
+            let reliance = alike.map(|(at, _)| match self.reject_nan.contains(at) {
+                true => Reliance::ForNumbers,
+                false => Reliance::Full,
+            });
+            reliance.max().unwrap_or(Reliance::None)
+        })?;
+        match self.int96_unit {
+            Some(TimeUnit::Microsecond) => with_listed_int96_in_micros(footer),
+            _ => Ok(footer),
+        }
+    }
+
+    /// The file's own columns as its reader gives them, which depends on the `wanted` ones.
+    pub(super) fn arrow_schema(&self, footer: &ParquetMetaData, wanted: &Schema) -> Result<Schema> {
+        let file = footer.file_metadata();
+        let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
+        let schema = apply_file_schema_type_coercions(wanted, &schema).unwrap_or(schema);
+        let coerced = |unit| Int96Coercer::new(file.schema_descr(), &schema, &unit).coerce();
+        Ok(self.int96_unit.and_then(coerced).unwrap_or(schema))
+    }
+
     /// Whether the file's footer or statistics are cached.
     pub(super) fn knows(&self, object: &ObjectMeta) -> bool {
         self.cached(object).is_some() || self.cache_for(object).get(&object.location).is_some()
@@ -77,7 +127,10 @@ impl Footers {
         if let Some(cached) = self.cached(object) {
             statistics.num_rows = cached.num_rows;
             for (index, column) in self.filtered.iter().zip(&cached.column_statistics) {
-                statistics.column_statistics[*index] = column.clone();
+                let may_hide_nan = file_schema.field(*index).data_type().is_floating();
+                if !may_hide_nan || self.reject_nan.contains(index) {
+                    statistics.column_statistics[*index] = column.clone();
+                }
             }
         }
         statistics
@@ -115,16 +168,58 @@ impl Footers {
         is_current.then_some(cached.statistics)
     }
 
-    pub(super) fn remember(&self, object: &ObjectMeta, footer: &ParquetMetaData) {
+    pub(super) fn remember(&self, object: &ObjectMeta, footer: &Arc<ParquetMetaData>) {
         if let Some(cache) = &self.statistics
             && self.cached(object).is_none()
-            && let Ok(statistics) = summarize(footer, &self.filtered_schema)
+            && let Ok(statistics) = self.summarize(footer)
         {
             let fingerprint = Arc::clone(&self.fingerprint);
             let entry =
                 CachedFileMetadata::new(object.clone(), fingerprint, Arc::new(statistics), None);
             cache.put(&self.key(object), entry);
         }
+    }
+
+    /// The bounds of floating-point columns leave out NaN. [`Self::statistics`] allows for that.
+    fn summarize(&self, footer: &Arc<ParquetMetaData>) -> Result<Statistics> {
+        let columns = &self.filtered_schema;
+        if columns.fields().is_empty() {
+            return Ok(
+                Statistics::new_unknown(columns).with_num_rows(Precision::Exact(row_count(footer)))
+            );
+        }
+        let footer = without_false_evidence(Arc::clone(footer), &|name| match columns
+            .fields()
+            .find(name)
+        {
+            Some(_) => Reliance::ForNumbers,
+            None => Reliance::None,
+        })?;
+        let physical = self.arrow_schema(&footer, columns)?;
+        let calendar = LegacyCalendar::of(physical.metadata());
+        let mut statistics = DFParquetMetadata::statistics_from_parquet_metadata(&footer, columns)?;
+        for (field, column) in columns
+            .fields()
+            .iter()
+            .zip(&mut statistics.column_statistics)
+        {
+            // DataFusion calls a column all NULL when only the case of its name differs.
+            let stored = physical.field_with_name(field.name()).map(Field::data_type);
+            if !stored.is_ok_and(|stored| stored == field.data_type() && !calendar.affects(stored))
+            {
+                *column = ColumnStatistics::new_unknown();
+            }
+            // The reader would take a column of equal bounds for a constant.
+            let may_hide_nan =
+                field.data_type().is_floating() && column.min_value == column.max_value;
+            if may_hide_nan || !bounds_every_row_group(&footer, field.name()) {
+                (column.min_value, column.max_value) = (Precision::Absent, Precision::Absent);
+            }
+            if column.null_count.is_exact() != Some(true) {
+                column.null_count = Precision::Absent;
+            }
+        }
+        Ok(statistics)
     }
 }
 
@@ -135,38 +230,33 @@ pub(super) fn row_count(footer: &ParquetMetaData) -> usize {
         .sum()
 }
 
-/// The file's own columns, with the string and binary types that `wanted` has for them.
-pub(super) fn arrow_schema(footer: &ParquetMetaData, wanted: &Schema) -> Result<Schema> {
-    let file = footer.file_metadata();
-    let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-    Ok(apply_file_schema_type_coercions(wanted, &schema).unwrap_or(schema))
-}
-
-fn summarize(footer: &ParquetMetaData, columns: &SchemaRef) -> Result<Statistics> {
-    if columns.fields().is_empty() {
-        return Ok(
-            Statistics::new_unknown(columns).with_num_rows(Precision::Exact(row_count(footer)))
-        );
-    }
-    let physical = arrow_schema(footer, columns)?;
-    let mut statistics = DFParquetMetadata::statistics_from_parquet_metadata(footer, columns)?;
-    // DataFusion calls a column all NULL when only the case of its name differs.
-    for (field, column) in columns
-        .fields()
-        .iter()
-        .zip(&mut statistics.column_statistics)
-    {
-        let stored = physical.field_with_name(field.name());
-        if !stored.is_ok_and(|stored| stored.data_type() == field.data_type()) {
-            *column = ColumnStatistics::new_unknown();
-        }
-        // Bounds leave out NaN, so equal ones do not make a column constant.
-        let may_hide_nan = field.data_type().is_floating() && column.min_value == column.max_value;
-        if may_hide_nan || !bounds_every_row_group(footer, field.name()) {
-            (column.min_value, column.max_value) = (Precision::Absent, Precision::Absent);
-        }
-    }
-    Ok(statistics)
+/// Whether a fixed part of the scan's filter drops each row that has NaN in `column`, as
+/// `x = 5` and `x BETWEEN 1 AND 2` do. NaN sorts last, but first if its sign bit is set.
+fn rejects_nan(config: &FileScanConfig, column: usize) -> bool {
+    let data_type = config.file_schema().field(column).data_type();
+    // Under a limit, the reader also takes bounds for proof that every row passes.
+    let Some(filter) = config
+        .file_source
+        .filter()
+        .filter(|_| data_type.is_floating() && config.limit.is_none())
+    else {
+        return false;
+    };
+    let is_fixed = |part: &&PhysicalExprRef| {
+        is_repeatable(part) && collect_columns(part).iter().all(|c| c.index() == column)
+    };
+    let drops = |part: &PhysicalExprRef, nan: f64| -> Result<bool> {
+        let mut arrays = vec![None; column];
+        arrays.push(Some(ScalarValue::from(nan).cast_to(data_type)?.to_array()?));
+        let passed = part
+            .evaluate(&Columns { arrays, len: 1 }.into_batch()?)?
+            .into_array(1)?;
+        Ok(as_boolean_array(&passed)?.true_count() == 0)
+    };
+    [f64::NAN, -f64::NAN].into_iter().all(|nan| {
+        let mut parts = split_conjunction(&filter).into_iter().filter(is_fixed);
+        parts.any(|part| drops(part, nan).unwrap_or(false))
+    })
 }
 
 /// DataFusion takes the bounds of some row groups for those of the file.

@@ -12,12 +12,15 @@ use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
 use datafusion::execution::TaskContext;
 
+use super::adapter::ByNameAdapterFactory;
 use super::footers::Footers;
+use super::int96::MICROSECONDS;
 use super::reader::ParquetReader;
 use crate::compat::forget_other_version;
 use crate::format::interface::{FileReader, Format, FormatKind, Samples};
 use crate::format::other::stock_columns;
 use crate::format::pinned::PinnedFile;
+use crate::format::schema::blank_columns;
 
 pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     endings: &["parquet", "parq", "pq"],
@@ -36,8 +39,11 @@ pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     },
     adopt: |stock| {
         let format = stock.downcast_ref::<ParquetFormat>()?;
+        let mut options = format.options().clone();
+        (options.global.coerce_int96).get_or_insert_with(|| MICROSECONDS.to_owned());
         Some(Box::new(Parquet {
-            stock: Arc::clone(stock),
+            stock: Arc::new(ParquetFormat::default().with_options(options)),
+            blank_columns: vec![],
             footer_size_hint: format.metadata_size_hint(),
             pushes_filters_down: format.options().global.pushdown_filters,
             is_inferred: false,
@@ -51,6 +57,7 @@ struct Parquet {
     footer_size_hint: Option<usize>,
     pushes_filters_down: bool,
     is_inferred: bool,
+    blank_columns: Vec<String>,
 }
 
 #[async_trait]
@@ -62,10 +69,14 @@ impl Format for Parquet {
     async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         self.is_inferred = samples.declared.is_none();
         let runtime = samples.session.runtime_env();
-        stock_columns(&self.stock, samples, |file| {
-            forget_other_version(runtime, file.object())
-        })
-        .await
+        let forget = |file: &PinnedFile| forget_other_version(runtime, file.object());
+        let schema = stock_columns(&self.stock, samples, forget).await?;
+        self.blank_columns = blank_columns(&schema);
+        Ok(schema)
+    }
+
+    fn blank_columns(&self) -> &[String] {
+        &self.blank_columns
     }
 
     async fn statistics(
@@ -84,11 +95,17 @@ impl Format for Parquet {
     fn reader(
         &self,
         config: &FileScanConfig,
+        takes_every_column: bool,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
         let footers = Footers::try_new(config, self.footer_size_hint, &context.runtime_env())?;
-        let reader = ParquetReader::try_new(config, footers, self.is_inferred, partition, context);
+        let adapter = ByNameAdapterFactory {
+            table: config.file_source.table_schema().clone(),
+            is_inferred: self.is_inferred,
+            takes_every_column,
+        };
+        let reader = ParquetReader::try_new(config, footers, adapter, partition, context);
         Ok(Box::new(reader?))
     }
 

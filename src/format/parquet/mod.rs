@@ -2,11 +2,15 @@
 
 mod adapter;
 mod backoff;
+mod calendar;
+mod conform;
 mod fetch;
 mod footers;
 mod format;
+mod int96;
 mod reader;
 mod widening;
 
+pub(crate) use backoff::without_hint;
 pub(crate) use fetch::SMALL_FILE;
 pub(super) use format::PARQUET;

@@ -5,27 +5,26 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, Statistics, exec_err, internal_err};
+use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::Morselizer;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::adapter::ByNameAdapterFactory;
 use super::backoff::{Backoff, without_hint};
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
-use super::footers::{Footers, arrow_schema, row_count};
-use super::widening::{check_readable, may_lose_digits};
-use crate::format::interface::{Batches, FileReader};
+use super::footers::{Footers, row_count};
+use crate::format::interface::{Batches, FileReader, StockFit};
 use crate::format::other::read_morsels;
 use crate::format::pinned::PinnedFile;
-use crate::format::schema::find_field;
+use crate::prunable::file_scan_outputs;
 
 pub(super) struct ParquetReader {
     config: FileScanConfig,
-    is_inferred: bool,
+    adapter: Arc<ByNameAdapterFactory>,
     footers: Arc<Footers>,
     morselizer: Box<dyn Morselizer>,
     /// Reads without the filter, where that is allowed.
@@ -39,7 +38,7 @@ impl ParquetReader {
     pub(super) fn try_new(
         config: &FileScanConfig,
         footers: Footers,
-        is_inferred: bool,
+        adapter: ByNameAdapterFactory,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Self> {
@@ -51,7 +50,8 @@ impl ParquetReader {
         let source = (source.clone().with_parquet_file_reader_factory(factory))
             .with_batch_size(context.session_config().batch_size());
         let mut config = config.clone();
-        config.expr_adapter_factory = Some(Arc::new(ByNameAdapterFactory { is_inferred }));
+        let adapter = Arc::new(adapter);
+        config.expr_adapter_factory = Some(Arc::clone(&adapter) as _);
         let store = context
             .runtime_env()
             .object_store(&config.object_store_url)?;
@@ -64,7 +64,7 @@ impl ParquetReader {
             morselizer: source.create_morselizer(store, &config, partition)?,
             count_only: (schema.fields().is_empty() && source.filter().is_none()).then_some(schema),
             config,
-            is_inferred,
+            adapter,
             footers,
         })
     }
@@ -115,42 +115,38 @@ impl FileReader for ParquetReader {
         object.size <= SMALL_FILE && !self.footers.knows(object)
     }
 
-    /// A stock scan matches columns by their exact names, and casts them without a check.
+    /// A stock scan matches columns by their exact names, casts them without a check, and believes
+    /// whatever a footer says.
     async fn check_for_stock_scan(
         &self,
-        file: &PartitionedFile,
+        _file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
-    ) -> Result<bool> {
-        let (source, schema) = (&self.config.file_source, self.config.file_schema());
-        let mut read = source.projection().map_or(vec![], |p| p.column_indices());
-        read.extend(&self.footers.filtered);
-        let read: Vec<_> = read
-            .iter()
-            .filter_map(|at| schema.fields().get(*at))
-            .collect();
-        if read.is_empty() {
-            return Ok(true);
+    ) -> Result<StockFit> {
+        let (source, footer) = (&self.config.file_source, self.footers.fetch(pinned).await?);
+        if row_count(&footer) == 0 {
+            return Ok(StockFit::Empty);
         }
-        let footer = self.footers.fetch(pinned).await?;
-        let physical = arrow_schema(&footer, schema)?;
-        let mut must_see_values = false;
-        for field in read {
-            let Some((_, found)) = find_field(&physical, field.name(), schema) else {
-                continue;
-            };
-            if found.name() != field.name() {
-                return exec_err!(
-                    "Its columns are spelled unlike the table's, which a cluster's workers would \
-                     misread. Rewrite the file, or run the query in one process"
-                );
-            }
-            check_readable(field, found, self.is_inferred)?;
-            must_see_values |= may_lose_digits(field.data_type(), found.data_type());
+        let corrected = self.footers.corrected(Arc::clone(&footer))?;
+        let physical = self
+            .footers
+            .arrow_schema(&corrected, self.config.file_schema())?;
+        let differences = self.adapter.differences(&physical)?;
+        let mut are_alike = true;
+        for expr in file_scan_outputs(&self.config)
+            .into_iter()
+            .chain([source.filter()])
+            .flatten()
+        {
+            are_alike &= differences.check(&expr)?;
         }
-        if must_see_values && self.is_inferred {
-            let mut batches = self.read(file.clone(), pinned).await?;
-            while batches.try_next().await?.is_some() {}
-        }
-        Ok(row_count(&footer) > 0)
+        Ok(if !are_alike {
+            StockFit::Wrong("its columns are spelled or stored unlike the table's")
+        } else if Arc::ptr_eq(&corrected, &footer) {
+            StockFit::Right
+        } else if self.unfiltered.is_some() && corrected.file_metadata() == footer.file_metadata() {
+            StockFit::RightUnfiltered
+        } else {
+            StockFit::Wrong("its footer is misleading")
+        })
     }
 }

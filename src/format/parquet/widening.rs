@@ -1,127 +1,103 @@
 //! Whether a column that one file stores in another type can be read as the table's.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, AsArray, make_array};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::compute::kernels::cmp::distinct;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
-use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
-use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
-use crate::format::schema::{element, respelled_member, widen};
+use crate::format::schema::{element, is_list, map_parts, respelled_member, widen};
+use crate::format::unsampled::unsampled;
 
-/// Fails if reading `stored` as `wanted` could alter values without an error.
+/// Fails if reading the column `name`, stored as `file`, as `table` would alter or drop values
+/// whatever they are.
 ///
-/// A declared type is the user's choice of cast. An inferred one must keep every value.
-pub(super) fn check_readable(wanted: &Field, stored: &Field, is_inferred: bool) -> Result<()> {
-    let (name, table, file) = (wanted.name(), wanted.data_type(), stored.data_type());
+/// A declared type is the user's choice of cast and of members. An inferred one must keep them all.
+pub(super) fn check_readable(
+    name: &str,
+    table: &DataType,
+    file: &DataType,
+    is_inferred: bool,
+) -> Result<()> {
     if let Some((_, member)) = respelled_member(table, file) {
         return exec_err!(
             "Column '{name}' spells a member as \"{member}\" here, and members must match in case. \
              Declare a member of each spelling, or set the table option 'dpp.merge_schemas'"
         );
     }
-    if is_inferred && !is_kept_whole(table, file) {
-        return exec_err!(
-            "Column '{name}' is {file} here, but {table} in the sampled files. Declare the schema, \
-             or set the table option 'dpp.merge_schemas'"
-        );
+    if is_inferred && !may_fit(table, file) {
+        return Err(unsampled(format_args!(
+            "Column '{name}' is {file} here, not {table}"
+        )));
+    }
+    if file.is_nested() && !table.is_nested() {
+        return exec_err!("Column '{name}' is {file} here. Declare it so, and not as {table}");
     }
     Ok(())
 }
 
-fn is_kept_whole(table: &DataType, file: &DataType) -> bool {
+fn may_fit(table: &DataType, file: &DataType) -> bool {
     use DataType::{Dictionary, Struct, Timestamp};
     match (table, file) {
-        (Dictionary(_, values), _) => is_kept_whole(values, file),
-        // Such casts check each value.
-        _ if table.is_integer() && file.is_integer() => true,
-        _ if table.is_string() || table.is_binary() => true,
-        (Timestamp(a, _), Timestamp(b, _)) => a >= b,
-        (Struct(wanted), Struct(stored)) => wanted.iter().all(|member| {
-            let stored = stored.find(member.name());
-            stored.is_none_or(|(_, stored)| is_kept_whole(member.data_type(), stored.data_type()))
-        }),
-        _ => match element(table).zip(element(file)) {
-            Some((table, file)) => is_kept_whole(table, file),
-            None => widen(table, file).as_ref() == Some(table),
+        (Dictionary(_, values), _) => may_fit(values, file),
+        (_, Dictionary(_, values)) => may_fit(table, values),
+        (Struct(wanted), Struct(stored))
+            if stored.iter().any(|m| wanted.find(m.name()).is_none()) =>
+        {
+            false
+        }
+        (Timestamp(..), Timestamp(..)) => widen(table, file).is_some(),
+        _ => match shared_parts(table, file) {
+            Some(parts) => parts.iter().all(|(table, file)| may_fit(table, file)),
+            None if table.is_string() || table.is_binary() => !file.is_nested(),
+            None => depends_on_values(table, file) || widen(table, file).as_ref() == Some(table),
         },
     }
 }
 
-/// Whether some values of type `file` have more digits than a `DOUBLE` in `table` can hold.
-pub(super) fn may_lose_digits(table: &DataType, file: &DataType) -> bool {
-    use DataType::{Dictionary, Float64, Int64, Struct, UInt64};
+/// Whether only some values of type `file` fit `table`, as with 64-bit integers and a `DOUBLE`.
+pub(super) fn depends_on_values(table: &DataType, file: &DataType) -> bool {
+    use DataType::{Dictionary, Float64, Int64, Timestamp, UInt64};
     match (table, file) {
-        (_, Dictionary(_, values)) => may_lose_digits(table, values),
+        (Dictionary(_, values), _) => depends_on_values(values, file),
+        (_, Dictionary(_, values)) => depends_on_values(table, values),
         (Float64, _) => matches!(file, Int64 | UInt64) || file.is_decimal(),
-        (Struct(wanted), Struct(stored)) => wanted.iter().any(|member| {
-            let stored = stored.find(member.name());
-            stored
-                .is_some_and(|(_, stored)| may_lose_digits(member.data_type(), stored.data_type()))
-        }),
-        _ => (element(table).zip(element(file))).is_some_and(|(t, f)| may_lose_digits(t, f)),
+        (Timestamp(wanted, _), Timestamp(stored, _)) => wanted < stored,
+        _ => table.is_integer() && file.is_integer() && widen(table, file).as_ref() != Some(table),
     }
 }
 
-/// `column`, made to fail on a value that would lose digits as `wanted`.
-pub(super) fn guard_digits(
-    column: PhysicalExprRef,
-    wanted: &FieldRef,
-    stored: &FieldRef,
-) -> PhysicalExprRef {
-    const NAME: &str = "keeps_digits";
-    let (wanted, data_type) = (Arc::clone(wanted), stored.data_type());
-    let check = move |arguments: &[ColumnarValue]| {
-        check_digits(
-            &arguments[0].to_array(1)?,
-            wanted.data_type(),
-            wanted.name(),
-        )?;
-        Ok(arguments[0].clone())
+/// Whether DataFusion's cast would fail, or give other values than `conform.rs` does.
+///
+/// It matches members by name in structs and in lists of one kind, but not in maps.
+pub(super) fn needs_own_cast(table: &DataType, file: &DataType, is_inferred: bool) -> bool {
+    let Some(parts) = shared_parts(table, file) else {
+        return is_inferred && depends_on_values(table, file);
     };
-    let (takes, gives) = (vec![data_type.clone()], data_type.clone());
-    let function = create_udf(NAME, takes, gives, Volatility::Immutable, Arc::new(check));
-    let (function, field) = (Arc::new(function), Arc::clone(stored));
-    Arc::new(ScalarFunctionExpr::new(
-        NAME,
-        function,
-        vec![column],
-        field,
-        Arc::default(),
-    ))
+    let is_same_kind = std::mem::discriminant(table) == std::mem::discriminant(file);
+    let has_members = parts.iter().any(|(part, _)| part.is_nested());
+    parts.is_empty()
+        || (has_members && (!is_same_kind || matches!(table, DataType::Map(..))) && table != file)
+        || (parts.iter()).any(|(table, file)| needs_own_cast(table, file, is_inferred))
 }
 
-fn check_digits(values: &ArrayRef, wanted: &DataType, name: &str) -> Result<()> {
-    if !may_lose_digits(wanted, values.data_type()) {
-        return Ok(());
-    }
-    if let (DataType::Struct(members), Some(stored)) = (wanted, values.as_struct_opt()) {
-        return members.iter().try_for_each(|member| {
-            let stored = stored.column_by_name(member.name());
-            stored.map_or(Ok(()), |values| {
-                check_digits(values, member.data_type(), name)
-            })
-        });
-    }
-    if let Some(items) = values.to_data().child_data().first() {
-        let wanted = element(wanted).unwrap_or(wanted);
-        return check_digits(&make_array(items.clone()), wanted, name);
-    }
-    let there_and_back = cast(&cast(values, wanted)?, values.data_type())?;
-    match distinct(values, &there_and_back)?
-        .values()
-        .set_indices()
-        .next()
-    {
-        None => Ok(()),
-        Some(row) => exec_err!(
-            "Column '{name}' has {}, which DOUBLE, its type in the sampled files, cannot hold. \
-             Declare the schema",
-            array_value_to_string(values, row)?
-        ),
+/// For nested types of one kind, the types of each member, item, key or value that both have.
+fn shared_parts<'a>(
+    table: &'a DataType,
+    file: &'a DataType,
+) -> Option<Vec<(&'a DataType, &'a DataType)>> {
+    match (table, file) {
+        (DataType::Struct(wanted), DataType::Struct(stored)) => {
+            let pairs = wanted.iter().filter_map(|member| {
+                Some((
+                    member.data_type(),
+                    stored.find(member.name())?.1.data_type(),
+                ))
+            });
+            Some(pairs.collect())
+        }
+        (DataType::Map(..), DataType::Map(..)) => {
+            let pairs = map_parts(table).iter().zip(map_parts(file));
+            Some(pairs.map(|(a, b)| (a.data_type(), b.data_type())).collect())
+        }
+        _ if is_list(table) && is_list(file) => Some(vec![element(table).zip(element(file))?]),
+        _ => None,
     }
 }

@@ -10,7 +10,7 @@ use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
-use regex::Regex;
+use regex::RegexSet;
 
 use super::codec::Codec;
 use crate::format::pinned::PinnedFile;
@@ -71,24 +71,47 @@ impl TextFile {
     }
 }
 
-/// Whether an engine named this file. Then a row of bare separators is a row of NULLs, and `1,5`
-/// is a text that was meant so.
-///
-/// Ours and Spark's names hold a UUID. Hive's and DuckDB's are numbered, and DataFusion's are
-/// sixteen random characters.
-pub(in crate::format) fn is_engine_output(file: &ObjectMeta) -> bool {
-    static NAMES: LazyLock<Regex> = LazyLock::new(|| {
-        let uuid = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
-        let numbered = r"^([0-9]{6}|data|[0-9A-Za-z]{16})_[0-9]+(_copy_[0-9]+)?(\.|$)";
-        Regex::new(&format!(r"{uuid}|{numbered}|^[0-9a-f]{{16}}\.")).expect("the pattern is valid")
-    });
-    let name = file.location.filename().unwrap_or_default();
-    let stem = name.split_once('.').unwrap_or_default().0.as_bytes();
-    let is_random = stem.len() == 16
-        && stem.iter().all(u8::is_ascii_alphanumeric)
-        && stem.iter().any(u8::is_ascii_lowercase)
-        && stem[1..].iter().any(u8::is_ascii_uppercase);
-    is_random || NAMES.is_match(name)
+/// Who wrote a file, as far as its name tells.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub(in crate::format) enum Author {
+    Anyone,
+    /// An engine gives such names, but so might a person. No row of NULLs is dropped as blank.
+    PerhapsEngine,
+    /// Every record is a row, and `1,5` is a text that was meant so.
+    Engine,
+    /// Moreover, a header may name a column `2024`.
+    ThisCrate,
+}
+
+impl Author {
+    /// Ours and Spark's names hold a UUID, and Hive's are `000000_0`. DataFusion's are sixteen random
+    /// characters, and DuckDB's `data_0`, which mean something only in a partition.
+    pub(in crate::format) fn of(file: &ObjectMeta) -> Self {
+        static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+            let uuid = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
+            RegexSet::new([
+                &format!(r"(^|/)part-{uuid}\.[^/]*$|=[^/]*/[0-9a-f]{{16}}\.[^/]*$"),
+                &format!(r"{uuid}[^/]*$|(^|/)00[0-9]{{4}}_[0-9]+(_copy_[0-9]+)?(\.[^/]*)?$"),
+                r"=[^/]*/[0-9A-Za-z]{16}\.[^/]*$",
+                r"(^|/)[0-9A-Za-z]{16}_[0-9]+\.[^/]*$",
+                r"(^|/)([A-Z]?[a-z]{2,}|[A-Z]?[0-9]+|[A-Z]{2,}){1,5}_[0-9]+\.[^/]*$",
+                r"=[^/]*/data_[0-9]{1,3}(\.[^/]*)?$",
+            ])
+            .expect("the patterns are valid")
+        });
+        let found = PATTERNS.matches(file.location.as_ref());
+        let [ours, engine, random, numbered, words, data] =
+            std::array::from_fn(|n| found.matched(n));
+        if ours {
+            Self::ThisCrate
+        } else if engine || random || (numbered && !words) {
+            Self::Engine
+        } else if numbered || data {
+            Self::PerhapsEngine
+        } else {
+            Self::Anyone
+        }
+    }
 }
 
 fn disk_chunks(file: std::fs::File) -> Chunks {

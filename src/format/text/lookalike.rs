@@ -1,76 +1,69 @@
-//! Numbers and dates in local spellings, such as `1.234,5` and `31/01/2024`.
+//! Columns that were inferred as text, but hold numbers or dates, which text would compare wrongly.
 //!
-//! Inference takes them for text, which then compares and sorts wrongly. Nor can they be converted:
-//! `1,234` and `01/02/2024` each have two meanings. So reading one is an error.
+//! `1,234` and `01/02/2024` each have two meanings, so reading one is an error.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use datafusion::common::{Result, exec_err};
 use regex::Regex;
 
-#[derive(Debug, Clone, Copy)]
-enum Kind {
-    Number,
-    Date,
-}
-
-/// How one kind of value is spelled.
+/// The spellings of numbers, or of dates.
 struct Spellings {
     /// What a whole column must be made of to count as this kind.
     any: Regex,
-    /// What such a column must not hold.
+    /// What such a column must not hold, and the advice if it does.
     refused: Regex,
+    advice: &'static str,
 }
 
-impl Spellings {
-    fn new(standard: &str, local: &str, also_refused: &str) -> Self {
-        let whole =
-            |a, b| Regex::new(&format!(r"^\s*({a}|{b})\s*$")).expect("the pattern is valid");
-        Self {
-            any: whole(standard, local),
-            refused: whole(local, also_refused),
+static KINDS: LazyLock<[Spellings; 2]> = LazyLock::new(|| {
+    let spellings = |standard: &str, local: &str, also_refused: &str, advice| {
+        let [any, refused] = [standard, also_refused]
+            .map(|other| Regex::new(&format!(r"^\s*({local}|{other})\s*$")).expect("it is valid"));
+        Spellings {
+            any,
+            refused,
+            advice,
         }
-    }
+    };
+    let local_numbers = [
+        r"[-+]?[0-9]+,[0-9]+",
+        r"[-+]?[0-9]{1,3}([,'\x{A0}\x{202F}][0-9]{3})+([.,][0-9]+)?",
+        r"[-+]?[0-9]{1,3}([. ][0-9]{3})+,[0-9]+",
+        r"-?\p{Sc}\s?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*\s?\p{Sc}",
+        r"[０-９]+(．[０-９]+)?",
+        r"−[0-9][0-9.,]*|\([0-9][0-9.,]*\)|[0-9][0-9.,]*-",
+    ];
+    let numbers = spellings(
+        r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+        &local_numbers.join("|"),
+        r"-?[0-9][0-9.,]*(\s[\pL°]{1,4}|\s?%)|-?[0-9]{1,3}( [0-9]{3})+",
+        "a number with a decimal comma, a thousands separator, a unit, wide digits or another \
+         minus sign. Save numbers like -1234.5",
+    );
+    let (day, month, year) = ("[0-3]?[0-9]", "[A-Z][A-Za-z]{2,8}", "(19|20)[0-9]{2}");
+    let time = r"([ T][0-9]{1,2}:[0-9:.]+\s?[-+0-9:APMZ]*)?";
+    let dates = spellings(
+        &format!("[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}{time}"),
+        &format!(
+            "({day}[-./]{day}[-./]{year}|{year}/{day}/{day}|{day}[- ]{month}[- ]{year}\
+             |{month} {day},? {year}){time}"
+        ),
+        r"[0-9]{5}(\.[0-9]+)?",
+        "a date in a local or spreadsheet form. Save dates like 2024-01-31",
+    );
+    [numbers, dates]
+});
+
+/// Whether `value` is a number or a date, in any spelling.
+pub(in crate::format) fn looks_typed(value: &str) -> bool {
+    KINDS.iter().any(|kind| kind.any.is_match(value))
 }
 
-impl Kind {
-    fn spellings(self) -> &'static Spellings {
-        static NUMBERS: LazyLock<Spellings> = LazyLock::new(|| {
-            let local = [
-                r"[-+]?[0-9]+,[0-9]+",
-                r"[-+]?[0-9]{1,3}([,'\x{A0}\x{202F}][0-9]{3})+([.,][0-9]+)?",
-                r"[-+]?[0-9]{1,3}([. ][0-9]{3})+,[0-9]+",
-                r"-?\p{Sc}\s?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*\s?\p{Sc}",
-                r"[０-９]+(．[０-９]+)?",
-                r"−[0-9][0-9.,]*|\([0-9][0-9.,]*\)|[0-9][0-9.,]*-",
-            ];
-            let with_unit = r"-?[0-9][0-9.,]*(\s[\pL°]{1,4}|\s?%)|-?[0-9]{1,3}( [0-9]{3})+";
-            let standard = r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?";
-            Spellings::new(standard, &local.join("|"), with_unit)
-        });
-        static DATES: LazyLock<Spellings> = LazyLock::new(|| {
-            let month = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*";
-            let (day, year) = ("[0-3]?[0-9]", "(19|20)[0-9]{2}");
-            let time = r"([ T][0-9]{1,2}:[0-9:.]+\s?[-+0-9:APMZ]*)?";
-            let local = format!(
-                "({day}[-./]{day}[-./]{year}|{year}/{day}/{day}|{day}[- ]{month}[- ]{year}\
-                 |{month} {day},? {year}){time}"
-            );
-            let standard = format!("[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}{time}");
-            let serial_number = r"[0-9]{5}(\.[0-9]+)?";
-            Spellings::new(&standard, &local, serial_number)
-        });
-        match self {
-            Self::Number => &NUMBERS,
-            Self::Date => &DATES,
-        }
-    }
-}
-
-/// The columns that held nothing but numbers, or nothing but dates, in some sampled file.
+/// For each of `KINDS`, the columns that held nothing else in some sampled file.
 #[derive(Debug, Clone, Default)]
-pub(in crate::format) struct Lookalikes(HashMap<String, Vec<Kind>>);
+pub(in crate::format) struct Lookalikes([HashSet<String>; 2]);
 
 impl Lookalikes {
     /// Notes the values that one file has in `column`.
@@ -80,43 +73,31 @@ impl Lookalikes {
         values: impl Iterator<Item = &'a str> + Clone,
     ) {
         let values = values.filter(|value| !value.trim().is_empty());
-        let fits = |kind: &Kind| values.clone().all(|v| kind.spellings().any.is_match(v));
-        if values.clone().next().is_some() {
-            let kinds = self.0.entry(column.to_lowercase()).or_default();
-            kinds.extend([Kind::Number, Kind::Date].into_iter().filter(fits));
+        for (kind, columns) in KINDS.iter().zip(&mut self.0) {
+            if values.clone().next().is_some() && values.clone().all(|v| kind.any.is_match(v)) {
+                columns.insert(column.to_lowercase());
+            }
         }
     }
 
     pub(in crate::format) fn merge(&mut self, other: Self) {
-        for (column, kinds) in other.0 {
-            let known = self.0.entry(column).or_default();
-            known.extend(kinds);
-            known.sort_by_key(|kind| *kind as u8);
-            known.dedup_by_key(|kind| *kind as u8);
-        }
+        (self.0.iter_mut().zip(other.0)).for_each(|(known, more)| known.extend(more));
     }
 
-    /// Fails if a column that was inferred as text has a number or date in a local spelling.
-    pub(in crate::format) fn check<'a>(
-        &self,
-        column: &str,
-        values: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<()> {
-        for kind in self.0.get(&column.to_lowercase()).into_iter().flatten() {
-            let refused = &kind.spellings().refused;
-            if let Some(value) = values.clone().find(|value| refused.is_match(value)) {
-                let cause = match kind {
-                    Kind::Number => {
-                        "a number with a decimal comma, a thousands separator, a unit, wide \
-                         digits or another minus sign. Save numbers like -1234.5"
-                    }
-                    Kind::Date => {
-                        "a date in a local or spreadsheet form. Save dates like 2024-01-31"
-                    }
-                };
+    pub(in crate::format) fn contains(&self, column: &str) -> bool {
+        self.0
+            .iter()
+            .any(|all| all.contains(&column.to_lowercase()))
+    }
+
+    /// Fails if `value` is a number or a date in a local spelling, and `column` is one of those.
+    pub(in crate::format) fn check(&self, column: &str, value: &str) -> Result<()> {
+        for (kind, columns) in KINDS.iter().zip(&self.0) {
+            if kind.refused.is_match(value) && columns.contains(&column.to_lowercase()) {
                 return exec_err!(
-                    "Column '{column}' has '{value}', {cause}. To read it as text, declare the \
-                     column as VARCHAR, or set the table option 'dpp.exact_text'"
+                    "Column '{column}' has '{value}', {}. To read it as text, declare the column \
+                     as VARCHAR, or set the table option 'dpp.exact_text'",
+                    kind.advice
                 );
             }
         }

@@ -6,7 +6,7 @@ mod lookalike;
 mod reader;
 mod values;
 
-pub(super) use file::{Chunks, TextFile, is_engine_output};
-pub(super) use lookalike::Lookalikes;
+pub(super) use file::{Author, Chunks, TextFile};
+pub(super) use lookalike::{Lookalikes, looks_typed};
 pub(super) use reader::{TextDecoder, TextReader, TextScan, finish_inferred};
-pub(super) use values::{is_exact_double, parse_column};
+pub(super) use values::{has_leading_zero, is_kept_whole, parse_column, respelled_date, tidy};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, FileScanConfig};
 use datafusion::datasource::table_schema::TableSchema;
@@ -14,7 +14,7 @@ use datafusion_datasource::projection::{ProjectionOpener, SplitProjection};
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use crate::format::interface::{Batches, FileReader};
+use crate::format::interface::{Batches, FileReader, StockFit};
 use crate::format::pinned::PinnedFile;
 
 /// What one reading of a file is to yield.
@@ -25,6 +25,7 @@ pub(in crate::format) struct TextScan {
     pub(in crate::format) columns: Vec<usize>,
     pub(in crate::format) schema: SchemaRef,
     pub(in crate::format) batch_size: usize,
+    pub(in crate::format) takes_every_column: bool,
     is_plain: Arc<AtomicBool>,
 }
 
@@ -57,6 +58,7 @@ impl<D: TextDecoder + 'static> TextReader<D> {
     pub(in crate::format) fn boxed(
         decoder: D,
         config: &FileScanConfig,
+        takes_every_column: bool,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
         let table = config.file_source.table_schema();
@@ -69,6 +71,7 @@ impl<D: TextDecoder + 'static> TextReader<D> {
             schema: Arc::new(table.file_schema().project(&projection.file_indices)?),
             columns: projection.file_indices.clone(),
             batch_size: context.session_config().batch_size(),
+            takes_every_column,
             is_plain: Arc::default(),
         };
         Ok(Box::new(Self {
@@ -95,7 +98,7 @@ impl<D: TextDecoder> FileReader for TextReader<D> {
         &self,
         _file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
-    ) -> Result<bool> {
+    ) -> Result<StockFit> {
         let scan = TextScan {
             is_plain: Arc::new(AtomicBool::new(true)),
             ..self.scan.clone()
@@ -105,13 +108,11 @@ impl<D: TextDecoder> FileReader for TextReader<D> {
         while let Some(batch) = batches.try_next().await? {
             has_rows |= batch.num_rows() > 0;
         }
-        if has_rows && !scan.is_plain.load(Relaxed) {
-            return exec_err!(
-                "Its compression, separator, columns or spacing are unlike the table's, which a \
-                 cluster's workers would misread. Rewrite the file, or run the query in one process"
-            );
-        }
-        Ok(has_rows)
+        Ok(match (has_rows, scan.is_plain.load(Relaxed)) {
+            (false, _) => StockFit::Empty,
+            (true, true) => StockFit::Right,
+            (true, false) => StockFit::Wrong("it is not saved as the table's options say"),
+        })
     }
 }
 

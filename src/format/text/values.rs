@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bigdecimal::BigDecimal;
+use chrono::{Datelike, NaiveDate};
 use datafusion::arrow::array::{Array, ArrayRef, PrimitiveArray, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
@@ -29,7 +30,11 @@ pub(in crate::format) fn parse_column(
     let is_plain = values.logical_null_count() == cells.null_count();
     let mut cells = cells;
     if !is_plain {
-        let tidied = cells.iter().map(|cell| tidy(cell?, data_type));
+        let is_code = |cell: &str| is_inferred && data_type.is_numeric() && has_leading_zero(cell);
+        let tidied = cells.iter().map(|cell| match cell? {
+            code if is_code(code) => Some(code.into()),
+            cell => tidy(cell, data_type),
+        });
         cells = tidied.collect();
         values = convert(&cells, data_type)?;
     }
@@ -61,27 +66,50 @@ fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// Drops the spaces around a cell, and spells a whole number such as `12.0` or `4E+03` plainly.
-fn tidy<'a>(cell: &'a str, data_type: &DataType) -> Option<Cow<'a, str>> {
+/// Drops the spaces around a cell, and spells `12.0`, `4E+03` or `1 Mar 2024` as Arrow expects.
+pub(in crate::format) fn tidy<'a>(cell: &'a str, data_type: &DataType) -> Option<Cow<'a, str>> {
     const MAX_EXPONENT: u64 = 40;
-    let cell = cell.trim();
-    let number = (data_type
-        .is_integer()
-        .then(|| cell.parse::<BigDecimal>().ok()))
-    .flatten();
-    match number.filter(|n| n.fractional_digit_count().unsigned_abs() <= MAX_EXPONENT) {
-        Some(number) if number.is_integer() => Some(number.with_scale(0).to_plain_string().into()),
-        _ => (!cell.is_empty()).then_some(cell.into()),
-    }
+    let cell = Some(cell.trim()).filter(|cell| !cell.is_empty())?;
+    let is_whole = |n: &BigDecimal| {
+        n.fractional_digit_count().unsigned_abs() <= MAX_EXPONENT && n.is_integer()
+    };
+    let respelled = match data_type.is_integer() {
+        true => (cell.parse().ok().filter(is_whole)).map(|n| n.with_scale(0).to_plain_string()),
+        false => data_type
+            .is_temporal()
+            .then(|| respelled_date(cell))
+            .flatten(),
+    };
+    Some(respelled.map_or(cell.into(), Cow::Owned))
 }
 
-fn is_kept_whole(cell: &str, data_type: &DataType, is_inferred: bool) -> bool {
+/// `2024-03-01 09:30:00` for `1 Mar 2024 09:30:00`, and for other spellings that have one meaning.
+pub(in crate::format) fn respelled_date(cell: &str) -> Option<String> {
+    let forms = ["%Y/%m/%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
+    let (day, time) = forms
+        .iter()
+        .find_map(|form| NaiveDate::parse_and_remainder(cell, form).ok())?;
+    let is_time = time.is_empty() || (time.contains(':') && !time.ends_with('M'));
+    (is_time && (1000..=9999).contains(&day.year())).then(|| format!("{day}{time}"))
+}
+
+/// Whether `cell` begins like `00417`, which a number would not keep.
+pub(in crate::format) fn has_leading_zero(cell: &str) -> bool {
+    matches!(cell.trim_start().as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
+pub(in crate::format) fn is_kept_whole(
+    cell: &str,
+    data_type: &DataType,
+    is_inferred: bool,
+) -> bool {
     match data_type {
         // A cast would also take `1`, `n` and `off`.
         DataType::Boolean => ["true", "false"]
             .iter()
             .any(|word| cell.trim().eq_ignore_ascii_case(word)),
         _ if !is_inferred => true,
+        _ if data_type.is_numeric() && has_leading_zero(cell) => false,
         DataType::Float64 => is_exact_double(cell),
         DataType::Date32 => {
             let time = cell.trim().get("2024-01-31".len()..).unwrap_or_default();
@@ -103,7 +131,7 @@ fn is_kept_whole(cell: &str, data_type: &DataType, is_inferred: bool) -> bool {
 }
 
 /// False for a whole number that a `DOUBLE` would change, such as 9007199254740993.
-pub(in crate::format) fn is_exact_double(number: &str) -> bool {
+fn is_exact_double(number: &str) -> bool {
     const ALWAYS_EXACT_DIGITS: usize = 15;
     if number.len() <= ALWAYS_EXACT_DIGITS {
         return true;

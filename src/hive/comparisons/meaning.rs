@@ -66,8 +66,8 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Casts the sides of one comparison, which is of their order if `is_ordering`.
-pub(super) fn align(sides: &mut [Side], is_ordering: bool) -> Result<()> {
+/// Casts the sides of one comparison.
+pub(super) fn align(sides: &mut [Side]) -> Result<()> {
     let has_date = sides.iter().any(Side::is_date);
     if has_date && let Some(origin) = sides.iter().find_map(|side| side.computed_from.as_ref()) {
         return refuse(
@@ -87,14 +87,12 @@ pub(super) fn align(sides: &mut [Side], is_ordering: bool) -> Result<()> {
                 }
             }
         }
-        // `version = '1.10'` is meant as text, and must not find 1.1.
-        Lookalike::Fractions
-            if (is_ordering || sides.iter().any(|side| side.data_type.is_numeric()))
-                && sides
-                    .iter()
-                    .filter_map(Side::text)
-                    .all(|text| text.parse::<f64>().is_ok()) =>
-        {
+        Lookalike::Booleans => {
+            let texts = sides.iter_mut().filter(|side| side.data_type.is_string());
+            texts.for_each(|side| side.replace(|text| cast(text, DataType::Boolean)));
+        }
+        // Beside text it stays text: `version > '1.1'` must keep 1.10.
+        Lookalike::Fractions if sides.iter().any(|side| side.data_type.is_numeric()) => {
             let texts = sides.iter_mut().filter(|side| side.data_type.is_string());
             texts.for_each(|side| side.replace(|text| cast(text, DataType::Float64)));
         }
@@ -136,7 +134,7 @@ pub(super) fn sort_key(expr: &Expr, scope: &Scope) -> Option<Expr> {
     match scope.origin(expr)?.lookalike {
         Lookalike::Fractions => Some(cast(expr.clone(), DataType::Float64)),
         Lookalike::Timestamps { are_uniform: false } => Some(cast(expr.clone(), TIMESTAMP)),
-        Lookalike::Timestamps { are_uniform: true } | Lookalike::CompactDates(_) => None,
+        _ => None,
     }
 }
 
@@ -156,7 +154,7 @@ pub(super) fn as_date(
             when(expr.gt_eq(lit(100_000_i64)), convert(day, DataType::Date32)).end()
         }
         Lookalike::CompactDates(_) => refuse(origin, "it cannot be taken as a date"),
-        Lookalike::Fractions | Lookalike::Timestamps { .. } => Ok(expr),
+        _ => Ok(expr),
     }
 }
 
@@ -178,6 +176,7 @@ pub(super) fn refuse<T>(origin: &Origin, cause: &str) -> Result<T> {
                 format!("{name}={{{name}:{pattern}}} in 'dpp.path_template'"),
             )
         }
+        Lookalike::Booleans => ("a boolean", format!("PARTITIONED BY ({name} VARCHAR)")),
         Lookalike::Fractions => (
             "text, but its values look like numbers",
             format!("PARTITIONED BY ({name} DOUBLE)"),

@@ -62,10 +62,7 @@ fn rewrite(plan: LogicalPlan, outer: &[LogicalPlan]) -> Result<LogicalPlan> {
                 for (left, right) in &mut join.on {
                     let [of_left, of_right] =
                         [&inputs[0], &inputs[1]].map(|input| Scope::new(vec![input], outer));
-                    align(
-                        &mut [Side::new(left, &of_left), Side::new(right, &of_right)],
-                        false,
-                    )?;
+                    align(&mut [Side::new(left, &of_left), Side::new(right, &of_right)])?;
                 }
             }
             LogicalPlan::Sort(sort) => rewrite_order(&mut sort.expr, &scope),
@@ -85,33 +82,27 @@ fn rewrite(plan: LogicalPlan, outer: &[LogicalPlan]) -> Result<LogicalPlan> {
 }
 
 fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
-    let compare = |exprs: Vec<&mut Expr>, is_ordering| {
-        align(
-            &mut Vec::from_iter(exprs.into_iter().map(|e| Side::new(e, scope))),
-            is_ordering,
-        )
+    let compare = |exprs: Vec<&mut Expr>| {
+        align(&mut Vec::from_iter(
+            exprs.into_iter().map(|e| Side::new(e, scope)),
+        ))
     };
     match expr {
-        Expr::BinaryExpr(binary) => {
-            if let Some(is_ordering) = is_ordering(binary.op) {
-                compare(vec![&mut binary.left, &mut binary.right], is_ordering)?;
-            }
+        Expr::BinaryExpr(binary) if is_comparison(binary.op) => {
+            compare(vec![&mut binary.left, &mut binary.right])?
         }
-        Expr::Between(between) => compare(
-            vec![&mut between.expr, &mut between.low, &mut between.high],
-            true,
-        )?,
+        Expr::Between(between) => {
+            compare(vec![&mut between.expr, &mut between.low, &mut between.high])?
+        }
         Expr::InList(list) => compare(
             [list.expr.as_mut()]
                 .into_iter()
                 .chain(&mut list.list)
                 .collect(),
-            false,
         )?,
-        Expr::InSubquery(test) => with_subquery(&mut test.expr, &mut test.subquery, false, scope)?,
+        Expr::InSubquery(test) => with_subquery(&mut test.expr, &mut test.subquery, scope)?,
         Expr::SetComparison(test) => {
-            let is_ordering = is_ordering(test.op) == Some(true);
-            with_subquery(&mut test.expr, &mut test.subquery, is_ordering, scope)?;
+            with_subquery(&mut test.expr, &mut test.subquery, scope)?;
         }
         Expr::Cast(Cast { expr, field }) if field.data_type().is_temporal() => {
             take_as_date(expr, scope, cast)?
@@ -125,10 +116,7 @@ fn rewrite_expr(expr: &mut Expr, scope: &Scope) -> Result<()> {
             ..
         }) => {
             let values = when_then_expr.iter_mut().map(|(value, _)| value.as_mut());
-            compare(
-                [operand.as_mut()].into_iter().chain(values).collect(),
-                false,
-            )?;
+            compare([operand.as_mut()].into_iter().chain(values).collect())?;
         }
         Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
             ("to_date", [day]) => take_as_date(day, scope, cast)?,
@@ -187,14 +175,12 @@ fn refuse_misleading_order<'a>(
         .map_or(Ok(()), |origin| refuse(&origin, cause))
 }
 
-/// `None` for an operator that is no comparison.
-fn is_ordering(operator: Operator) -> Option<bool> {
+fn is_comparison(operator: Operator) -> bool {
     use Operator::*;
-    match operator {
-        Lt | LtEq | Gt | GtEq => Some(true),
-        Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => Some(false),
-        _ => None,
-    }
+    matches!(
+        operator,
+        Lt | LtEq | Gt | GtEq | Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom
+    )
 }
 
 fn rewrite_order(order: &mut [Sort], scope: &Scope) {
@@ -205,12 +191,7 @@ fn rewrite_order(order: &mut [Sort], scope: &Scope) {
     }
 }
 
-fn with_subquery(
-    expr: &mut Expr,
-    subquery: &mut Subquery,
-    is_ordering: bool,
-    scope: &Scope,
-) -> Result<()> {
+fn with_subquery(expr: &mut Expr, subquery: &mut Subquery, scope: &Scope) -> Result<()> {
     let plan = Arc::clone(&subquery.subquery);
     let Some(output) = plan
         .schema()
@@ -222,10 +203,7 @@ fn with_subquery(
     };
     let mut aligned = output.clone();
     let inner = Scope::new(vec![&plan], &[]);
-    align(
-        &mut [Side::new(expr, scope), Side::new(&mut aligned, &inner)],
-        is_ordering,
-    )?;
+    align(&mut [Side::new(expr, scope), Side::new(&mut aligned, &inner)])?;
     if aligned != output {
         subquery.subquery = Arc::new(LogicalPlanBuilder::from(plan).project([aligned])?.build()?);
     }

@@ -29,12 +29,12 @@ impl RowCounter {
             .file_source
             .try_pushdown_projection(&ProjectionExprs::new(passes))?)
         .ok_or_else(|| internal_datafusion_err!("A file format takes no projection"))?;
-        Ok(Self(Arc::new(FileOpener::try_new(
-            &scan.table,
-            &config,
-            0,
-            context,
-        )?)))
+        let scan = ScanSpec {
+            config,
+            takes_every_column: false,
+            ..scan.clone()
+        };
+        Ok(Self(Arc::new(FileOpener::try_new(&scan, 0, context)?)))
     }
 
     /// The count, or some number of at least `enough`.

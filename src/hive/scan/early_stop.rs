@@ -64,7 +64,7 @@ pub(super) async fn with_bounds(
     files: Vec<PartitionedFile>,
     context: &TaskContext,
 ) -> Result<Vec<PartitionedFile>> {
-    let opener = &FileOpener::try_new(&scan.table, &scan.config, 0, context)?;
+    let opener = &FileOpener::try_new(scan, 0, context)?;
     let options = DppOptions::of(context.session_config().options());
     let read_ahead = &ReadAhead::new(0, 1, &options, context);
     let bounded = stream::iter(files).map(|file| async move {

@@ -1,24 +1,44 @@
 //! Opens one version of one file with its format's reader, and names the file in errors.
 
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt};
 
-use object_store::path::Path;
+use object_store::ObjectMeta;
 
+use super::spec::ScanSpec;
 use crate::compat::with_declared_schema;
-use crate::format::{FileReader, FileStore};
+use crate::format::{FileReader, FileStore, StockFit};
 use crate::hive::files::{TableFiles, unreadable};
 use crate::layout::DataFile;
 use crate::metrics::counter;
+
+/// The error for a file that only our own reader reads rightly. A coordinator then keeps the query.
+#[derive(Debug)]
+pub(crate) struct UnfitForWorkers {
+    file: String,
+    reason: &'static str,
+}
+
+impl std::error::Error for UnfitForWorkers {}
+
+impl fmt::Display for UnfitForWorkers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, reason } = self;
+        write!(
+            f,
+            "A cluster's workers would misread {file}, since {reason}. Rewrite the file, or run the query in one process"
+        )
+    }
+}
 
 pub(super) struct FileOpener {
     table: Arc<TableFiles>,
@@ -29,11 +49,11 @@ pub(super) struct FileOpener {
 
 impl FileOpener {
     pub(super) fn try_new(
-        table: &Arc<TableFiles>,
-        config: &FileScanConfig,
+        scan: &ScanSpec,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Self> {
+        let ScanSpec { table, config, .. } = scan;
         let mut store = FileStore::try_new(
             &table.layout.location,
             &context.runtime_env(),
@@ -43,7 +63,9 @@ impl FileOpener {
         Ok(Self {
             table: Arc::clone(table),
             store,
-            reader: table.format.reader(config, partition, context)?,
+            reader: table
+                .format
+                .reader(config, scan.takes_every_column, partition, context)?,
             schema: config.projected_schema()?,
         })
     }
@@ -52,10 +74,10 @@ impl FileOpener {
         self: &Arc<Self>,
         file: PartitionedFile,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let (this, pinned, path) = (
+        let (this, pinned, object) = (
             Arc::clone(self),
             self.store.pin(&file.object_meta),
-            file.path().clone(),
+            file.object_meta.clone(),
         );
         let opening = {
             let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
@@ -63,23 +85,29 @@ impl FileOpener {
         };
         let finish = move |batch: Result<RecordBatch>| {
             let batch = batch.and_then(|batch| with_declared_schema(batch, &this.schema));
-            batch.map_err(|error| this.failed(&path, pinned.cause_of(error)))
+            batch.map_err(|error| this.failed(&object, pinned.cause_of(error)))
         };
         opening.try_flatten_stream().map(finish).boxed()
     }
 
-    /// `file` for a stock scan, unless it has no rows. Fails if a stock scan would misread it.
+    /// `file` for a stock scan, and how that would fare. Fails if it would misread the file.
     pub(super) async fn for_stock_scan(
         &self,
         file: PartitionedFile,
-    ) -> Result<Option<PartitionedFile>> {
+    ) -> Result<(PartitionedFile, StockFit)> {
         let pinned = self.store.pin(&file.object_meta);
-        let is_needed = self.reader.check_for_stock_scan(&file, &pinned).await;
-        let is_needed =
-            is_needed.map_err(|error| self.failed(file.path(), pinned.cause_of(error)))?;
+        let fit = self.reader.check_for_stock_scan(&file, &pinned).await;
+        let fit = fit.map_err(|error| self.failed(&file.object_meta, pinned.cause_of(error)))?;
+        if let StockFit::Wrong(reason) = fit {
+            let file = self.table.layout.location.describe(file.path());
+            return Err(DataFusionError::External(Box::new(UnfitForWorkers {
+                file,
+                reason,
+            })));
+        }
         // DataFusion prunes a file by its partition values only if it has statistics.
         let unknown = Statistics::new_unknown(self.table.schema.file_schema());
-        Ok(is_needed.then(|| file.with_statistics(Arc::new(unknown))))
+        Ok((file.with_statistics(Arc::new(unknown)), fit))
     }
 
     /// `file` with the bounds of its filtered columns, if those can be had.
@@ -100,8 +128,8 @@ impl FileOpener {
         let _ = self.store.pin(&file.object_meta).fill_cache().await;
     }
 
-    fn failed(&self, path: &Path, error: DataFusionError) -> DataFusionError {
-        unreadable(&self.table.layout, self.table.format.stock(), path, error)
+    fn failed(&self, file: &ObjectMeta, error: DataFusionError) -> DataFusionError {
+        unreadable(&self.table.layout, self.table.format.stock(), file, error)
     }
 }
 

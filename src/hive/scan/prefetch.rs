@@ -40,7 +40,7 @@ pub(super) fn prefetched<'a>(
         return Ok(pages.boxed());
     }
     let options = DppOptions::of(context.session_config().options());
-    let opener = Arc::new(FileOpener::try_new(&scan.table, &scan.config, 0, context)?);
+    let opener = Arc::new(FileOpener::try_new(scan, 0, context)?);
     let read_ahead = ReadAhead::new(0, 1, &options, context);
     let mut bytes_left =
         (options.file_cache_size / CACHE_SHARES).min(options.read_ahead_size) as u64;

@@ -42,12 +42,7 @@ pub(super) fn stream(
     let reader = Reader {
         queue: Some(queue),
         partition,
-        opener: Arc::new(FileOpener::try_new(
-            &scan.table,
-            &scan.config,
-            partition,
-            context,
-        )?),
+        opener: Arc::new(FileOpener::try_new(scan, partition, context)?),
         open: FuturesUnordered::new(),
         window: if scan.config.limit.is_some() {
             1

@@ -16,6 +16,7 @@ use super::needs::Search;
 use super::open::{FileOpener, partitioned_file};
 use super::spec::ScanSpec;
 use crate::collect::PruningFilter;
+use crate::format::StockFit;
 use crate::layout::DataFile;
 use crate::metrics::register_scan;
 use crate::settings::DppOptions;
@@ -137,22 +138,27 @@ impl ScanSpec {
         Ok(decided)
     }
 
-    /// All the files to read, each checked to give the same rows through a stock scan.
+    /// All the files to read, each checked to give the same rows through a stock scan, and whether
+    /// that scan may keep its filter.
     pub(crate) async fn select_for_stock_scan(
         &self,
         context: &Arc<TaskContext>,
-    ) -> Result<Vec<PartitionedFile>> {
-        let opener = FileOpener::try_new(&self.table, &self.config, 0, context)?;
+    ) -> Result<(Vec<PartitionedFile>, bool)> {
+        let opener = FileOpener::try_new(self, 0, context)?;
         let concurrency = DppOptions::of(context.session_config().options()).read_concurrency;
-        let files: Vec<_> = (self.select(context, async {}).await?)
+        let mut files: Vec<_> = (self.select(context, async {}).await?)
             .map_ok(|files| stream::iter(files).map(Ok))
             .try_flatten()
             .map_ok(|file| opener.for_stock_scan(file))
             .try_buffer_unordered(concurrency.max(1))
             .try_collect()
             .await?;
-        let mut files: Vec<_> = files.into_iter().flatten().collect();
-        files.sort_by(|a, b| a.path().cmp(b.path()));
-        Ok(files)
+        files.retain(|(_, fit)| *fit != StockFit::Empty);
+        files.sort_by(|a, b| a.0.path().cmp(b.0.path()));
+        let keeps_filter = files.iter().all(|(_, fit)| *fit == StockFit::Right);
+        Ok((
+            files.into_iter().map(|(file, _)| file).collect(),
+            keeps_filter,
+        ))
     }
 }

@@ -17,13 +17,14 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExp
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::SortOrderPushdownResult;
 use datafusion::physical_plan::execution_plan::SchedulingType;
-use datafusion::physical_plan::filter_pushdown::FilterPushdownPropagation;
+use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 
 use super::queue::Siblings;
 use super::read;
 use super::spec::ScanSpec;
+use crate::compat::may_skip_its_filter;
 use crate::keys::Exprs;
 use crate::prunable::{Amount, Need, PrunableFileScan, PrunableScan, Pruning, file_scan_outputs};
 
@@ -290,6 +291,10 @@ impl DataSource for DeferredScan {
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
         let mut pushed = self.0.config.try_pushdown_filters(filters, config)?;
+        let updated = pushed.updated_node.as_ref().and_then(|n| n.downcast_ref());
+        if updated.is_some_and(may_skip_its_filter) {
+            pushed.filters.fill(PushedDown::No);
+        }
         pushed.updated_node = self.around(pushed.updated_node);
         Ok(pushed)
     }

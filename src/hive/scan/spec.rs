@@ -23,6 +23,8 @@ pub(crate) struct ScanSpec {
     pub(crate) pruning: Pruning,
     /// Whether a sort above has told the scan which rows it would like first.
     pub(in crate::hive) has_wanted_order: bool,
+    /// Whether the query would also want a column that the table does not know of.
+    pub(in crate::hive) takes_every_column: bool,
     /// The listing of an overwrite that this scan feeds.
     pub(in crate::hive) snapshot: Option<Arc<Snapshot>>,
 }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::catalog::Session;
-use datafusion::common::{Result, ScalarValue, SchemaExt, exec_err, not_impl_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, SchemaExt, exec_err, not_impl_err};
 use datafusion::datasource::physical_plan::{FileGroup, FileOutputMode, FileSinkConfig};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::SortExpr;
 use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::physical_expr::{LexRequirement, PhysicalSortRequirement};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use object_store::ObjectMeta;
@@ -31,6 +34,7 @@ use crate::layout::{Layout, Lister, Location, Position, Snapshot, child_path};
 pub(in crate::hive) async fn plan_insert(
     table: &Arc<TableFiles>,
     estimates: &Arc<Estimates>,
+    order: &[SortExpr],
     session: &dyn Session,
     mut input: Arc<dyn ExecutionPlan>,
     operation: InsertOp,
@@ -93,7 +97,16 @@ pub(in crate::hive) async fn plan_insert(
         snapshot,
     };
     let sink = PartitionedSink::new(insert, sinks, Arc::clone(schema.table_schema()));
-    Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
+    let columns = DFSchema::try_from(Arc::clone(schema.table_schema()))?;
+    let keys = order.iter().map(|key| {
+        let expr = session.create_physical_expr(unnormalize_col(key.expr.clone()), &columns)?;
+        Ok(PhysicalSortRequirement::new(
+            expr,
+            Some(SortOptions::new(!key.asc, key.nulls_first)),
+        ))
+    });
+    let order = LexRequirement::new(keys.collect::<Result<Vec<_>>>()?);
+    Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)))
 }
 
 #[derive(Debug)]

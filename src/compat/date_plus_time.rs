@@ -1,0 +1,52 @@
+//! A date plus `INTERVAL '1 hour'` stays a date, and loses the hour. Here it is a timestamp. A date
+//! plus a literal of whole days or months is still a date.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/19527>
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+#[derive(Debug)]
+pub(super) struct KeepTimeOfDay;
+
+impl ExprPlanner for KeepTimeOfDay {
+    fn plan_binary_op(
+        &self,
+        mut expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        let widen = |date: &mut Expr, span: &Expr| {
+            if matches!(
+                span.get_type(schema),
+                Ok(DataType::Interval(_) | DataType::Duration(_))
+            ) && !is_whole_days(span)
+                && matches!(
+                    date.get_type(schema),
+                    Ok(DataType::Date32 | DataType::Date64)
+                )
+            {
+                *date = cast(
+                    std::mem::take(date),
+                    DataType::Timestamp(TimeUnit::Microsecond, None),
+                );
+            }
+        };
+        if matches!(expr.op, BinaryOperator::Plus | BinaryOperator::Minus) {
+            widen(&mut expr.left, &expr.right);
+            widen(&mut expr.right, &expr.left);
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
+
+fn is_whole_days(span: &Expr) -> bool {
+    match span {
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => span.nanoseconds == 0,
+        Expr::Negative(span) => is_whole_days(span),
+        Expr::BinaryExpr(both) => is_whole_days(&both.left) && is_whole_days(&both.right),
+        _ => false,
+    }
+}

@@ -1,0 +1,153 @@
+//! DataFusion skips row groups and pages by statistics that the Parquet format says not to trust.
+//!
+//! - Bounds of floats leave out NaN, which sorts past every number.
+//! - The deprecated `min` and `max` were compared as signed, even for text and decimals.
+//! - A missing count of NULLs is taken for zero.
+//! - The file's total of rows caps the batch size, so that a total of zero hides every row.
+//!
+//! So the reader is given a footer without such statistics, and with the row groups' own total.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/15812>,
+//! <https://github.com/apache/datafusion/pull/24525>,
+//! <https://github.com/apache/datafusion/issues/25239>
+
+use std::sync::Arc;
+
+use datafusion::parquet::basic::{ColumnOrder, LogicalType, SortOrder, Type};
+use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder,
+};
+use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
+use datafusion::parquet::file::statistics::Statistics;
+
+/// How far a scan goes by one column's statistics.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reliance {
+    None,
+    /// It wants no row that has NaN there.
+    ForNumbers,
+    Full,
+}
+
+/// The very same `footer` if nothing in it can mislead. `reliance` is asked by a column's name.
+pub(crate) fn without_false_evidence(
+    mut footer: Arc<ParquetMetaData>,
+    reliance: &dyn Fn(&str) -> Reliance,
+) -> Result<Arc<ParquetMetaData>> {
+    if footer.file_metadata().num_rows() != rows_in_groups(&footer) {
+        let keys = footer.file_metadata().key_value_metadata().cloned();
+        footer = Arc::new(with_keys(&footer, keys));
+    }
+    let mut misleading = vec![];
+    for (group, chunks) in footer.row_groups().iter().enumerate() {
+        for (leaf, chunk) in chunks.columns().iter().enumerate() {
+            let order = footer
+                .file_metadata()
+                .column_orders()
+                .and_then(|all| all.get(leaf));
+            let name = chunk
+                .column_path()
+                .parts()
+                .first()
+                .map_or("", String::as_str);
+            if misleads_from(chunk, order).is_some_and(|least| reliance(name) >= least) {
+                misleading.push((group, leaf));
+            }
+        }
+    }
+    if misleading.is_empty() {
+        return Ok(footer);
+    }
+    let mut builder = Arc::unwrap_or_clone(footer).into_builder();
+    let (mut groups, mut pages) = (builder.take_row_groups(), builder.take_column_index());
+    for (group, leaf) in misleading {
+        let chunk = &mut groups[group].columns_mut()[leaf];
+        let cleared = chunk.clone().into_builder().clear_statistics();
+        *chunk = cleared
+            .set_column_index_offset(None)
+            .set_column_index_length(None)
+            .build()?;
+        if let Some(index) = pages
+            .as_mut()
+            .and_then(|all| all.get_mut(group)?.get_mut(leaf))
+        {
+            *index = ColumnIndexMetaData::NONE;
+        }
+    }
+    Ok(Arc::new(
+        builder
+            .set_row_groups(groups)
+            .set_column_index(pages)
+            .build(),
+    ))
+}
+
+/// The least reliance on `chunk` at which its statistics or its page index could mislead.
+fn misleads_from(chunk: &ColumnChunkMetaData, order: Option<&ColumnOrder>) -> Option<Reliance> {
+    let (column, statistics) = (chunk.column_descr(), chunk.statistics());
+    if statistics.is_none() && chunk.column_index_offset().is_none() {
+        return None;
+    }
+    let has_bounds = |known: &Statistics| known.min_bytes_opt().or(known.max_bytes_opt()).is_some();
+    let is_deprecated = statistics.is_some_and(|s| s.is_min_max_deprecated() && has_bounds(s));
+    let is_bytes = matches!(
+        column.physical_type(),
+        Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY
+    );
+    // Every writer has ordered signed numbers alike.
+    let is_ordered = match (column.sort_order(), order) {
+        (SortOrder::UNDEFINED, _) | (_, Some(ColumnOrder::UNKNOWN)) => false,
+        (SortOrder::SIGNED, _) if !is_bytes => true,
+        (_, Some(ColumnOrder::TYPE_DEFINED_ORDER(_))) => !is_deprecated,
+        _ => column.physical_type() == Type::BOOLEAN,
+    };
+    let lacks_nulls =
+        column.max_def_level() > 0 && statistics.is_some_and(|s| s.null_count_opt().is_none());
+    let has_nan_bound = match statistics {
+        Some(Statistics::Float(s)) => s
+            .min_opt()
+            .into_iter()
+            .chain(s.max_opt())
+            .any(|n| n.is_nan()),
+        Some(Statistics::Double(s)) => s
+            .min_opt()
+            .into_iter()
+            .chain(s.max_opt())
+            .any(|n| n.is_nan()),
+        _ => false,
+    };
+    if !is_ordered
+        || lacks_nulls
+        || has_nan_bound
+        || column.logical_type_ref() == Some(&LogicalType::Float16)
+    {
+        return Some(Reliance::ForNumbers);
+    }
+    matches!(column.physical_type(), Type::FLOAT | Type::DOUBLE).then_some(Reliance::Full)
+}
+
+/// `footer` with other `keys`, and with the total of its row groups.
+pub(crate) fn with_keys(footer: &ParquetMetaData, keys: Option<Vec<KeyValue>>) -> ParquetMetaData {
+    let file = footer.file_metadata();
+    let file = FileMetaData::new(
+        file.version(),
+        rows_in_groups(footer),
+        file.created_by().map(str::to_owned),
+        keys,
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    ParquetMetaDataBuilder::new(file)
+        .set_row_groups(footer.row_groups().to_vec())
+        .set_column_index(footer.column_index().cloned())
+        .set_offset_index(footer.offset_index().cloned())
+        .build()
+}
+
+fn rows_in_groups(footer: &ParquetMetaData) -> i64 {
+    footer
+        .row_groups()
+        .iter()
+        .fold(0, |sum, group| sum.saturating_add(group.num_rows()))
+}

@@ -1,0 +1,192 @@
+//! `+`, `-`, `*` and `sum` wrap around when an integer overflows. Here they fail instead.
+//!
+//! An operation whose operands are too narrow to overflow stays as it is, such as an `INT` plus one,
+//! which is a `BIGINT`. So it is as quick as before, and statistics still see through it.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/17539>
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    AggregateUDF, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator,
+    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    WindowFunctionDefinition, lit,
+};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::physical_expr_common::datum::apply;
+
+use super::expressions::rewrite_expressions;
+use super::sum_overflow::checked_sum;
+
+/// A sum of values this narrow would need billions of the greatest to overflow 64 bits.
+const SAFE_BITS_TO_SUM: u32 = 32;
+
+/// It must follow the coercion of types.
+#[derive(Debug)]
+pub(super) struct CheckArithmetic;
+
+impl AnalyzerRule for CheckArithmetic {
+    fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
+        plan.transform_up_with_subqueries(|node| {
+            let schema = merge_schema(&node.inputs());
+            rewrite_expressions(node, &|expr| checked(expr, &schema))
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "check_arithmetic"
+    }
+}
+
+fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let may_overflow = |expr: &Expr| match expr.get_type(schema) {
+        Ok(result) if result.is_signed_integer() => bits(expr, schema) >= bits_of_type(&result),
+        result => result.is_ok_and(|result| result.is_unsigned_integer()),
+    };
+    let is_wide_sum = |function: &AggregateUDF, arguments: &[Expr]| {
+        let is_wide = |value: &Expr| {
+            value.get_type(schema).is_ok_and(|t| t.is_integer())
+                && bits(value, schema) > SAFE_BITS_TO_SUM
+        };
+        function.inner().is::<Sum>() && arguments.iter().any(is_wide)
+    };
+    let call = match &expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => (function_for(*op))
+            .filter(|_| left.get_type(schema).is_ok_and(|t| t.is_integer()) && may_overflow(&expr))
+            .map(|function| function.call(vec![*left.clone(), *right.clone()])),
+        Expr::Negative(value) if may_overflow(&expr) => {
+            let zero = lit(ScalarValue::new_zero(&value.get_type(schema)?)?);
+            function_for(Operator::Minus).map(|function| function.call(vec![zero, *value.clone()]))
+        }
+        _ => None,
+    };
+    if let Some(call) = call {
+        return Ok(Transformed::yes(call));
+    }
+    let (function, arguments) = match &mut expr {
+        Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),
+        Expr::WindowFunction(window) => match &mut window.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => (function, &window.params.args),
+            WindowFunctionDefinition::WindowUDF(_) => return Ok(Transformed::no(expr)),
+        },
+        _ => return Ok(Transformed::no(expr)),
+    };
+    let is_replaced = is_wide_sum(function, arguments);
+    if is_replaced {
+        *function = checked_sum();
+    }
+    Ok(Transformed::new_transformed(expr, is_replaced))
+}
+
+/// No value of the integer `expr` is further from zero than two to this power.
+fn bits(expr: &Expr, schema: &DFSchema) -> u32 {
+    let of = |part: &Expr| bits(part, schema);
+    let of_type = || {
+        expr.get_type(schema)
+            .map_or(u64::BITS, |t| bits_of_type(&t))
+    };
+    match expr {
+        Expr::Literal(value, _) => match value.cast_to(&DataType::Int64) {
+            Ok(ScalarValue::Int64(n)) => u64::BITS - n.unwrap_or(0).unsigned_abs().leading_zeros(),
+            _ => u64::BITS,
+        },
+        Expr::Cast(cast) => of(&cast.expr).min(of_type()),
+        Expr::Negative(value) => of(value),
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter().map(|(_, result)| result);
+            results
+                .chain(&case.else_expr)
+                .map(|result| of(result))
+                .max()
+                .unwrap_or(0)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::Plus | Operator::Minus => of(left).max(of(right)) + 1,
+            Operator::Multiply => of(left) + of(right),
+            _ => of_type(),
+        },
+        _ => of_type(),
+    }
+}
+
+fn bits_of_type(data_type: &DataType) -> u32 {
+    match data_type
+        .primitive_width()
+        .filter(|_| data_type.is_integer())
+    {
+        Some(bytes) => 8 * bytes as u32 - u32::from(data_type.is_signed_integer()),
+        None => u64::BITS,
+    }
+}
+
+const OPERATORS: [(Operator, &str); 3] = [
+    (Operator::Plus, "checked_add"),
+    (Operator::Minus, "checked_subtract"),
+    (Operator::Multiply, "checked_multiply"),
+];
+
+/// The function for each of `OPERATORS`. A cluster's workers find them by their names.
+pub(super) static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 3]> = LazyLock::new(|| {
+    OPERATORS.map(|(operator, name)| {
+        let signature = Signature::any(2, Volatility::Immutable);
+        Arc::new(ScalarUDF::from(Checked {
+            operator,
+            name,
+            signature,
+        }))
+    })
+});
+
+fn function_for(operator: Operator) -> Option<&'static ScalarUDF> {
+    Some(&FUNCTIONS[OPERATORS.iter().position(|(known, _)| *known == operator)?])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked {
+    operator: Operator,
+    name: &'static str,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        let [left, _] = take_function_args(self.name, types)?;
+        Ok(left.clone())
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let [left, right] = take_function_args(self.name, args.arg_fields)?;
+        let is_nullable = left.is_nullable() || right.is_nullable();
+        Ok(Arc::new(Field::new(
+            self.name,
+            left.data_type().clone(),
+            is_nullable,
+        )))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let [left, right] = take_function_args(self.name, &args.args)?;
+        match self.operator {
+            Operator::Plus => apply(left, right, numeric::add),
+            Operator::Minus => apply(left, right, numeric::sub),
+            _ => apply(left, right, numeric::mul),
+        }
+    }
+}

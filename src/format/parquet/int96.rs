@@ -1,0 +1,65 @@
+//! INT96 timestamps, which are read as microseconds. Nanoseconds end in 2262, and wrap in silence.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::parquet::arrow::{
+    ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_to_arrow_schema,
+};
+use datafusion::parquet::basic::Type;
+use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
+use datafusion::parquet::schema::types::ColumnDescPtr;
+
+use crate::compat::with_keys;
+use crate::format::schema::{children, map_children};
+
+/// The default for DataFusion's `coerce_int96`.
+pub(super) const MICROSECONDS: &str = "us";
+
+/// The unit for a value of `coerce_int96`. DataFusion refuses any other value when it opens a file.
+pub(super) fn unit_named(name: &str) -> TimeUnit {
+    match name.to_lowercase().as_str() {
+        "s" => TimeUnit::Second,
+        "ms" => TimeUnit::Millisecond,
+        "ns" => TimeUnit::Nanosecond,
+        _ => TimeUnit::Microsecond,
+    }
+}
+
+/// `footer` with an Arrow schema that asks for microseconds, if it has INT96 inside a list.
+///
+/// `coerce_int96` finds a list's items by the standard's names, and so misses those of Hive's lists.
+pub(super) fn with_listed_int96_in_micros(
+    footer: Arc<ParquetMetaData>,
+) -> Result<Arc<ParquetMetaData>> {
+    let file = footer.file_metadata();
+    let leaves = file.schema_descr().columns();
+    let is_listed =
+        |leaf: &ColumnDescPtr| leaf.physical_type() == Type::INT96 && leaf.max_rep_level() > 0;
+    let keys = || file.key_value_metadata().into_iter().flatten();
+    if !leaves.iter().any(is_listed) || keys().any(|pair| pair.key == ARROW_SCHEMA_META_KEY) {
+        return Ok(footer);
+    }
+    let stored = parquet_to_arrow_schema(file.schema_descr(), None)?;
+    let mut leaves = leaves.iter().map(is_listed);
+    let fields = Vec::from_iter(stored.fields().iter().map(|f| in_micros(f, &mut leaves)));
+    let hint = KeyValue::new(
+        ARROW_SCHEMA_META_KEY.to_owned(),
+        encode_arrow_schema(&Schema::new(fields)),
+    );
+    Ok(Arc::new(with_keys(
+        &footer,
+        Some(keys().cloned().chain([hint]).collect()),
+    )))
+}
+
+/// `leaves` tells, for each leaf in the file's order, whether to change it.
+fn in_micros(field: &Field, leaves: &mut dyn Iterator<Item = bool>) -> Field {
+    let data_type = if children(field.data_type()).is_empty() && leaves.next() == Some(true) {
+        DataType::Timestamp(TimeUnit::Microsecond, None)
+    } else {
+        map_children(field.data_type(), &mut |child| in_micros(child, leaves))
+    };
+    field.clone().with_data_type(data_type)
+}

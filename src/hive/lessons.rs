@@ -1,0 +1,124 @@
+//! How a table learns a column, a member or a wider type that its samples did not show.
+//!
+//! 1. A scan meets such a file, and fails with an [`UnsampledFile`].
+//! 2. A [`Replanner`] adds the file to the session's [`Lessons`].
+//! 3. The next statement that uses the table opens it again, with that file among its samples.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use datafusion::catalog::Session;
+use datafusion::common::DataFusionError;
+use datafusion::prelude::SessionContext;
+use object_store::ObjectMeta;
+use parking_lot::Mutex;
+
+use crate::layout::Location;
+
+/// The most times that one statement is planned again.
+const MAX_REPLANS: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct UnsampledFile {
+    table: String,
+    file: ObjectMeta,
+    finding: String,
+}
+
+impl UnsampledFile {
+    pub(super) fn error(
+        table: &Location,
+        file: &ObjectMeta,
+        cause: &DataFusionError,
+    ) -> DataFusionError {
+        DataFusionError::External(Box::new(Self {
+            table: table.to_string(),
+            file: file.clone(),
+            finding: cause.find_root().message().into_owned(),
+        }))
+    }
+}
+
+impl std::error::Error for UnsampledFile {}
+
+impl fmt::Display for UnsampledFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.finding)
+    }
+}
+
+/// For each location, the files that are sampled because a scan has met them. A list only grows.
+#[derive(Debug, Default)]
+pub(crate) struct Lessons(Mutex<HashMap<String, Vec<ObjectMeta>>>);
+
+impl Lessons {
+    pub(super) fn of(session: &dyn Session, table: &Location) -> Vec<ObjectMeta> {
+        let lessons = session.config().get_extension::<Self>();
+        let files = lessons.and_then(|all| all.0.lock().get(&table.to_string()).cloned());
+        files.unwrap_or_default()
+    }
+}
+
+/// Decides whether a statement that has failed should be planned and run again.
+///
+/// An inferred schema comes from a few files. If a query needs a column or a wider type that only
+/// another file has, it fails and names that file. [`learn_from`](Self::learn_from) teaches the
+/// table, and [`execute_statement`](crate::SessionContextExt::execute_statement) then plans with the
+/// new schema. Use one for each statement, and only while none of its rows has been passed on.
+///
+/// ```
+/// # use datafusion_dpp::datafusion::{self, prelude::*};
+/// # use datafusion_dpp::{Replanner, SessionContextExt};
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// let ctx = SessionContext::new().with_dynamic_partition_pruning();
+/// ctx.register_lake("data/lake").await?;
+/// let statement = ctx.state().sql_to_statement("SELECT * FROM sales", &Default::default())?;
+///
+/// let mut replanner = Replanner::new();
+/// let batches = loop {
+///     let run = async { ctx.execute_statement(statement.clone()).await?.collect().await };
+///     match run.await {
+///         Err(error) if replanner.learn_from(&ctx, &error) => continue,
+///         outcome => break outcome?,
+///     }
+/// };
+/// assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 21);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Default)]
+pub struct Replanner {
+    met: Vec<(String, ObjectMeta)>,
+}
+
+impl Replanner {
+    /// One for a statement that has not run yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether `error` has taught a table of `ctx` something, so that another run may succeed.
+    ///
+    /// It is false for any other error, for a file that this statement has met before, and after 32 files.
+    pub fn learn_from(&mut self, ctx: &SessionContext, error: &DataFusionError) -> bool {
+        let lessons = ctx.state_ref().read().config().get_extension::<Lessons>();
+        let (DataFusionError::External(cause), Some(lessons)) = (error.find_root(), lessons) else {
+            return false;
+        };
+        let Some(UnsampledFile { table, file, .. }) = cause.downcast_ref() else {
+            return false;
+        };
+        let lesson = (table.clone(), file.clone());
+        if self.met.contains(&lesson) || self.met.len() == MAX_REPLANS {
+            return false;
+        }
+        self.met.push(lesson);
+        let mut all = lessons.0.lock();
+        let files = all.entry(table.clone()).or_default();
+        if !files.contains(file) {
+            files.push(file.clone());
+        }
+        true
+    }
+}
