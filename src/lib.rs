@@ -14,6 +14,7 @@
 //!   provider, and [`DynamicPartitionPruning`] is the rule that prunes both.
 //! - [`DppOptions`] holds the settings. [`PruningReport`] tells what one query pruned, and
 //!   [`PruningMonitor`] what a session did.
+//! - [`Replanner`] lets a table learn the columns that its samples lacked.
 //! - [`ResolvingQueryPlanner`] prunes on the coordinator of a cluster.
 //!
 //! | feature | adds |

@@ -147,3 +147,21 @@ lake.register("t", pyarrow.table({"v": [1]}))
 print(lake.sql("SELECT v + $1 AS v FROM t", [1]).to_arrow().to_pylist())
 """
     assert run_python(code) == "[{'v': 2}]\n"
+
+
+def test_a_result_learns_a_column_that_the_samples_lack(tmp_path):
+    for p in range(1, 8):
+        (tmp_path / f"t/p={p}").mkdir(parents=True)
+        (tmp_path / f"t/p={p}/f.csv").write_text("v,note\n2,kept\n" if p == 2 else "v\n1\n")
+    query = "SELECT * FROM t WHERE p = $p"
+    for read in [lambda rows: rows.to_arrow(), lambda rows: rows.batches().read_all()]:
+        rows = read(connect(tmp_path).sql(query, params={"p": 2}))
+        assert rows.to_pylist() == [{"v": 2, "note": "kept", "p": 2}]
+    assert connect(tmp_path).sql("SELECT * FROM t").to_polars().columns == ["v", "note", "p"]
+
+
+def test_sql_is_strict():
+    with pytest.raises(Error, match="overflow"):
+        connect().sql("SELECT 9223372036854775807 + 1").to_arrow()
+    rows = connect().sql("SELECT unnest([1, 1]) AS v EXCEPT ALL SELECT 1").to_arrow()
+    assert rows.to_pylist() == [{"v": 1}]

@@ -4,7 +4,7 @@
 //! Upstream: <https://github.com/apache/datafusion/issues/19527>
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -40,6 +40,20 @@ impl ExprPlanner for KeepTimeOfDay {
         }
         Ok(PlannerResult::Original(expr))
     }
+}
+
+/// Fails where the SQL planner could not yet tell that a value is a date, as in some unions.
+pub(super) fn check_keeps_time_of_day(expr: &Expr, schema: &DFSchema) -> Result<()> {
+    let has_time = |side: &Expr| matches!(side.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(span))) if span.nanoseconds != 0);
+    if let Expr::BinaryExpr(both) = expr
+        && (has_time(&both.left) || has_time(&both.right))
+        && matches!(expr.get_type(schema), Ok(DataType::Date32))
+    {
+        return plan_err!(
+            "{expr} would lose the interval's time of day. Cast the date to TIMESTAMP"
+        );
+    }
+    Ok(())
 }
 
 fn is_whole_days(span: &Expr) -> bool {

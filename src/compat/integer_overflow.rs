@@ -18,11 +18,12 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     AggregateUDF, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator,
     ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    WindowFunctionDefinition, lit,
+    WindowFunctionDefinition, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 
+use super::date_plus_time::check_keeps_time_of_day;
 use super::expressions::rewrite_expressions;
 use super::sum_overflow::checked_sum;
 
@@ -48,6 +49,7 @@ impl AnalyzerRule for CheckArithmetic {
 }
 
 fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    check_keeps_time_of_day(&expr, schema)?;
     let may_overflow = |expr: &Expr| match expr.get_type(schema) {
         Ok(result) if result.is_signed_integer() => bits(expr, schema) >= bits_of_type(&result),
         result => result.is_ok_and(|result| result.is_unsigned_integer()),
@@ -75,6 +77,20 @@ fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (function, arguments) = match &mut expr {
         Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),
         Expr::WindowFunction(window) => match &mut window.fun {
+            // DataFusion slides a sum of distinct values only in 64 bits, so they must fit 32.
+            WindowFunctionDefinition::AggregateUDF(function)
+                if window.params.distinct
+                    && !window.params.window_frame.is_ever_expanding()
+                    && is_wide_sum(function, &window.params.args) =>
+            {
+                for value in &mut window.params.args {
+                    *value = cast(
+                        cast(std::mem::take(value), DataType::Int32),
+                        DataType::Int64,
+                    );
+                }
+                return Ok(Transformed::yes(expr));
+            }
             WindowFunctionDefinition::AggregateUDF(function) => (function, &window.params.args),
             WindowFunctionDefinition::WindowUDF(_) => return Ok(Transformed::no(expr)),
         },

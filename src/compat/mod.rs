@@ -1,6 +1,6 @@
 //! Workarounds for faults of DataFusion 55, one a file.
 //!
-//! Each has a test of the same name in `tests/it/compat.rs`, which shows the fault in stock
+//! Each has a test that names it, most in `tests/it/compat.rs`, which shows the fault in stock
 //! DataFusion. When that half of the test fails, the fault is fixed and the file can go.
 
 mod aggregate_dynamic_filter;
@@ -13,7 +13,6 @@ mod fence;
 mod float_dynamic_filter;
 mod footer_evidence;
 mod footer_versions;
-mod foreign_footers;
 mod huge_limit;
 mod ignored_clauses;
 mod integer_overflow;
@@ -36,7 +35,6 @@ pub(crate) use empty_byte_ranges::get_ranges_that_may_be_empty;
 pub(crate) use expressions::rewrite_expressions;
 pub(crate) use footer_evidence::{Reliance, with_keys, without_false_evidence};
 pub(crate) use footer_versions::{footers_of_version, forget_other_version};
-pub(crate) use foreign_footers::with_checked_footers;
 pub(crate) use nested_row_filter::may_skip_its_filter;
 pub(crate) use rules::{install, install_logical, is_installed, repair};
 pub(crate) use strict_sql::{install_strict_sql, with_strict_set_operations};

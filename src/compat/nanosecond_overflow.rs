@@ -129,20 +129,23 @@ impl Sides<'_> {
                 let (coarse, fine) = self.beside_nanoseconds(coarse, op.swap()?, left)?;
                 Some((fine, coarse))
             }
-            (None, None) => None,
+            (None, None) => {
+                let sides = (self.within_range(left)?, self.within_range(right)?);
+                Some(sides).filter(|sides| (&sides.0, &sides.1) != (left, right))
+            }
         }
     }
 
     /// `expr` in microseconds, if it is in nanoseconds only by a cast.
     fn in_microseconds(&self, expr: &Expr) -> Option<Expr> {
         if let Expr::ScalarFunction(call) = expr
-            && call.name() == "coalesce"
+            && CHOOSERS.contains(&call.name())
         {
             let arguments = call
                 .args
                 .iter()
                 .map(|argument| self.in_microseconds(argument));
-            return Some(coalesce(arguments.collect::<Option<_>>()?));
+            return Some(call.func.call(arguments.collect::<Option<_>>()?));
         }
         let (inner, zone) = cast_to_nanoseconds(expr)?;
         let has_no_nanoseconds = |text: &str| {
@@ -178,13 +181,39 @@ impl Sides<'_> {
                 _ => {}
             }
         }
-        let end = |value| lit(ScalarValue::TimestampNanosecond(Some(value), zone.clone()));
-        let nearest_end = when(coarse.clone().gt(micros(0)), end(i64::MAX))
-            .when(coarse.clone().lt(micros(0)), end(i64::MIN))
-            .end();
-        let in_range = try_cast(coarse, nanoseconds.clone());
-        Some((coalesce(vec![in_range, nearest_end.ok()?]), fine.clone()))
+        Some((clamped(coarse, zone)?, self.within_range(fine)?))
     }
+
+    /// `expr`, which may choose among times as `coalesce(valid_to, now())` does, with each clamped.
+    fn within_range(&self, expr: &Expr) -> Option<Expr> {
+        match expr {
+            Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => {
+                let arguments = call.args.iter().map(|argument| self.within_range(argument));
+                Some(call.func.call(arguments.collect::<Option<_>>()?))
+            }
+            _ => match cast_to_nanoseconds(expr).zip(self.in_microseconds(expr)) {
+                Some(((_, zone), coarse)) => clamped(coarse, zone),
+                None => Some(expr.clone()),
+            },
+        }
+    }
+}
+
+/// Functions that return one of their arguments.
+const CHOOSERS: [&str; 3] = ["coalesce", "greatest", "least"];
+
+/// The microseconds `coarse` as nanoseconds, or as the first or last of those.
+fn clamped(coarse: Expr, zone: &Option<Arc<str>>) -> Option<Expr> {
+    let epoch = || lit(ScalarValue::TimestampMicrosecond(Some(0), zone.clone()));
+    let end = |value| lit(ScalarValue::TimestampNanosecond(Some(value), zone.clone()));
+    let nearest_end = when(coarse.clone().gt(epoch()), end(i64::MAX))
+        .when(coarse.clone().lt(epoch()), end(i64::MIN))
+        .end();
+    let in_range = try_cast(
+        coarse,
+        DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+    );
+    Some(coalesce(vec![in_range, nearest_end.ok()?]))
 }
 
 /// What `expr` casts to nanoseconds, and in which zone.

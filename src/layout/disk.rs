@@ -84,7 +84,10 @@ fn check(layout: &Layout, folder: &Path, covered: &Covered, depth: usize) -> Res
             // It is an ordinary file, or has just been removed.
             _ => continue,
         };
-        let may_be_folder = !kind.is_file() && name.contains('=') && layout.is_searched(&path)?;
+        // A broken link does not tell whether it led to a folder.
+        let may_be_folder = !kind.is_file()
+            && (name.contains('=') || !name.contains('.'))
+            && layout.is_searched(&path)?;
         if may_be_folder || layout.is_data(&as_file(path.clone()))? {
             return exec_err!(
                 "Cannot read {}: {obstacle}",

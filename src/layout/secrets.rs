@@ -212,3 +212,29 @@ impl MultipartUpload for WithoutSecrets<Box<dyn MultipartUpload>> {
         self.0.abort().await.map_err(self.clean())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_and_unknown_secrets_go_and_the_cause_stays() {
+        let secrets = Secrets::among(&[("aws_session_token".into(), "a/b+hush".into())]);
+        for reply in [
+            "<Error><Code>Expired</Code><Token-0>hush</Token-0></Error>",
+            "<Code>Expired</Code><Message>a%2Fb%2Bhush is old</Message>",
+            "Expired: x-amz-security-token: hush",
+            r#"{"error": "Expired", "access_token": "hush"}"#,
+            "Expired: GET https://host/a?sv=1&sig=hush",
+        ] {
+            let error = Error::NotFound {
+                path: "a".into(),
+                source: reply.into(),
+            };
+            let error = secrets.remove_from(error);
+            let text = format!("{error} {error:?}");
+            assert!(text.contains("Expired") && !text.contains("hush"), "{text}");
+            assert!(matches!(error, Error::NotFound { .. }));
+        }
+    }
+}

@@ -15,7 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::DefaultPhysicalPlanner;
 
 use super::key_filters::filter_of;
-use crate::compat::with_checked_footers;
+use crate::format::with_checked_footers;
 use crate::keys::{Domain, KeyedFilter};
 
 type Plan = Arc<dyn ExecutionPlan>;

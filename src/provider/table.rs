@@ -14,7 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::exec::LateScanExec;
 use super::late_scan::{LateScan, Wrapped};
-use crate::compat::with_checked_footers;
+use crate::format::with_checked_footers;
 use crate::prunable::RULE_NAME;
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -103,10 +103,14 @@ async fn other_values_keep_their_released_meaning() {
     let versions = lake_of("version", &["1.1", "1.10"]).await;
     assert_rows(
         &versions,
-        &[(
-            "SELECT v, version FROM t WHERE version = '1.10'",
-            &["1|1.10"],
-        )],
+        &[
+            (
+                "SELECT v, version FROM t WHERE version = '1.10'",
+                &["1|1.10"],
+            ),
+            ("SELECT version FROM t WHERE version > '1.1'", &["1.10"]),
+            ("SELECT max(version) FROM t", &["1.10"]),
+        ],
     )
     .await;
 }
@@ -120,7 +124,7 @@ async fn fractions_are_ordered_as_numbers() {
         )
         .await,
         &[
-            ("SELECT v FROM t WHERE rate > '9.8'", &["1", "2"]),
+            ("SELECT v FROM t WHERE rate > '100'", &["0"]),
             ("SELECT v FROM t WHERE rate > 10", &["1", "2"]),
             ("SELECT v FROM t WHERE rate IN (9.750, 100)", &["0", "2"]),
             ("SELECT rate FROM t ORDER BY rate LIMIT 1", &["9.75"]),
@@ -259,4 +263,17 @@ async fn other_text_beside_such_a_column_stays_text() {
             &["PARTITIONED BY (rate DOUBLE)"],
         );
     }
+}
+
+#[tokio::test]
+async fn true_and_false_are_booleans_that_text_still_finds() {
+    assert_rows(
+        &lake_of("paid", &["true", "False", "__HIVE_DEFAULT_PARTITION__"]).await,
+        &[
+            ("SELECT v FROM t WHERE paid", &["0"]),
+            ("SELECT v FROM t WHERE paid = false", &["1"]),
+            ("SELECT v FROM t WHERE paid IN ('true')", &["0"]),
+        ],
+    )
+    .await;
 }

@@ -218,7 +218,8 @@ async fn estimated_bounds() {
     let lake = Lake::new();
     lake.add("t", batch_of("SELECT n AS a FROM range(30) r(n)").await, 0)
         .await;
-    let plan = lake.plan("SELECT a FROM t").await;
+    let stock = stock_twin(&lake).await.table("t").await.unwrap();
+    let plan = stock.create_physical_plan().await.unwrap();
     let mut statistics = Statistics::new_unknown(&plan.schema()).with_num_rows(Inexact(30));
     let column = &mut statistics.column_statistics[0];
     (column.min_value, column.max_value) = (
@@ -234,5 +235,38 @@ async fn estimated_bounds() {
     assert!(
         !filter.equivalence_properties().constants().is_empty(),
         "DataFusion now doubts estimates"
+    );
+}
+
+#[tokio::test]
+async fn shared_threshold() {
+    let lake = one_at_a_time().await;
+    lake.set("datafusion.execution.batch_size = 1").await;
+    let sql = "SELECT * FROM (SELECT id, 2 AS side FROM f WHERE p < 3 UNION ALL SELECT id, 1 FROM f WHERE p > 38)
+        ORDER BY side, id LIMIT 2";
+    for _ in 0..10 {
+        assert_eq!(lake.rows(sql).await, ["391|1", "392|1"]);
+    }
+    assert_only_stock_errs(&lake, sql, &["391|1", "392|1"]).await;
+}
+
+#[tokio::test]
+async fn huge_limit() {
+    let lake = Lake::shapes().await;
+    let sql = "SELECT DISTINCT p FROM f ORDER BY p LIMIT 9223372036854775807 OFFSET 38";
+    assert_only_stock_errs(&lake, sql, &["39", "40"]).await;
+    let smaller = sql.replace("9223372036854775807", "99999999999999");
+    assert_eq!(lake.rows(&smaller).await, ["39", "40"]);
+}
+
+#[tokio::test]
+async fn a_wrapped_table_is_guarded_even_where_no_join_prunes_it() {
+    let lake = Lake::shapes().await;
+    let stock = stock_twin(&lake).await.table_provider("f").await.unwrap();
+    let wrapped = datafusion_dpp::PrunableTable::try_new(stock, ["p"]).unwrap();
+    lake.ctx.register_table("w", Arc::new(wrapped)).unwrap();
+    assert_eq!(
+        lake.rows("SELECT min(id), max(id + 1) FROM w").await,
+        ["11|404"]
     );
 }

@@ -22,7 +22,7 @@ async fn the_plan_shows_which_collector_feeds_which_scan() {
     insta::assert_snapshot!(displayable(plan.as_ref()).indent(false), @r"
     HashJoinExec: mode=CollectLeft, join_type=Inner, on=[(grp@0, f.p % Int64(10)@2)], projection=[id@1]
       KeyCollectExec: id=#1, keys=[grp], feeds=[f]
-        DataSourceExec: file_groups={1 group: [[d/data.parquet]]}, projection=[grp], file_type=parquet
+        DataSourceExec: deferred_scan=spy://lake/d, projection=[grp], file_type=parquet
       DataSourceExec: deferred_scan=spy://lake/f, partition_filters=[p > 5], pruned_by=[#1: p % 10 = grp], projection=[id, p, f.p % Int64(10)], file_type=parquet
     ");
 }

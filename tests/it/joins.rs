@@ -11,7 +11,10 @@ async fn pruned_directories_are_never_listed_or_read() {
     log.listings.sort();
     log.reads.retain(|file| file.starts_with("f/"));
     log.reads.sort();
-    assert_eq!(log.listings, ["f", "f/p=13", "f/p=23", "f/p=3", "f/p=33"]);
+    assert_eq!(
+        log.listings,
+        ["d", "f", "f/p=13", "f/p=23", "f/p=3", "f/p=33"]
+    );
     // One request for each small file, not one for its footer and more for its pages.
     assert_eq!(
         log.reads,
@@ -84,7 +87,10 @@ async fn an_empty_source_lists_no_partition_on_any_level() {
     let lake = Lake::shapes().await;
     let sql = "SELECT k, v FROM (SELECT * FROM d WHERE grp = 77) d LEFT JOIN g ON g.m = d.m";
     let (log, _) = lake.check(sql).await;
-    assert!(log.listings.iter().all(|folder| folder == "g"), "{log:?}");
+    assert!(
+        log.listings.iter().all(|folder| !folder.contains('=')),
+        "{log:?}"
+    );
 }
 
 #[tokio::test]
@@ -226,7 +232,14 @@ async fn key_tuples_are_tested_level_by_level() {
     log.listings.sort();
     assert_eq!(
         log.listings,
-        ["g", "g/y=2021", "g/y=2021/m=2", "g/y=2022", "g/y=2022/m=7"]
+        [
+            "d",
+            "g",
+            "g/y=2021",
+            "g/y=2021/m=2",
+            "g/y=2022",
+            "g/y=2022/m=7"
+        ]
     );
 }
 

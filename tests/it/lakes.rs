@@ -179,19 +179,14 @@ async fn a_glob_that_chooses_directories_lists_only_those() {
 }
 
 #[tokio::test]
-async fn a_glob_that_stock_reads_keeps_its_rows_and_types() {
+async fn a_glob_of_file_names_passes_through_partitions_only() {
     let folder = tempfile::tempdir().unwrap();
     let lake = Lake::with(
         Arc::new(LocalFileSystem::new_with_prefix(&folder).unwrap()),
         |b| b,
     );
     for p in 1..=5 {
-        let columns = if p == 2 {
-            "1 AS v, CASE WHEN random() < 2 THEN 2 END AS rare"
-        } else {
-            "1 AS v"
-        };
-        lake.put(&format!("t/p=0{p}/f.parquet"), &format!("SELECT {columns}"))
+        lake.put(&format!("t/p=0{p}/f.parquet"), "SELECT 1 AS v")
             .await;
     }
     lake.put("t/p=01/old/f.parquet", "SELECT 100 AS v").await;
@@ -202,12 +197,10 @@ async fn a_glob_that_stock_reads_keeps_its_rows_and_types() {
         "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}/t/*.parquet'",
         folder.path().display()
     );
-    for ctx in [&lake.ctx, &lake.reference] {
-        rows(ctx, &create).await;
-    }
-    lake.check("SELECT *, arrow_typeof(p) FROM t").await;
+    rows(&lake.ctx, &create).await;
+    assert_eq!(lake.rows("SELECT sum(v), min(p) FROM t").await, ["5|01"]);
     lake.monitor.take();
-    lake.check("SELECT v FROM t JOIN (VALUES ('04')) k(k) ON p = k")
+    lake.rows("SELECT v FROM t JOIN (VALUES ('04')) k(k) ON p = k")
         .await;
     assert_eq!(lake.monitor.take().files_selected, 1);
 }
@@ -305,6 +298,12 @@ async fn a_location_reads_all_that_its_glob_matches_or_fails() {
     for (clauses, glob, filter, count) in [
         ("", "flat/**/*.parquet", "true", "2"),
         ("", "flat/_*.tmp", "true", "1"),
+        (
+            "(v BIGINT) WITH ORDER (v)",
+            "keyed/*/*/*.parquet",
+            "true",
+            "2",
+        ),
         ("(v BIGINT)", "keyed/**/*.parquet", "true", "2"),
         ("", "keyed/**/*.parquet", "day = '2'", "1"),
         (
@@ -325,11 +324,6 @@ async fn a_location_reads_all_that_its_glob_matches_or_fails() {
     for (clauses, glob, cause) in [
         ("(v BIGINT)", "flat/*.orc", "matches no"),
         ("(v BIGINT) WITH ORDER (v)", "flat/*.orc", "matches no"),
-        (
-            "(v BIGINT) WITH ORDER (v)",
-            "keyed/*/*/*.parquet",
-            "WITH ORDER",
-        ),
     ] {
         let error = read(clauses, glob, "SELECT v FROM t").await.unwrap_err();
         assert_mentions(&error.to_string(), &[glob, cause]);

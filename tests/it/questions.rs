@@ -131,9 +131,10 @@ async fn partitions_are_listed_without_reading_a_file() {
             .await,
         [""; 0]
     );
+    lake.rows("CREATE TABLE memory AS SELECT 1").await;
     for (argument, cause) in [
         ("'nothing'", "not found"),
-        ("'d'", "PartitionedListingTable"),
+        ("'memory'", "PartitionedListingTable"),
         ("1", "name"),
         ("", "name"),
     ] {

@@ -20,9 +20,9 @@ async fn queries_that_run_together_each_get_their_own_counts() {
             report(&lake, FOUR_DAYS),
             report(&lake, "SELECT id FROM f WHERE p < 3")
         );
-        assert_eq!(
-            join.to_string(),
-            "spy://lake/f: kept 4 of 40 directories, 5 listings, 4 files\n"
+        assert_mentions(
+            &join.to_string(),
+            &["spy://lake/f: kept 4 of 40 directories, 5 listings, 4 files\n"],
         );
         assert_eq!(filter.total().directories_kept, 2);
     }

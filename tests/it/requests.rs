@@ -219,7 +219,7 @@ async fn prefetching_ends_on_a_store_that_allows_one_request() {
         let rows = "SELECT 1 AS v, repeat('x', 120000) || n AS text FROM range(10) a(n)";
         lake.put(&format!("t/p={p}/large"), rows).await;
     }
-    assert_eq!(lake.rows(TWO_JOINS).await, ["26"]);
+    assert_eq!(lake.learning(TWO_JOINS).await.unwrap(), ["26"]);
 }
 
 #[tokio::test]

@@ -143,7 +143,7 @@ async fn an_unresolved_plan_refuses_to_serialise() {
         Ok(TreeNodeRecursion::Continue)
     })
     .unwrap();
-    assert_eq!(refusals, 2);
+    assert_eq!(refusals, 3);
 }
 
 #[tokio::test]

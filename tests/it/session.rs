@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{JoinType, SessionContext, col, lit};
 use datafusion_dpp::{
@@ -136,22 +135,21 @@ async fn settings_show_their_defaults_and_name_themselves_in_errors() {
 }
 
 #[tokio::test]
-async fn only_a_partitioned_location_whose_clauses_we_honour_gets_our_table() {
+async fn every_location_of_files_gets_our_table() {
     let lake = Lake::shapes().await;
-    for (columns, location, clauses, is_ours) in [
-        ("", "f", "", true),
-        ("", "f/", "PARTITIONED BY (p)", true),
-        ("", "f/", "PARTITIONED BY (p INT)", true),
-        ("(id BIGINT, p INT)", "f/", "", true),
-        ("", "d/", "OPTIONS ('dpp.merge_schemas' 'true')", true),
-        ("", "d/", "", false),
-        ("", "d/data.parquet", "", false),
-        ("(id BIGINT)", "f/", "", true),
+    for (columns, location, clauses) in [
+        ("", "f", ""),
+        ("", "f/", "PARTITIONED BY (p)"),
+        ("", "f/", "PARTITIONED BY (p INT)"),
+        ("(id BIGINT, p INT)", "f/", ""),
+        ("", "d/", "OPTIONS ('dpp.merge_schemas' 'true')"),
+        ("", "d/", ""),
+        ("", "d/data.parquet", ""),
+        ("(id BIGINT)", "f/", ""),
         (
             "(id BIGINT, p INT)",
             "f/",
             "PARTITIONED BY (p) WITH ORDER (id)",
-            false,
         ),
     ] {
         let sql = format!(
@@ -159,8 +157,7 @@ async fn only_a_partitioned_location_whose_clauses_we_honour_gets_our_table() {
         );
         lake.rows(&sql).await;
         let table = lake.ctx.table_provider("t").await.unwrap();
-        assert_eq!(table.is::<PartitionedListingTable>(), is_ours, "{sql}");
-        assert_eq!(table.is::<ListingTable>(), !is_ours, "{sql}");
+        assert!(table.is::<PartitionedListingTable>(), "{sql}");
         let expected = if location.starts_with('f') {
             "120"
         } else {

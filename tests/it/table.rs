@@ -59,7 +59,7 @@ async fn scans_that_keep_everything_or_stop_early_stay_cheap() {
             .await
             .0
             .listings,
-        ["f", "f"]
+        ["d", "f", "f"]
     );
     assert_eq!(lake.rows("SELECT id FROM f LIMIT 2").await.len(), 2);
     assert!(lake.store.take().reads.len() <= 2);
@@ -537,13 +537,16 @@ async fn text_files_are_not_misread_in_silence() {
     }
     lake.rows(&create("", "CSV", "blank")).await;
     put(lake.store.as_ref(), "blank/p=2/f", "a,b\n2,5\n").await;
-    assert_eq!(lake.rows("SELECT b FROM t").await, ["5", "∅"]);
+    assert_mentions(
+        &lake.error("SELECT b FROM t").await,
+        &["blank/p=2/f", "'b'"],
+    );
 
     lake.rows(&create("(a INT, b INT)", "CSV", "shifted")).await;
     assert_eq!(lake.rows("SELECT * FROM t").await, ["∅|2|1"]);
     assert_mentions(
         &lake.error(&create("", "CSV", "bare")).await,
-        &["bare/p=2/f", "format.has_header"],
+        &["bare/p=1/f", "format.has_header"],
     );
     assert_mentions(
         &lake.error(&create("(userId INT)", "JSON", "camel")).await,

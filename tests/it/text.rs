@@ -60,9 +60,15 @@ async fn other_ways_to_save_a_file_give_the_clean_result() {
         CSV.replace("name,qty", "name ,qty ")
             .replace(",3,", ", 3 ,"),
         format!("\n,,,\n{}", CSV.trim_end()),
+        format!("Stock on hand\n\n{CSV}"),
+        format!("Stock, March\r\nby part\r\n{}", separated(";")),
+        CSV.replace("2024-03-", "2024/03/"),
+        CSV.replace("2024-03-01", "1 Mar 2024"),
+        CSV.replace("2024-03-12", "\"March 12, 2024\""),
     ];
     let json = [
         format!("\u{feff}{JSON}"),
+        JSON.replace("2024-03-01", "1 Mar 2024"),
         JSON.replace('\n', "\r"),
         JSON.replace('\n', "\r\n  \n"),
         JSON.replace(",\"", ",\n  \""),
@@ -99,7 +105,9 @@ async fn an_ambiguous_file_is_an_error_that_names_it_and_the_cause() {
     let commas = separated(";").replace("2.75", "2,75");
     let texts = [
         ("csv", format!("Stock on hand,,,\n{CSV}"), "header"),
-        ("csv", format!("Stock on hand\n\n{CSV}"), "header"),
+        ("csv", CSV.replace("name,qty,price,day\n", ""), "header"),
+        ("csv", CSV.replace("M4", "\\\"M4\\\" x"), "format.escape"),
+        ("csv", CSV.replace("day\n", "day\n,-,$,\n"), "$"),
         ("csv", format!("Part,,Sale,\n{CSV}"), "header"),
         ("csv", format!("{CSV}Total,4003,1237.25,\n"), "Total"),
         ("csv", CSV.replace("day\n", "day\n,pcs,EUR,\n"), "pcs"),
@@ -111,8 +119,8 @@ async fn an_ambiguous_file_is_an_error_that_names_it_and_the_cause() {
         ("csv", CSV.replace("M4\"", "M4"), "quote"),
         (
             "json",
-            JSON.replace("2024-03-01", "1 Mar 2024"),
-            "1 Mar 2024",
+            JSON.replace("2024-03-01", "01/03/2024"),
+            "01/03/2024",
         ),
         ("json", format!("// exported\n{JSON}"), "Line 1"),
         ("json", JSON.replace("2.75", "NaN"), "NaN"),
@@ -172,7 +180,7 @@ async fn a_value_that_sampling_missed_is_read_rightly_or_refused() {
 
 #[tokio::test]
 async fn nested_values_digits_and_parquet_are_checked_too() {
-    for lake in [Lake::new(), resolving_lake()] {
+    for (lake, is_resolving) in [(Lake::new(), false), (resolving_lake(), true)] {
         for p in [1, 3, 4, 5] {
             lake.put_bytes(&format!("json/p={p}/f"), r#"{"s":{"n":1},"l":[{"n":1}]}"#)
                 .await;
@@ -205,12 +213,17 @@ async fn nested_values_digits_and_parquet_are_checked_too() {
                 .read(format, &format!("STORED AS {format}"), &sql)
                 .await
                 .unwrap_err();
-            assert_mentions(&error, &["p=2/f", cause, "Declare"]);
+            match is_resolving && format == "parquet" {
+                true => assert_mentions(&error, &["p=2/f", "workers would misread"]),
+                false => assert_mentions(&error, &["p=2/f", cause, "Declare"]),
+            }
         }
-        assert_eq!(
-            lake.rows("SELECT small FROM t WHERE small > 1").await,
-            ["7.0"]
-        );
+        if !is_resolving {
+            assert_eq!(
+                lake.rows("SELECT small FROM t WHERE small > 1").await,
+                ["7.0"]
+            );
+        }
     }
 }
 
@@ -220,7 +233,7 @@ async fn an_engine_s_file_or_an_option_takes_every_row_as_it_stands() {
     let exact = "STORED AS CSV OPTIONS ('dpp.exact_text' 'true')";
     for (name, clauses) in [
         ("000000_0", "STORED AS CSV"),
-        ("data_0.csv", "STORED AS CSV"),
+        ("x7KpQ2mZr9TbWc4d_0.csv", "STORED AS CSV"),
         ("f.csv", exact),
     ] {
         let lake = Lake::new();
@@ -387,6 +400,7 @@ async fn a_table_that_stock_could_make_keeps_its_rows() {
 async fn a_row_of_nulls_from_pyarrow_or_copy_is_a_row() {
     for (name, text) in [
         ("part-0.csv", "\"a\",\"b\"\n1,2\n,\n"),
+        ("data_0.csv", "a,b\n1,2\n,\n"),
         ("x7KpQ2mZr9TbWc4d.csv", "a,b\n1,2\n,\n"),
     ] {
         let lake = Lake::new();
@@ -411,4 +425,127 @@ async fn numbers_that_would_turn_into_text_are_explained() {
             .await;
         assert_mentions(&outcome.unwrap_err(), &["p=1/saved", "'v'", cause]);
     }
+}
+
+/// The rows of `sql` over one file.
+async fn read_file(
+    name: &str,
+    text: &str,
+    clauses: &str,
+    sql: &str,
+) -> Result<Vec<String>, String> {
+    let lake = Lake::new();
+    lake.put_bytes(name, text).await;
+    lake.read(name, clauses, sql).await
+}
+
+#[tokio::test]
+async fn a_name_that_a_person_could_type_hides_no_total() {
+    for name in [
+        "sales",
+        "MonthlySalesData",
+        "MonthlySalesData_1",
+        "data_2024",
+        "202403_1",
+        "part-0",
+        "p=1/data_1",
+    ] {
+        let text = "region,amount\nnorth,1\nsouth,2\nTotal,3\n";
+        let outcome = read_file(
+            &format!("{name}.csv"),
+            text,
+            "STORED AS CSV",
+            "SELECT sum(amount) FROM t",
+        )
+        .await;
+        assert_mentions(&outcome.expect_err(name), &[name, "totals"]);
+    }
+}
+
+#[tokio::test]
+async fn a_first_line_of_values_is_no_header_unless_the_user_says_so() {
+    for text in [
+        "17\n18\n",
+        "00417\n00418\n",
+        "1,Ada\n2,Bo\n",
+        "SKU-998\nSKU-1002\n",
+        "a@x.org\nb@y.org\n",
+        "Ada,true\nBo,false\n",
+    ] {
+        let count = async |options: &str| {
+            read_file(
+                "ids.csv",
+                text,
+                &format!("STORED AS CSV {options}"),
+                "SELECT count(*) FROM t",
+            )
+            .await
+        };
+        assert_mentions(
+            &count("").await.expect_err(text),
+            &["ids.csv", "format.has_header"],
+        );
+        assert_eq!(
+            count("OPTIONS ('has_header' 'false')").await.unwrap(),
+            ["2"]
+        );
+        assert_eq!(count("OPTIONS ('has_header' 'true')").await.unwrap(), ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn no_record_is_taken_for_a_title() {
+    for (text, rows) in [
+        ("name,sizes\nshirt,S|M|L\nshoe,40|41|42\n", Some("2")),
+        ("region,2023,2024\nnorth,1,2\n", Some("1")),
+        ("Staff list\n\nname,city\nAda,Rome\n", Some("1")),
+        ("#,%\n", Some("0")),
+        ("name\nSmith, John\nDoe, Jane\n", None),
+        ("address\nHigh Street,London\nMain Street,12345\n", None),
+        ("the id,name\n1,Ada\nnone,Smith, John\n4,Doe, Jane\n", None),
+    ] {
+        let count = read_file("a.csv", text, "STORED AS CSV", "SELECT count(*) FROM t").await;
+        assert_eq!(count.ok(), rows.map(|rows| vec![rows.to_owned()]), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn values_keep_their_zeros_and_backslashes() {
+    let escape = r"STORED AS CSV OPTIONS ('format.escape' '\')";
+    for (text, clauses, expected) in [
+        (
+            "zip,v\n00417,1\n58203,0.5\n",
+            "STORED AS CSV",
+            &["00417|1.0", "58203|0.5"][..],
+        ),
+        (
+            "path,v\n\"C:\\dir\\\",1\n",
+            "STORED AS CSV",
+            &[r"C:\dir\|1"],
+        ),
+        ("note,v\n\"say \\\"hi\\\"\",1\n", escape, &[r#"say "hi"|1"#]),
+    ] {
+        assert_eq!(
+            read_file("a.csv", text, clauses, "SELECT * FROM t")
+                .await
+                .unwrap(),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_declared_json_type_reads_whatever_it_can_hold() {
+    let text = r#"{"s": 200, "ok": "TRUE", "n": "7", "day": "2024/03/01"}
+        {"s": {"b": 1.10, "a": [1]}, "ok": false, "n": 4E+03, "day": "2024-03-02"}"#;
+    let clauses = "(s VARCHAR, ok BOOLEAN, n INT, day DATE) STORED AS JSON";
+    assert_eq!(
+        read_file("a.json", text, clauses, "SELECT * FROM t")
+            .await
+            .unwrap(),
+        [
+            "200|true|7|2024-03-01",
+            r#"{"b": 1.10, "a": [1]}|false|4000|2024-03-02"#
+        ]
+    );
 }

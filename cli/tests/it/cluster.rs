@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::support::s3::S3Server;
-use crate::support::{Running, dpp, run, shapes, wait_for, write_shapes};
+use crate::support::{Running, dpp, files, run, shapes, wait_for, write_shapes};
 
 const FOUR_DAYS: &str = "SELECT id FROM f JOIN d ON p = k WHERE grp = 3";
 /// Tiny tables would otherwise stay on the coordinator.
@@ -322,4 +322,18 @@ impl Cluster {
         wait_for(60, || (!control.requests.lock().is_empty()).then_some(()));
         query
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn workers_check_arithmetic_and_get_no_file_that_they_would_misread() {
+    let cluster = Cluster::start().await;
+    let (_, reads) = cluster.check(&["SELECT sum(id * v) FROM f"]);
+    assert!(reads.0.iter().all(|partitions| !partitions.is_empty()));
+    run(&mut cluster.command(&["SELECT id * 9223372036854775807 FROM f"])).failure(&["overflow"]);
+    cluster.check(&["SELECT id FROM f LIMIT 4294967297"]);
+
+    let odd = files::parquet(&files::batch_of("SELECT 7 AS \"ID\", 1 AS v").await);
+    fs::write(cluster.folder.path().join("lake/f/p=2/odd.parquet"), odd).unwrap();
+    let (_, reads) = cluster.check(&["SELECT sum(id) FROM f"]);
+    assert!(reads.0.iter().all(BTreeSet::is_empty), "{reads:?}");
 }

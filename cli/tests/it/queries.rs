@@ -206,3 +206,40 @@ async fn a_lake_on_s3_is_configured_by_the_environment() {
         run(command.env("AWS_SECRET_ACCESS_KEY", "wrong-secret")).failure(&["s3://bucket/my"]);
     assert!(!outcome.stderr.contains("wrong-secret") && !outcome.stderr.contains(SECRET_KEY));
 }
+
+#[tokio::test]
+async fn a_statement_is_planned_again_for_a_new_column_and_its_sql_is_strict() {
+    let folder = tempfile::tempdir().unwrap();
+    for p in 1..=7 {
+        let text = if p == 2 { "v,note\n2,kept\n" } else { "v\n1\n" };
+        std::fs::create_dir_all(folder.path().join(format!("t/p={p}"))).unwrap();
+        std::fs::write(folder.path().join(format!("t/p={p}/f.csv")), text).unwrap();
+    }
+    let query = |sql| run(dpp(&["--format", "csv", "-c", sql, "--lake"]).arg(folder.path()));
+    for sql in [
+        "SELECT * FROM t WHERE p = 2",
+        "CREATE TABLE c AS SELECT * FROM t; SELECT * FROM c WHERE p = 2",
+    ] {
+        assert_eq!(query(sql).success().stdout, "v,note,p\n2,kept,2\n");
+    }
+    query("SELECT 9223372036854775807 + v FROM t").failure(&["overflow"]);
+}
+
+#[test]
+fn a_url_never_becomes_a_local_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    for args in [
+        &[
+            "tpcds",
+            "generate",
+            "--scale",
+            "0.01",
+            "--out",
+            "s3://lake/a",
+        ][..],
+        &["demo", "--dir", "s3://lake/a"],
+    ] {
+        run(dpp(args).current_dir(&folder)).failure(&["s3://lake/a", "local folder"]);
+    }
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+}

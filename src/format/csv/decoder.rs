@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
     ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
 };
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
-use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, stream};
@@ -18,7 +18,7 @@ use super::rows::{RowOptions, Rows};
 use crate::format::interface::Batches;
 use crate::format::pinned::PinnedFile;
 use crate::format::schema::check_none_is_new;
-use crate::format::text::{Lookalikes, TextDecoder, TextScan, looks_typed, parse_column};
+use crate::format::text::{Guesses, TextDecoder, TextScan, infer_type, parse_column};
 use crate::format::unsampled::unsampled;
 use crate::layout::same_name;
 
@@ -28,10 +28,9 @@ const MAX_BATCH_BYTES: usize = 512 << 20;
 #[derive(Debug)]
 pub(super) struct CsvDecoder {
     pub(super) options: RowOptions,
-    pub(super) null_pattern: Option<Regex>,
+    pub(super) null: Option<Regex>,
     pub(super) sampled_names: SampledNames,
-    pub(super) lookalikes: Lookalikes,
-    pub(super) blank_columns: Vec<String>,
+    pub(super) guesses: Guesses,
 }
 
 #[async_trait]
@@ -44,30 +43,22 @@ impl TextDecoder for Arc<CsvDecoder> {
     ) -> Result<Batches> {
         let columns = scan.table.file_schema().fields();
         let has_header = self.options.csv.has_header == Some(true);
-        let is_known = |name: &&str| {
+        let is_known = |name: &String| {
             columns.iter().any(|f| same_name(f.name(), name)) || self.sampled_names.contains(name)
         };
-        let suits_table = |cells: &[&str]| match has_header {
+        let suits_table = |cells: &[String]| match has_header {
             true => cells.iter().any(is_known),
             false => cells.len() == columns.len(),
         };
         let mut rows = Rows::open(file, range, &self.options, suits_table).await?;
         let in_order: Vec<_> = (0..columns.len()).map(Some).collect();
         let header = rows.header.as_deref().map(schema_of);
-        let places = match &header {
-            Some(header)
-                if !self
-                    .options
-                    .goes_by_position(header, scan.table.file_schema()) =>
-            {
-                (self.sampled_names).places(header, &scan.table, self.options.is_inferred)?
+        let (options, table, mut places) = (&self.options, &scan.table, in_order.clone());
+        if let Some(header) = header.filter(|h| !options.goes_by_position(h, table.file_schema())) {
+            places = (self.sampled_names).places(&header, table, options.is_inferred)?;
+            if options.is_inferred && scan.takes_every_column {
+                check_none_is_new(&header, table)?;
             }
-            _ => in_order.clone(),
-        };
-        if self.options.is_inferred && scan.takes_every_column {
-            header
-                .iter()
-                .try_for_each(|names| check_none_is_new(names, &scan.table))?;
         }
         let width = *rows.width.get_or_insert(columns.len());
         scan.note_plain(places == in_order && width == columns.len());
@@ -90,23 +81,12 @@ impl CsvDecoder {
         places: &[Option<usize>],
         scan: &TextScan,
     ) -> Result<Option<RecordBatch>> {
-        let mut columns: Vec<_> = places.iter().map(|_| StringBuilder::new()).collect();
-        let (mut lines, mut bytes) = (vec![], 0);
-        while lines.len() < scan.batch_size && bytes < MAX_BATCH_BYTES && rows.advance().await? {
-            for (column, place) in columns.iter_mut().zip(places) {
-                let cell = place.map(|at| rows.cell(at)).transpose()?;
-                bytes += cell.as_ref().map_or(0, |cell| cell.len());
-                column.append_option(cell.filter(|cell| !self.is_null(cell)));
-            }
-            lines.push(rows.line());
-        }
+        let (columns, lines) = self.next_cells(rows, places, scan.batch_size).await?;
         if lines.is_empty() {
             return Ok(None);
         }
-        let typed = |(cells, field): (&mut StringBuilder, &Arc<Field>)| {
-            self.typed(cells.finish(), field, rows.is_exact, &lines, scan)
-        };
-        let arrays = columns.iter_mut().zip(scan.schema.fields()).map(typed);
+        let columns = columns.into_iter().zip(scan.schema.fields());
+        let arrays = columns.map(|(cells, f)| self.typed(cells, f, rows.is_exact, &lines, scan));
         let options = RecordBatchOptions::new().with_row_count(Some(lines.len()));
         let (schema, arrays) = (Arc::clone(&scan.schema), arrays.collect::<Result<_>>()?);
         Ok(Some(RecordBatch::try_new_with_options(
@@ -114,8 +94,25 @@ impl CsvDecoder {
         )?))
     }
 
-    pub(super) fn is_null(&self, cell: &str) -> bool {
-        cell.is_empty() || (self.null_pattern.as_ref()).is_some_and(|null| null.is_match(cell))
+    /// The cells at `places` of up to `most` more rows, and the lines of those rows.
+    pub(super) async fn next_cells(
+        &self,
+        rows: &mut Rows,
+        places: &[Option<usize>],
+        most: usize,
+    ) -> Result<(Vec<StringArray>, Vec<Option<u64>>)> {
+        let is_null = |cell: &str| cell.is_empty() || self.null.iter().any(|n| n.is_match(cell));
+        let mut columns: Vec<_> = places.iter().map(|_| StringBuilder::new()).collect();
+        let (mut lines, mut bytes) = (vec![], 0);
+        while lines.len() < most && bytes < MAX_BATCH_BYTES && rows.advance().await? {
+            for (column, place) in columns.iter_mut().zip(places) {
+                let cell = place.map(|at| rows.cell(at)).transpose()?;
+                bytes += cell.as_ref().map_or(0, |cell| cell.len());
+                column.append_option(cell.filter(|cell| !is_null(cell)));
+            }
+            lines.push(rows.line());
+        }
+        Ok((columns.iter_mut().map(|c| c.finish()).collect(), lines))
     }
 
     fn typed(
@@ -128,16 +125,12 @@ impl CsvDecoder {
     ) -> Result<ArrayRef> {
         let (name, data_type) = (field.name(), field.data_type());
         let mut texts = cells.iter().flatten();
-        if self.blank_columns.contains(name)
-            && let Some(value) = texts.clone().next()
-            && texts.clone().all(looks_typed)
-        {
-            return Err(unsampled(format_args!(
-                "Column '{name}' has '{value}', and so is not text"
-            )));
+        let is_typed = |found: DataType| !found.is_null() && !found.is_string();
+        if self.guesses.blank.contains(name) && is_typed(infer_type(&cells, is_exact)?) {
+            return Err(unsampled(format_args!("Column '{name}' is not text here")));
         }
-        if data_type.is_string() && !is_exact && self.lookalikes.contains(name) {
-            texts.try_for_each(|text| self.lookalikes.check(name, text))?;
+        if data_type.is_string() && !is_exact && self.guesses.doubts(name) {
+            texts.try_for_each(|text| self.guesses.check(name, text))?;
         }
         let row = match parse_column(cells.clone(), data_type, self.options.is_inferred)? {
             Ok((values, is_plain)) => {
@@ -146,10 +139,8 @@ impl CsvDecoder {
             }
             Err(row) => row,
         };
-        let (cell, line) = (
-            cells.value(row),
-            lines[row].map_or(String::new(), |n| format!(" on line {n}")),
-        );
+        let line = lines[row].map_or(String::new(), |n| format!(" on line {n}"));
+        let cell = cells.value(row);
         let misfit = format!("Column '{name}' has '{cell}'{line}, which does not fit {data_type}");
         // A wider type is worth learning. Text is not, since it would sort the numbers wrongly.
         let is_of_its_kind = match data_type.is_temporal() {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::csv::reader::Format as ArrowFormat;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::config::{ConfigOptions, CsvOptions};
 use datafusion::common::{Result, config_datafusion_err, exec_err, internal_err};
 use datafusion::datasource::file_format::csv::{CsvFormat, CsvSink};
@@ -18,10 +17,7 @@ use super::header::{NO_COMMON_NAME, SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples};
 use crate::format::pinned::PinnedFile;
-use crate::format::schema::{blank_columns, find_field, merge};
-use crate::format::text::{
-    Lookalikes, TextReader, finish_inferred, has_leading_zero, respelled_date,
-};
+use crate::format::text::{Guesses, TextReader, infer_type};
 use crate::layout::same_name;
 
 pub(in crate::format) const CSV: FormatKind = FormatKind {
@@ -63,7 +59,7 @@ impl Format for Csv {
         csv.has_header.get_or_insert(by_default);
         let null_pattern = csv.null_regex.as_deref().map(Regex::new).transpose();
         let mut decoder = CsvDecoder {
-            null_pattern: null_pattern.map_err(|error| {
+            null: null_pattern.map_err(|error| {
                 config_datafusion_err!("'format.null_regex' is invalid: {error}")
             })?,
             options: RowOptions {
@@ -73,8 +69,7 @@ impl Format for Csv {
                 is_header_known: self.options.has_header.is_some(),
             },
             sampled_names: SampledNames::default(),
-            lookalikes: Lookalikes::default(),
-            blank_columns: vec![],
+            guesses: Guesses::default(),
         };
         let schema = match &samples.declared {
             Some(declared) => {
@@ -83,9 +78,8 @@ impl Format for Csv {
                 declared.as_ref().clone()
             }
             None => {
-                let (schema, lookalikes) = infer(samples, &decoder).await?;
-                (decoder.lookalikes, decoder.blank_columns) = (lookalikes, blank_columns(&schema));
-                finish_inferred(&schema)
+                decoder.guesses = infer(samples, &decoder).await?;
+                decoder.guesses.finish()
             }
         };
         self.decoder = Some(Arc::new(decoder));
@@ -108,7 +102,7 @@ impl Format for Csv {
     }
 
     fn blank_columns(&self) -> &[String] {
-        self.decoder.as_ref().map_or(&[], |csv| &csv.blank_columns)
+        self.decoder.as_ref().map_or(&[], |csv| &csv.guesses.blank)
     }
 
     fn obstacle_to_workers(&self, config: &ConfigOptions) -> Option<String> {
@@ -146,21 +140,19 @@ async fn sampled_names(
     declared: &Schema,
     decoder: &CsvDecoder,
 ) -> Result<SampledNames> {
-    let is_declared = |name: &&str| declared.fields().iter().any(|f| same_name(f.name(), name));
+    let is_declared = |name: &String| declared.fields().iter().any(|f| same_name(f.name(), name));
     let read = |file: Arc<PinnedFile>| async move {
-        let suits_table = |cells: &[&str]| cells.iter().any(is_declared);
+        let suits_table = |cells: &[String]| cells.iter().any(is_declared);
         let rows = Rows::open(&file, None, &decoder.options, suits_table).await?;
         Ok(rows.header.map(|names| (schema_of(&names), file)))
     };
-    let mut found: (Vec<_>, Vec<_>) = Default::default();
-    let take = |header| {
+    let (mut found, mut names) = (vec![], SampledNames::default());
+    let take = |header: Option<_>| {
         found.extend(header);
         Ok(())
     };
-    samples
-        .for_each::<Option<(Schema, Arc<PinnedFile>)>, _>(read, take)
-        .await?;
-    let ((headers, files), mut names) = (found, SampledNames::default());
+    samples.for_each(read, take).await?;
+    let (headers, files): (Vec<_>, Vec<Arc<PinnedFile>>) = found.into_iter().unzip();
     for (header, file) in headers.iter().zip(files) {
         if !decoder.options.goes_by_position(header, declared) {
             let learnt = names.learn(header, &headers, declared, &samples.partition_names);
@@ -170,80 +162,50 @@ async fn sampled_names(
     Ok(names)
 }
 
-async fn infer(samples: &Samples<'_>, decoder: &CsvDecoder) -> Result<(Schema, Lookalikes)> {
-    let csv = &decoder.options.csv;
-    let (mut merged, mut lookalikes) = (Schema::empty(), Lookalikes::default());
+async fn infer(samples: &Samples<'_>, decoder: &CsvDecoder) -> Result<Guesses> {
+    let (csv, mut merged) = (&decoder.options.csv, Guesses::default());
     let read = |file: Arc<PinnedFile>| {
         let most = samples.records_to_read(&file, csv.schema_infer_max_rec);
         infer_file(file, most, decoder)
     };
-    let take = |(schema, found): (Schema, Lookalikes)| {
-        let is_known = |name: &str| find_field(&merged, name, &schema).is_some();
-        let is_empty = merged.fields().is_empty() || schema.fields().is_empty();
-        if csv.has_header == Some(true)
-            && !is_empty
-            && !schema.fields().iter().any(|f| is_known(f.name()))
-        {
+    let take = |found: Guesses| {
+        let (known, names) = (Schema::new(merged.columns.clone()), &found.columns);
+        let is_new = |f: &FieldRef| !known.fields().iter().any(|k| same_name(k.name(), f.name()));
+        if !known.fields().is_empty() && !names.is_empty() && names.iter().all(is_new) {
             return exec_err!("{NO_COMMON_NAME}");
         }
-        lookalikes.merge(found);
-        merge(&mut merged, &schema, Some(&DataType::Utf8))
+        merged.merge(found, Some(&DataType::Utf8))
     };
     samples.for_each(read, take).await?;
-    Ok((merged, lookalikes))
+    Ok(merged)
 }
 
-/// Lets Arrow infer the types, from tidy copies of the file's first `most` rows.
-async fn infer_file(
-    file: Arc<PinnedFile>,
-    most: usize,
-    decoder: &CsvDecoder,
-) -> Result<(Schema, Lookalikes)> {
-    let mut rows = Rows::open(&file, None, &decoder.options, |_| false).await?;
-    let (mut merged, mut lookalikes) = (Schema::empty(), Lookalikes::default());
-    // One row at least, to find the width where there is no header.
-    let mut left = most.max(1);
-    while left > 0 {
-        let (mut table, wanted) = (vec![], left.min(DEFAULT_SCHEMA_INFER_MAX_RECORD));
-        while table.len() < wanted && rows.advance().await? {
-            let cells = (0..rows.width.unwrap_or(0)).map(|at| Ok(rows.cell(at)?.into_owned()));
-            table.push(cells.collect::<Result<Vec<_>>>()?);
-        }
-        left = if table.len() < wanted {
-            0
-        } else {
-            left - wanted
-        };
-        let tidied = |cell: &String| match if rows.is_exact { cell } else { cell.trim() } {
-            _ if most == 0 => "text".to_owned(),
-            cell if decoder.is_null(cell) => String::new(),
-            cell => match respelled_date(cell).filter(|_| !rows.is_exact) {
-                None if has_leading_zero(cell) && cell.parse::<f64>().is_ok() => "text".to_owned(),
-                date => date.unwrap_or(cell.to_owned()),
-            },
-        };
-        let mut copy = csv::Writer::from_writer(vec![]);
-        for record in rows
-            .header
-            .iter()
-            .cloned()
-            .chain(table.iter().map(|row| row.iter().map(tidied).collect()))
-        {
-            copy.write_record(record).map_err(std::io::Error::from)?;
-        }
-        copy.flush()?;
-        let format = ArrowFormat::default().with_header(rows.header.is_some());
-        let (schema, _) = format.infer_schema(copy.get_ref().as_slice(), None)?;
-        let mut fields = vec![];
-        for (at, field) in schema.fields().iter().enumerate() {
-            if !rows.is_exact && most > 0 {
-                lookalikes.observe(field.name(), table.iter().map(|row| row[at].as_str()));
-            }
-            if at == 0 || rows.is_exact || !field.name().is_empty() {
-                fields.push(Arc::clone(field));
-            }
-        }
-        merge(&mut merged, &Schema::new(fields), Some(&DataType::Utf8))?;
+async fn infer_file(file: Arc<PinnedFile>, mut most: usize, csv: &CsvDecoder) -> Result<Guesses> {
+    let mut rows = Rows::open(&file, None, &csv.options, |_| false).await?;
+    let mut names = rows.header.clone().unwrap_or_default();
+    if rows.header.is_none() && rows.advance().await? {
+        names.extend((1..=rows.width.unwrap_or(0)).map(|n| format!("column_{n}")));
+        rows = Rows::open(&file, None, &csv.options, |_| false).await?;
     }
-    Ok((merged, lookalikes))
+    let (places, mut merged) = (
+        Vec::from_iter((0..names.len()).map(Some)),
+        Guesses::default(),
+    );
+    loop {
+        let wanted = most.min(DEFAULT_SCHEMA_INFER_MAX_RECORD);
+        let (columns, lines) = csv.next_cells(&mut rows, &places, wanted).await?;
+        let mut fields = vec![];
+        for (at, (name, cells)) in names.iter().zip(&columns).enumerate() {
+            merged.observe(name, cells.iter().flatten().filter(|_| !rows.is_exact));
+            // To infer from no rows is how DataFusion asks for text.
+            let data_type = (most > 0).then(|| infer_type(cells, rows.is_exact));
+            let field = Field::new(name, data_type.unwrap_or(Ok(DataType::Utf8))?, true);
+            fields.extend((at == 0 || rows.is_exact || !name.is_empty()).then_some(field));
+        }
+        merged.add(&Schema::new(fields), Some(&DataType::Utf8))?;
+        most -= lines.len();
+        if most == 0 || lines.is_empty() {
+            return Ok(merged);
+        }
+    }
 }

@@ -4,7 +4,6 @@
 //! settles both for each file.
 
 mod decoder;
-mod dialect;
 mod format;
 mod header;
 mod records;

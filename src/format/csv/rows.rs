@@ -3,20 +3,18 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Buf;
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, stream};
-use object_store::ObjectMeta;
 
 use super::records::Records;
-use super::{dialect, top};
+use super::top::Top;
 use crate::format::interface::TextOptions;
 use crate::format::pinned::PinnedFile;
 use crate::format::schema::find_field;
-use crate::format::text::{Author, TextFile};
+use crate::format::text::{Author, TextFile, looks_typed};
 
 const NOT_A_HEADER: &str = "If a title or another line stands above the header, remove it";
 
@@ -70,52 +68,46 @@ impl Rows {
         file: &Arc<PinnedFile>,
         range: Option<&FileRange>,
         options: &RowOptions,
-        suits_table: impl Fn(&[&str]) -> bool,
+        suits_table: impl Fn(&[String]) -> bool,
     ) -> Result<Self> {
         let mut text = TextFile::open(file).await?;
         let mut csv = options.csv.clone();
         let (author, has_header) = (Author::of(file.object()), csv.has_header == Some(true));
-        let is_exact = options.text.is_exact
-            || author >= Author::Engine
-            || is_pyarrow_output(file.object(), &text.head);
-        let announced = dialect::announced(&text.head).filter(|_| !is_exact);
-        if let Some((separator, length)) = announced {
-            csv.delimiter = separator;
-            text.head.advance(length);
+        let is_exact = options.text.is_exact || author >= Author::Engine;
+        let head = text.head.clone();
+        let is_announced =
+            !is_exact && matches!(head[..], [b's', b'e', b'p', b'=', _, b'\r' | b'\n', ..]);
+        if is_announced {
+            csv.delimiter = head[4];
         }
-        let has_known_names = |head: &[u8], csv: &CsvOptions| {
-            let [first] = top::first_rows(head, csv);
-            suits_table(&Vec::from_iter(first.iter().map(String::as_str)))
-        };
-        let may_have_title = has_header && !is_exact && !has_known_names(&text.head, &csv);
-        let title = may_have_title
-            .then(|| top::title_length(&text.head, &csv))
-            .flatten();
-        if let Some(length) = title {
-            // Its line ends stay, so that messages give the right lines.
-            let line_ends = text.head[..length].iter().filter(|c| **c == b'\n');
-            text.head = line_ends.chain(&text.head[length..]).copied().collect();
-        }
-        if announced.is_none() && !options.text.is_exact && !options.text.has_given_separator {
-            csv.delimiter =
-                dialect::sniffed(&text.head, &csv, &suits_table).unwrap_or(csv.delimiter);
-        }
-        let trusts_header =
-            options.is_header_known || options.text.is_exact || author == Author::ThisCrate;
-        if has_header && !trusts_header && !has_known_names(&text.head, &csv) {
-            top::check_has_header(&text.head, &csv)?;
+        let mut start = if is_announced { "sep=;".len() } else { 0 };
+        let mut top = Top::of(&head[start..], &csv);
+        if !options.text.is_exact && !suits_table(&top.row(0, csv.delimiter)) {
+            if has_header && !is_exact {
+                start = top.drop_title(&head).unwrap_or(start);
+            }
+            // Only the default may be a mere assumption.
+            let is_given = is_announced || options.text.has_given_separator;
+            if !is_given && csv.delimiter == b',' && csv.terminator.is_none() {
+                csv.delimiter = top.sniff().unwrap_or(b',');
+            }
+            if has_header && !options.is_header_known && author != Author::ThisCrate {
+                top.check_has_header(csv.delimiter)?;
+            }
         }
         // A declared type refuses a word or a comma by itself, or else is text.
         if !is_exact && options.is_inferred {
-            dialect::check_thousands_points(&text.head, csv.delimiter)?;
+            top.check_no_thousands_points(csv.delimiter)?;
             if has_header {
-                top::check_no_units(&text.head, &csv)?;
+                top.check_no_units(csv.delimiter)?;
             }
         }
-        let can_be_cut = !text.is_compressed
-            && announced.is_none()
-            && title.is_none()
-            && !dialect::has_line_breaks_in_values(&text.head, csv.quote);
+        let can_be_cut = !text.is_compressed && start == 0 && !top.has_line_breaks_in_values();
+        if start > 0 {
+            // The line ends of a title stay, so that messages give the right lines.
+            let line_ends = head[..start].iter().filter(|c| **c == b'\n');
+            text.head = line_ends.chain(&head[start..]).copied().collect();
+        }
         let is_from_spreadsheet = text.has_byte_order_mark
             || csv.delimiter != options.csv.delimiter
             || text.head.contains(&b'\r');
@@ -212,10 +204,7 @@ impl Rows {
     /// The text of a cell in the current row. It is empty past the row's end.
     pub(super) fn cell(&self, at: usize) -> Result<Cow<'_, str>> {
         let cell = str::from_utf8(self.records.cell(at)).map_err(|_| {
-            exec_datafusion_err!(
-                "{} is not UTF-8. Save the file in that encoding",
-                self.place()
-            )
+            exec_datafusion_err!("{} is not UTF-8. Save the file as that", self.place())
         })?;
         if !self.is_spaced || at == 0 {
             return Ok(cell.into());
@@ -269,28 +258,13 @@ impl Rows {
 
     /// A label such as `Total`, and after it only numbers.
     fn looks_like_totals(&self) -> bool {
-        let cells = (0..self.records.width()).map(|at| self.records.cell(at).trim_ascii());
-        let mut filled = cells.filter(|cell| !cell.is_empty()).peekable();
-        let label = filled.next().unwrap_or_default();
-        let label = label.strip_suffix(b":").unwrap_or(label);
-        matches!(
-            label,
-            b"Total" | b"TOTAL" | b"Totals" | b"TOTALS" | b"Grand Total" | b"Grand total" | b"Sum"
-        ) && filled.peek().is_some()
-            && filled.all(is_number)
+        const LABELS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+        let cells = (0..self.records.width()).flat_map(|at| str::from_utf8(self.records.cell(at)));
+        let mut filled = cells.map(str::trim).filter(|cell| !cell.is_empty());
+        let label = filled.next().unwrap_or_default().trim_end_matches(':');
+        label.starts_with(char::is_uppercase)
+            && LABELS.iter().any(|known| known.eq_ignore_ascii_case(label))
+            && filled.next().is_some_and(looks_typed)
+            && filled.all(looks_typed)
     }
-}
-
-/// People name files `part-0.csv` too, but they do not quote a header.
-fn is_pyarrow_output(file: &ObjectMeta, head: &[u8]) -> bool {
-    let name = file.location.filename().unwrap_or_default();
-    let number = name
-        .strip_prefix("part-")
-        .and_then(|rest| rest.strip_suffix(".csv"));
-    number.is_some_and(|number| number.parse::<u32>().is_ok()) && head.starts_with(b"\"")
-}
-
-fn is_number(cell: &[u8]) -> bool {
-    let is_part = |c: &u8| c.is_ascii_digit() || b"+-., ".contains(c);
-    cell.iter().any(u8::is_ascii_digit) && cell.iter().all(is_part)
 }

@@ -1,91 +1,156 @@
-//! What people put at the top of a file in place of a header: a title, units, or nothing.
+//! What the top of a file tells: its separator, its title, and whether its header is one.
 
+use csv_nose::{Quote, SampleSize, Sniffer};
 use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_err};
 
-use super::dialect::{SEPARATORS, cells, whole_lines};
 use crate::format::text::looks_typed;
 
-/// The most lines that a title and the first rows are looked for in.
-const TOP_LINES: usize = 24;
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const TOP_BYTES: usize = 16 << 10;
+const TITLE_LINES: usize = 24;
 
-/// The bytes above the header, if each line there is narrower than the header and the rows.
-///
-/// A list such as `name` / `Smith, John` / `Doe, Jane` has that shape too. So the header must
-/// also have only words, and stand above some number or date.
-pub(super) fn title_length(head: &[u8], csv: &CsvOptions) -> Option<usize> {
-    let lines = top_lines(head, csv);
-    [csv.delimiter]
-        .into_iter()
-        .chain(SEPARATORS)
-        .find_map(|separator| {
-            let rows = Vec::from_iter(lines.iter().map(|line| cells(line, separator, csv.quote)));
-            let width = rows.iter().map(Vec::len).max()?;
-            let header = rows.iter().position(|row| row.len() == width)?;
-            let has_value = |row: &Vec<String>| row.iter().any(|cell| looks_typed(cell));
-            let is_header = header > 0
-                && !has_value(&rows[header])
-                && rows[header].iter().skip(1).all(|name| !name.is_empty())
-                && rows[header + 1..].iter().all(|row| row.len() == width)
-                && rows[header + 1..].iter().any(has_value);
-            is_header.then(|| lines[header].as_ptr().addr() - head.as_ptr().addr())
-        })
+/// The first whole lines of a file that are neither blank nor comments.
+pub(super) struct Top<'a> {
+    lines: Vec<&'a str>,
+    quote: u8,
 }
 
-/// Fails if the first line is like the second, as in a list of ids.
-pub(super) fn check_has_header(head: &[u8], csv: &CsvOptions) -> Result<()> {
-    let [first, second] = first_rows(head, csv);
-    let shape = |cell: &str| cell.replace(|c: char| c.is_ascii_alphanumeric(), "x");
-    let is_id = |cell: &str| cell.bytes().filter(u8::is_ascii_digit).count() > 2;
-    let pairs = || {
-        first
-            .iter()
-            .zip(second.iter().chain(std::iter::repeat(&first[0])))
-    };
-    let names_a_number = pairs().any(|(a, b)| !a.is_empty() && !looks_typed(a) && looks_typed(b));
-    let is_value = |(a, b): &(&String, &String)| {
-        (looks_typed(a) && (looks_typed(b) || b.is_empty()))
-            || (!second.is_empty() && is_id(a) && is_id(b) && shape(a) == shape(b))
-    };
-    match (!first.is_empty() && !names_a_number)
-        .then(|| pairs().find(is_value))
-        .flatten()
-    {
-        Some((value, _)) => exec_err!(
+impl<'a> Top<'a> {
+    pub(super) fn of(head: &'a [u8], csv: &CsvOptions) -> Self {
+        let head = &head[head.iter().take_while(|c| b"\r\n".contains(c)).count()..];
+        let start = &head[..head.len().min(TOP_BYTES)];
+        let mut text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        if text.len() < head.len() {
+            text = &text[..text.rfind(['\r', '\n']).unwrap_or(text.len())];
+        }
+        let is_filled = |line: &&str| line.bytes().any(|c| c != b' ' && !SEPARATORS.contains(&c));
+        let mut lines = Vec::from_iter(text.split(['\r', '\n']).filter(is_filled));
+        lines.retain(|line| line.bytes().next() != csv.comment);
+        let quote = csv.quote;
+        Self { lines, quote }
+    }
+
+    pub(super) fn row(&self, at: usize, separator: u8) -> Vec<String> {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(separator).quote(self.quote);
+        let mut reader = builder.from_reader(self.lines.get(at).unwrap_or(&"").as_bytes());
+        let cells = reader.headers().into_iter().flatten();
+        cells.map(|cell| cell.trim().to_owned()).collect()
+    }
+
+    /// Drops a title of lines too narrow to be records, and returns where the header begins in `head`.
+    ///
+    /// The list `name` / `Smith, John` / `Doe, Jane` has that shape too. So it takes two of three
+    /// signs: several words in the title, a blank line below it, and a column of numbers or dates.
+    pub(super) fn drop_title(&mut self, head: &[u8]) -> Option<usize> {
+        let width = |at, separator| self.row(at, separator).len();
+        let is_regular =
+            |separator| width(0, separator) > 1 && width(0, separator) == width(1, separator);
+        if SEPARATORS.into_iter().any(is_regular) {
+            return None;
+        }
+        let (at, start) = SEPARATORS.into_iter().find_map(|separator| {
+            let lines = 0..self.lines.len().min(TITLE_LINES);
+            let rows = Vec::from_iter(lines.map(|at| self.row(at, separator)));
+            let width = rows.last()?.len();
+            let at = rows.iter().position(|row| row.len() == width)?;
+            let start = self.lines[at].as_ptr().addr() - head.as_ptr().addr();
+            let is_apart = head[..start].ends_with(b"\n\n") || head[..start].ends_with(b"\n\r\n");
+            let has_value =
+                |row: &Vec<String>, n| row.get(n).is_some_and(|c: &String| looks_typed(c));
+            let has_column = (0..width).any(|n| rows[at + 1..].iter().all(|r| has_value(r, n)));
+            let signs = [self.lines[0].contains(' '), is_apart, has_column];
+            let widest = rows[..at].iter().map(Vec::len).max()?;
+            let is_title = widest < if is_apart { width } else { width.min(2) };
+            let is_header = at + 1 < rows.len() && !(0..width).any(|n| has_value(&rows[at], n));
+            let is_sure = signs.iter().filter(|sign| **sign).count() > 1;
+            (is_title && is_header && is_sure).then_some((at, start))
+        })?;
+        self.lines.drain(..at);
+        Some(start)
+    }
+
+    /// Another separator than the comma, if the file clearly has one.
+    pub(super) fn sniff(&self) -> Option<u8> {
+        let width = |separator| self.row(0, separator).len();
+        let is_likely =
+            |separator: &u8| *separator != b',' && width(*separator) >= width(b',').max(2);
+        SEPARATORS.into_iter().find(is_likely)?;
+        let mut sniffer = Sniffer::new();
+        sniffer.sample_size(SampleSize::All);
+        sniffer.quote(Quote::Some(self.quote));
+        let found = sniffer.sniff_bytes((self.lines.join("\n") + "\n").as_bytes());
+        Some(found.ok()?.dialect.delimiter).filter(|s| SEPARATORS.contains(s) && is_likely(s))
+    }
+
+    /// Whether some line leaves a quote open, so that the file cannot be cut at any line end.
+    pub(super) fn has_line_breaks_in_values(&self) -> bool {
+        let quotes = |line: &&str| line.bytes().filter(|c| *c == self.quote).count();
+        self.lines.iter().any(|line| quotes(line) % 2 == 1)
+    }
+
+    /// Fails if the first line is like the second, as in a list of ids.
+    pub(super) fn check_has_header(&self, separator: u8) -> Result<()> {
+        let [first, second] =
+            [0, usize::from(self.lines.len() > 1)].map(|n| self.row(n, separator));
+        // Without digits and hexadecimal letters, `SKU-998` is like `SKU-1002`, and one UUID like another.
+        let shape = |cell: &str| cell.replace(|c: char| c.is_ascii_hexdigit(), "");
+        let is_id = |cell: &str| self.lines.len() > 1 && cell.contains(char::is_numeric);
+        let is_value = |cell: &str| {
+            looks_typed(cell) || cell.contains('@') || ["true", "false"].contains(&cell)
+        };
+        let is_year = |cell: &str| cell.parse().is_ok_and(|n: u16| (1900..2100).contains(&n));
+        let mut value = None;
+        for (above, below) in first.iter().zip(&second).filter(|(a, _)| !a.is_empty()) {
+            let is_name =
+                !is_value(above) || (is_year(above) && !is_year(below) && !is_value(&first[0]));
+            if is_name && is_value(below) {
+                return Ok(());
+            }
+            let are_ids = is_id(above) && is_id(below) && shape(above) == shape(below);
+            value = value.or((are_ids || (!is_name && is_value(below))).then_some(above));
+        }
+        let Some(value) = value else { return Ok(()) };
+        exec_err!(
             "The first line has '{value}', which looks like a value and not like a header. Set the \
              table option 'format.has_header' to false, or to true if it is one"
-        ),
-        None => Ok(()),
+        )
     }
-}
 
-/// Fails if the first row has no digit, and a word where the next two have numbers.
-pub(super) fn check_no_units(head: &[u8], csv: &CsvOptions) -> Result<()> {
-    const MISSING: [&str; 9] = ["", "n/a", "na", "null", "none", "nan", "inf", "-", "\\n"];
-    let [_, first, second, third] = first_rows(head, csv);
-    let mut columns = first.iter().zip(second.iter().zip(&third));
-    let word = columns.find(|(word, (a, b))| {
-        !MISSING.contains(&&*word.to_lowercase()) && looks_typed(a) && looks_typed(b)
-    });
-    match word.filter(|_| !first.concat().contains(|c: char| c.is_ascii_digit())) {
-        Some((word, _)) => exec_err!(
-            "The first row has '{word}' above numbers, and looks like units or a second header. \
-             Remove it, or if it is data, set the table option 'dpp.exact_text'"
-        ),
-        None => Ok(()),
+    /// Fails if the first row has no digit, and a word where the next two have numbers.
+    pub(super) fn check_no_units(&self, separator: u8) -> Result<()> {
+        const MISSING: [&str; 9] = ["", "n/a", "na", "null", "none", "nan", "inf", "-", "\\n"];
+        let [first, second, third] = [1, 2, 3].map(|at| self.row(at, separator));
+        let has_digit = first.concat().contains(char::is_numeric);
+        for (word, (a, b)) in first.iter().zip(second.iter().zip(&third)) {
+            let is_word = !has_digit && !MISSING.contains(&&*word.to_lowercase());
+            if is_word && looks_typed(a) && looks_typed(b) {
+                return exec_err!(
+                    "The first row has '{word}' above numbers, and looks like units, or a header \
+                     below a title. Remove the extra line, or if it is data, set the table option 'dpp.exact_text'"
+                );
+            }
+        }
+        Ok(())
     }
-}
 
-pub(super) fn first_rows<const N: usize>(head: &[u8], csv: &CsvOptions) -> [Vec<String>; N] {
-    let lines = top_lines(head, csv);
-    std::array::from_fn(|at| cells(lines.get(at).unwrap_or(&""), csv.delimiter, csv.quote))
-}
-
-fn top_lines<'a>(head: &'a [u8], csv: &CsvOptions) -> Vec<&'a str> {
-    let is_filled =
-        |line: &&str| line.contains(char::is_alphanumeric) && line.bytes().next() != csv.comment;
-    whole_lines(head)
-        .filter(is_filled)
-        .take(TOP_LINES)
-        .collect()
+    /// Fails if the file has decimal commas, and beside them a number like `4.000`.
+    pub(super) fn check_no_thousands_points(&self, separator: u8) -> Result<()> {
+        let cells = || {
+            self.lines
+                .iter()
+                .flat_map(|line| line.split(char::from(separator)))
+        };
+        let has_point = |cell: &&str| cell.rfind('.').is_some_and(|at| at + 4 == cell.len());
+        if let Some(comma) = cells().find(|cell| cell.contains(',') && looks_typed(cell))
+            && let Some(point) = cells().filter(has_point).find(|cell| looks_typed(cell))
+        {
+            return exec_err!(
+                "The file has a decimal comma in '{comma}', so the point in '{point}' may separate \
+                 thousands. Save numbers like 1234.5, or declare such columns as VARCHAR"
+            );
+        }
+        Ok(())
+    }
 }

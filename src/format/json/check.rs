@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::format::schema::{children, element, map_parts};
-use crate::format::text::{Lookalikes, TextScan, is_kept_whole, respelled_date, tidy};
+use crate::format::text::{Guesses, TextScan, is_kept_whole, respelled_date, tidy};
 use crate::format::unsampled::with_advice;
 
 /// What to look for in the values of one column or member. The default checks only the syntax.
@@ -25,7 +25,7 @@ pub(super) struct Check {
     /// `None` for a nested type.
     leaf: Option<DataType>,
     /// For a column of text whose samples were all numbers or dates.
-    lookalikes: Option<Arc<Lookalikes>>,
+    guesses: Option<Arc<Guesses>>,
     /// For the items of a list, or the values of a map.
     items: Option<Box<Check>>,
     members: HashMap<String, Check>,
@@ -36,15 +36,11 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub(super) fn of_records(
-        scan: &TextScan,
-        is_inferred: bool,
-        lookalikes: &Arc<Lookalikes>,
-    ) -> Self {
+    pub(super) fn of_records(scan: &TextScan, is_inferred: bool, guesses: &Arc<Guesses>) -> Self {
         let mut record = Self::default();
         record.add_members(scan.schema.fields(), is_inferred);
         for (name, column) in &mut record.members {
-            column.lookalikes = lookalikes.contains(name).then(|| Arc::clone(lookalikes));
+            column.guesses = guesses.doubts(name).then(|| Arc::clone(guesses));
         }
         for column in scan.table.table_schema().fields() {
             record.members.entry(column.name().clone()).or_default();
@@ -110,7 +106,7 @@ impl Check {
             .and_then(|rest| rest.strip_suffix('"'));
         let (cell, quoted) = (text.unwrap_or(json), |text| Value::String(text).to_string());
         let misfit = || self.misfit(format_args!("has {json}, which {data_type} cannot hold"));
-        match (data_type, &self.lookalikes) {
+        match (data_type, &self.guesses) {
             _ if json == "null" => Ok(None),
             (DataType::Null, _) => Err(misfit()),
             _ if data_type.is_string() && text.is_none() => match self.is_inferred {
@@ -119,14 +115,14 @@ impl Check {
                 ))),
                 false => Ok(Some(quoted(json.to_owned()))),
             },
-            (DataType::Utf8, Some(lookalikes)) => match respelled_date(cell) {
-                None => lookalikes
+            (DataType::Utf8, Some(guesses)) => match respelled_date(cell) {
+                None => guesses
                     .check(&self.name, cell)
                     .map(|()| None)
                     .map_err(|e| e.message().into()),
                 date => Ok(date.map(quoted)),
             },
-            _ if !is_kept_whole(cell, data_type, self.is_inferred) => Err(misfit()),
+            _ if self.is_inferred && !is_kept_whole(cell, data_type) => Err(misfit()),
             (DataType::Boolean, _) => Ok(text.map(|word| word.trim().to_lowercase())),
             _ if data_type.is_integer() && cell.parse::<i128>().is_err() => {
                 let whole = tidy(cell, data_type).filter(|n| n.parse::<i128>().is_ok());

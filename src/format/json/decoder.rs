@@ -13,11 +13,11 @@ use super::check::Check;
 use super::pieces::Pieces;
 use crate::format::interface::Batches;
 use crate::format::pinned::PinnedFile;
-use crate::format::text::{Author, Lookalikes, TextDecoder, TextScan};
+use crate::format::text::{Author, Guesses, TextDecoder, TextScan};
 
 pub(super) struct JsonDecoder {
     pub(super) is_inferred: bool,
-    pub(super) lookalikes: Arc<Lookalikes>,
+    pub(super) guesses: Arc<Guesses>,
 }
 
 #[async_trait]
@@ -29,13 +29,13 @@ impl TextDecoder for JsonDecoder {
         scan: TextScan,
     ) -> Result<Batches> {
         let pieces = Pieces::open(file, range).await?;
-        let lookalikes = match Author::of(file.object()) >= Author::Engine {
+        let guesses = match Author::of(file.object()) >= Author::Engine {
             true => &Arc::default(),
-            false => &self.lookalikes,
+            false => &self.guesses,
         };
         let state = (
             pieces,
-            Check::of_records(&scan, self.is_inferred, lookalikes),
+            Check::of_records(&scan, self.is_inferred, guesses),
             scan.clone(),
         );
         let pieces = stream::try_unfold(state, |(mut pieces, check, scan)| async {

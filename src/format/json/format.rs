@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::arrow::json::reader::infer_json_schema_from_iterator;
 use datafusion::common::config::{ConfigOptions, JsonOptions};
-use datafusion::common::{DataFusionError, Result, exec_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::json::{JsonFormat, JsonSink};
 use datafusion::datasource::physical_plan::FileScanConfig;
@@ -18,8 +18,8 @@ use super::decoder::JsonDecoder;
 use super::pieces::Pieces;
 use crate::format::interface::{FileReader, Format, FormatKind, Samples};
 use crate::format::pinned::PinnedFile;
-use crate::format::schema::{blank_columns, merge, respelled_member};
-use crate::format::text::{Author, Lookalikes, TextReader, finish_inferred};
+use crate::format::schema::respelled_member;
+use crate::format::text::{Author, Guesses, TextReader};
 
 pub(in crate::format) const JSON: FormatKind = FormatKind {
     endings: &["json", "jsonl", "ndjson"],
@@ -34,8 +34,7 @@ pub(in crate::format) const JSON: FormatKind = FormatKind {
             options: stock.downcast_ref::<JsonFormat>()?.options().clone(),
             stock: Arc::clone(stock),
             is_inferred: false,
-            lookalikes: Arc::default(),
-            blank_columns: vec![],
+            guesses: Arc::default(),
         }))
     },
 };
@@ -45,8 +44,7 @@ struct Json {
     stock: Arc<dyn FileFormat>,
     options: JsonOptions,
     is_inferred: bool,
-    lookalikes: Arc<Lookalikes>,
-    blank_columns: Vec<String>,
+    guesses: Arc<Guesses>,
 }
 
 #[async_trait]
@@ -58,22 +56,14 @@ impl Format for Json {
     async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         self.is_inferred = samples.declared.is_none();
         let is_exact = samples.text.is_exact || !self.is_inferred;
-        let mut columns = samples
-            .declared
-            .as_deref()
-            .cloned()
-            .unwrap_or(Schema::empty());
-        let mut lookalikes = Lookalikes::default();
-        let take = |(schema, found): (Schema, Lookalikes)| {
-            let [wanted, stored] =
-                [&columns, &schema].map(|s| DataType::Struct(s.fields().clone()));
-            if let Some((name, key)) = respelled_member(&wanted, &stored) {
-                return exec_err!("{}", respelled(name, key));
-            }
-            lookalikes.merge(found);
-            match self.is_inferred {
-                true => merge(&mut columns, &schema, None),
-                false => Ok(()),
+        let (declared, mut merged) = (samples.declared.as_deref(), Guesses::default());
+        let take = |found: Guesses| {
+            let known = declared.map_or(&merged.columns, Schema::fields);
+            let [wanted, stored] = [known, &found.columns].map(|all| DataType::Struct(all.clone()));
+            match respelled_member(&wanted, &stored) {
+                Some((name, key)) => exec_err!("{}", respelled(name, key)),
+                None if declared.is_some() => Ok(()),
+                None => merged.merge(found, None),
             }
         };
         let read = |file: Arc<PinnedFile>| {
@@ -81,13 +71,9 @@ impl Format for Json {
             infer_file(file, most, is_exact)
         };
         samples.for_each(read, take).await?;
-        self.blank_columns = blank_columns(&columns);
-        self.lookalikes = Arc::new(lookalikes);
-        Ok(if self.is_inferred {
-            finish_inferred(&columns)
-        } else {
-            columns
-        })
+        let columns = declared.cloned().unwrap_or_else(|| merged.finish());
+        self.guesses = Arc::new(merged);
+        Ok(columns)
     }
 
     fn reader(
@@ -99,13 +85,13 @@ impl Format for Json {
     ) -> Result<Box<dyn FileReader>> {
         let decoder = JsonDecoder {
             is_inferred: self.is_inferred,
-            lookalikes: Arc::clone(&self.lookalikes),
+            guesses: Arc::clone(&self.guesses),
         };
         TextReader::boxed(decoder, config, takes_every_column, context)
     }
 
     fn blank_columns(&self) -> &[String] {
-        &self.blank_columns
+        &self.guesses.blank
     }
 
     fn obstacle_to_workers(&self, _config: &ConfigOptions) -> Option<String> {
@@ -122,38 +108,26 @@ impl Format for Json {
     }
 }
 
-async fn infer_file(
-    file: Arc<PinnedFile>,
-    mut most: usize,
-    is_exact: bool,
-) -> Result<(Schema, Lookalikes)> {
-    let mut pieces = Pieces::open(&file, None).await?;
-    let (mut merged, mut lookalikes) = (Schema::empty(), Lookalikes::default());
+async fn infer_file(file: Arc<PinnedFile>, mut most: usize, is_exact: bool) -> Result<Guesses> {
+    let (mut pieces, mut merged) = (Pieces::open(&file, None).await?, Guesses::default());
     while most > 0
         && let Some(piece) = pieces.next(&Check::default()).await?
     {
         let records = serde_json::Deserializer::from_slice(&piece).into_iter();
-        let records: Vec<Value> =
-            records
-                .take(most)
-                .collect::<Result<_, _>>()
-                .map_err(|error| {
-                    let cause = DataFusionError::External(error.into());
-                    cause.context(
-                        "A text is not UTF-8, or a value is too large or too deeply nested",
-                    )
-                })?;
+        let records: Result<Vec<Value>, _> = records.take(most).collect();
+        let records =
+            records.map_err(|error| exec_datafusion_err!("Invalid JSON or UTF-8: {error}"))?;
         most -= records.len();
         let schema = infer_json_schema_from_iterator(records.iter().map(Ok))?;
         if !is_exact && Author::of(file.object()) < Author::Engine {
             check_one_spelling(&schema, &records)?;
             for name in schema.fields().iter().map(|field| field.name()) {
-                lookalikes.observe(name, records.iter().filter_map(|r| r.get(name)?.as_str()));
+                merged.observe(name, records.iter().filter_map(|r| r.get(name)?.as_str()));
             }
         }
-        merge(&mut merged, &schema, Some(&DataType::Utf8))?;
+        merged.add(&schema, Some(&DataType::Utf8))?;
     }
-    Ok((merged, lookalikes))
+    Ok(merged)
 }
 
 /// Keys that differ only in case are two columns if some record has both, and else a slip.

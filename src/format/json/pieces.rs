@@ -83,9 +83,7 @@ impl Pieces {
 
     fn explain(&self, error: &serde_json::Error) -> DataFusionError {
         let text = error.to_string();
-        let cause = text
-            .rsplit_once(" at line ")
-            .map_or(&*text, |(cause, _)| cause);
+        let (cause, _) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
         let line = (self.lines).map_or(String::new(), |n| format!("Line {}: ", n + error.line()));
         if error.is_data() {
             exec_datafusion_err!("{line}{cause}")

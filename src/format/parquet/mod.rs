@@ -6,6 +6,7 @@ mod calendar;
 mod conform;
 mod fetch;
 mod footers;
+mod foreign;
 mod format;
 mod int96;
 mod reader;
@@ -13,4 +14,5 @@ mod widening;
 
 pub(crate) use backoff::without_hint;
 pub(crate) use fetch::SMALL_FILE;
+pub(crate) use foreign::with_checked_footers;
 pub(super) use format::PARQUET;

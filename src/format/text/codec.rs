@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-type Chunks = BoxStream<'static, Result<Bytes>>;
+pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 const CHUNK_BYTES: usize = 64 << 10;
 

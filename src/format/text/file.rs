@@ -7,12 +7,11 @@ use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::FileRange;
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
 use regex::RegexSet;
 
-use super::codec::Codec;
+use super::codec::{Chunks, Codec};
 use crate::format::pinned::PinnedFile;
 
 /// How much of a file's start is at hand for telling how it is written.
@@ -21,18 +20,16 @@ const HEAD_BYTES: usize = 64 << 10;
 const DISK_CHUNK: u64 = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-pub(in crate::format) type Chunks = BoxStream<'static, Result<Bytes>>;
-
-pub(in crate::format) struct TextFile {
+pub(crate) struct TextFile {
     /// The start of the text, without any byte-order mark.
-    pub(in crate::format) head: Bytes,
+    pub(crate) head: Bytes,
     rest: Chunks,
-    pub(in crate::format) is_compressed: bool,
-    pub(in crate::format) has_byte_order_mark: bool,
+    pub(crate) is_compressed: bool,
+    pub(crate) has_byte_order_mark: bool,
 }
 
 impl TextFile {
-    pub(in crate::format) async fn open(file: &Arc<PinnedFile>) -> Result<Self> {
+    pub(crate) async fn open(file: &Arc<PinnedFile>) -> Result<Self> {
         let result = file.get(&file.object().location).await?;
         let mut rest = match result.payload {
             GetResultPayload::File(file, _) => disk_chunks(file),
@@ -54,7 +51,7 @@ impl TextFile {
     }
 
     /// The lines that begin within `range` of an uncompressed file.
-    pub(in crate::format) async fn lines_in(
+    pub(crate) async fn lines_in(
         file: &Arc<PinnedFile>,
         range: &FileRange,
         terminator: u8,
@@ -66,14 +63,14 @@ impl TextFile {
         Ok(lines.await?.err_into().fuse().boxed())
     }
 
-    pub(in crate::format) fn into_chunks(self) -> Chunks {
+    pub(crate) fn into_chunks(self) -> Chunks {
         stream::iter([Ok(self.head)]).chain(self.rest).boxed()
     }
 }
 
 /// Who wrote a file, as far as its name tells.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub(in crate::format) enum Author {
+pub(crate) enum Author {
     Anyone,
     /// An engine gives such names, but so might a person. No row of NULLs is dropped as blank.
     PerhapsEngine,
@@ -84,32 +81,31 @@ pub(in crate::format) enum Author {
 }
 
 impl Author {
-    /// Ours and Spark's names hold a UUID, and Hive's are `000000_0`. DataFusion's are sixteen random
-    /// characters, and DuckDB's `data_0`, which mean something only in a partition.
-    pub(in crate::format) fn of(file: &ObjectMeta) -> Self {
+    pub(crate) fn of(file: &ObjectMeta) -> Self {
+        use Author::{Engine, PerhapsEngine, ThisCrate};
+        const UUID: &str = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
+        // The first pattern that matches a path, less its endings, decides.
+        const NAMES: [(&str, Author); 5] = [
+            ("/part-UUID|=[^/]*/[0-9a-f]{16}", ThisCrate),
+            // These are Spark's, Hive's, and DataFusion's inside a partition.
+            ("UUID[^/]*|/00[0-9]{4}_[0-9]+(_copy_[0-9]+)?", Engine),
+            ("=[^/]*/[0-9A-Za-z]{16}", Engine),
+            // These are DuckDB's and pyarrow's.
+            ("=[^/]*/data_[0-9]{1,3}|/part-[0-9]+", PerhapsEngine),
+            // Elsewhere DataFusion adds a number to its random characters.
+            ("/[0-9A-Za-z]{16}_[0-9]+", Engine),
+        ];
+        const WORDS: &str = "/([A-Z]?[a-z]{2,}|[A-Z]?[0-9]+|[A-Z]{2,}){1,5}_[0-9]+";
         static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
-            let uuid = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
-            RegexSet::new([
-                &format!(r"(^|/)part-{uuid}\.[^/]*$|=[^/]*/[0-9a-f]{{16}}\.[^/]*$"),
-                &format!(r"{uuid}[^/]*$|(^|/)00[0-9]{{4}}_[0-9]+(_copy_[0-9]+)?(\.[^/]*)?$"),
-                r"=[^/]*/[0-9A-Za-z]{16}\.[^/]*$",
-                r"(^|/)[0-9A-Za-z]{16}_[0-9]+\.[^/]*$",
-                r"(^|/)([A-Z]?[a-z]{2,}|[A-Z]?[0-9]+|[A-Z]{2,}){1,5}_[0-9]+\.[^/]*$",
-                r"=[^/]*/data_[0-9]{1,3}(\.[^/]*)?$",
-            ])
-            .expect("the patterns are valid")
+            let whole = |name: &str| format!(r"({})(\.[^/]*)?$", name.replace("UUID", UUID));
+            let names = NAMES.iter().map(|(name, _)| *name).chain([WORDS]);
+            RegexSet::new(names.map(whole)).expect("the patterns are valid")
         });
-        let found = PATTERNS.matches(file.location.as_ref());
-        let [ours, engine, random, numbered, words, data] =
-            std::array::from_fn(|n| found.matched(n));
-        if ours {
-            Self::ThisCrate
-        } else if engine || random || (numbered && !words) {
-            Self::Engine
-        } else if numbered || data {
-            Self::PerhapsEngine
-        } else {
-            Self::Anyone
+        match Vec::from_iter(PATTERNS.matches(&format!("/{}", file.location)))[..] {
+            [] | [5] => Self::Anyone,
+            // The random characters read as words, as in `MonthlySalesData_1`.
+            [4, 5] => PerhapsEngine,
+            [first, ..] => NAMES[first].1,
         }
     }
 }

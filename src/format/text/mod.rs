@@ -2,11 +2,12 @@
 
 mod codec;
 mod file;
-mod lookalike;
+mod guesses;
 mod reader;
 mod values;
 
-pub(super) use file::{Author, Chunks, TextFile};
-pub(super) use lookalike::{Lookalikes, looks_typed};
-pub(super) use reader::{TextDecoder, TextReader, TextScan, finish_inferred};
-pub(super) use values::{has_leading_zero, is_kept_whole, parse_column, respelled_date, tidy};
+pub(super) use codec::Chunks;
+pub(super) use file::{Author, TextFile};
+pub(super) use guesses::{Guesses, looks_typed};
+pub(super) use reader::{TextDecoder, TextReader, TextScan};
+pub(super) use values::{infer_type, is_kept_whole, parse_column, respelled_date, tidy};

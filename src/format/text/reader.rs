@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, FileScanConfig};
@@ -19,25 +19,25 @@ use crate::format::pinned::PinnedFile;
 
 /// What one reading of a file is to yield.
 #[derive(Clone)]
-pub(in crate::format) struct TextScan {
-    pub(in crate::format) table: TableSchema,
+pub(crate) struct TextScan {
+    pub(crate) table: TableSchema,
     /// The file columns to decode, and their schema.
-    pub(in crate::format) columns: Vec<usize>,
-    pub(in crate::format) schema: SchemaRef,
-    pub(in crate::format) batch_size: usize,
-    pub(in crate::format) takes_every_column: bool,
+    pub(crate) columns: Vec<usize>,
+    pub(crate) schema: SchemaRef,
+    pub(crate) batch_size: usize,
+    pub(crate) takes_every_column: bool,
     is_plain: Arc<AtomicBool>,
 }
 
 impl TextScan {
     /// Notes whether what has been read so far is as DataFusion's own reader would read it.
-    pub(in crate::format) fn note_plain(&self, is_plain: bool) {
+    pub(crate) fn note_plain(&self, is_plain: bool) {
         self.is_plain.fetch_and(is_plain, Relaxed);
     }
 }
 
 #[async_trait]
-pub(in crate::format) trait TextDecoder: Send + Sync {
+pub(crate) trait TextDecoder: Send + Sync {
     /// The rows that begin within `range`, or all. A file that cannot be cut at line ends is read
     /// whole for the range that starts it, and not at all for the others.
     async fn decode(
@@ -48,14 +48,14 @@ pub(in crate::format) trait TextDecoder: Send + Sync {
     ) -> Result<Batches>;
 }
 
-pub(in crate::format) struct TextReader<D> {
+pub(crate) struct TextReader<D> {
     decoder: D,
     projection: SplitProjection,
     scan: TextScan,
 }
 
 impl<D: TextDecoder + 'static> TextReader<D> {
-    pub(in crate::format) fn boxed(
+    pub(crate) fn boxed(
         decoder: D,
         config: &FileScanConfig,
         takes_every_column: bool,
@@ -125,19 +125,4 @@ impl FileOpener for AlreadyOpen {
         let batches = batches.unwrap_or_else(|| Box::pin(futures::stream::empty()));
         Ok(std::future::ready(Ok(batches)).boxed())
     }
-}
-
-/// Leaves room for what the samples lacked: values in an empty column, and fractions of a second.
-pub(in crate::format) fn finish_inferred(merged: &Schema) -> Schema {
-    let fields = merged.fields().iter().map(|field| {
-        let data_type = match field.data_type() {
-            DataType::Null => DataType::Utf8,
-            DataType::Timestamp(unit, zone) => {
-                DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone())
-            }
-            other => other.clone(),
-        };
-        field.as_ref().clone().with_data_type(data_type)
-    });
-    Schema::new(fields.collect::<Vec<_>>())
 }

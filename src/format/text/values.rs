@@ -1,15 +1,16 @@
 //! Turns cells of text into typed values, and alters none in silence.
 
 use std::borrow::Cow;
+use std::convert::identity;
 use std::sync::Arc;
 
 use bigdecimal::BigDecimal;
-use chrono::{Datelike, NaiveDate};
+use chrono::{Datelike, NaiveDate, NaiveTime};
 use datafusion::arrow::array::{Array, ArrayRef, PrimitiveArray, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
 use datafusion::arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, TimeUnit,
+    DataType, Decimal128Type, Decimal256Type, DecimalType, TimeUnit,
 };
 use datafusion::common::Result;
 
@@ -18,7 +19,7 @@ use datafusion::common::Result;
 ///
 /// A declared type is the user's choice of cast, and may drop a time of day or digits.
 /// An inferred one must keep them.
-pub(in crate::format) fn parse_column(
+pub(crate) fn parse_column(
     cells: StringArray,
     data_type: &DataType,
     is_inferred: bool,
@@ -28,25 +29,40 @@ pub(in crate::format) fn parse_column(
     }
     let mut values = convert(&cells, data_type)?;
     let is_plain = values.logical_null_count() == cells.null_count();
-    let mut cells = cells;
     if !is_plain {
-        let is_code = |cell: &str| is_inferred && data_type.is_numeric() && has_leading_zero(cell);
-        let tidied = cells.iter().map(|cell| match cell? {
-            code if is_code(code) => Some(code.into()),
-            cell => tidy(cell, data_type),
-        });
-        cells = tidied.collect();
-        values = convert(&cells, data_type)?;
+        let tidied = cells.iter().map(|cell| tidy(cell?, data_type));
+        values = convert(&tidied.collect(), data_type)?;
     }
     let nulls = values.logical_nulls();
     let is_misfit = |(row, cell): (usize, Option<&str>)| {
-        cell.is_some_and(|cell| {
-            nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
-                || !is_kept_whole(cell, data_type, is_inferred)
-        })
+        let cell = cell.unwrap_or_default().trim();
+        let is_lost = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        !cell.is_empty() && (is_lost || (is_inferred && !is_kept_whole(cell, data_type)))
     };
     let misfit = cells.iter().enumerate().position(is_misfit);
     Ok(misfit.map_or(Ok((values, is_plain)), Err))
+}
+
+/// The narrowest type that keeps all of `cells`. An exact file's dates must be in Arrow's spelling.
+pub(crate) fn infer_type(cells: &StringArray, is_exact: bool) -> Result<DataType> {
+    use DataType::{Boolean, Date32, Float64, Int64, Timestamp, Utf8};
+    let trim = if is_exact { identity } else { str::trim };
+    let filled = cells.iter().flatten().map(trim).filter(|c| !c.is_empty());
+    let cells = StringArray::from(Vec::from_iter(filled));
+    if cells.is_empty() {
+        return Ok(DataType::Null);
+    }
+    let has_time = cells.iter().flatten().any(|cell| cell.contains(':'));
+    let times = [TimeUnit::Microsecond, TimeUnit::Nanosecond].map(|unit| Timestamp(unit, None));
+    let types = [Boolean, Int64, Float64, Date32].into_iter();
+    for data_type in types.filter(|_| !has_time).chain(times) {
+        let is_read = |(_, is_plain)| is_plain || (data_type.is_temporal() && !is_exact);
+        let fits = |cells| parse_column(cells, &data_type, true).map(|p| p.is_ok_and(is_read));
+        if fits(cells.slice(0, 1))? && fits(cells.clone())? {
+            return Ok(data_type);
+        }
+    }
+    Ok(Utf8)
 }
 
 /// A cell that cannot be parsed becomes NULL.
@@ -58,8 +74,6 @@ fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
         Ok(Arc::new(values.with_precision_and_scale(digits, scale)?))
     }
     match *data_type {
-        DataType::Decimal32(digits, scale) => decimals::<Decimal32Type>(cells, digits, scale),
-        DataType::Decimal64(digits, scale) => decimals::<Decimal64Type>(cells, digits, scale),
         DataType::Decimal128(digits, scale) => decimals::<Decimal128Type>(cells, digits, scale),
         DataType::Decimal256(digits, scale) => decimals::<Decimal256Type>(cells, digits, scale),
         _ => Ok(cast(cells, data_type)?),
@@ -67,63 +81,51 @@ fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
 }
 
 /// Drops the spaces around a cell, and spells `12.0`, `4E+03` or `1 Mar 2024` as Arrow expects.
-pub(in crate::format) fn tidy<'a>(cell: &'a str, data_type: &DataType) -> Option<Cow<'a, str>> {
+pub(crate) fn tidy<'a>(cell: &'a str, data_type: &DataType) -> Option<Cow<'a, str>> {
     const MAX_EXPONENT: u64 = 40;
     let cell = Some(cell.trim()).filter(|cell| !cell.is_empty())?;
     let is_whole = |n: &BigDecimal| {
         n.fractional_digit_count().unsigned_abs() <= MAX_EXPONENT && n.is_integer()
     };
-    let respelled = match data_type.is_integer() {
-        true => (cell.parse().ok().filter(is_whole)).map(|n| n.with_scale(0).to_plain_string()),
-        false => data_type
-            .is_temporal()
-            .then(|| respelled_date(cell))
-            .flatten(),
+    let respelled = match data_type {
+        _ if data_type.is_temporal() => respelled_date(cell),
+        _ if !data_type.is_integer() => None,
+        _ => (cell.parse().ok().filter(is_whole)).map(|n| n.with_scale(0).to_plain_string()),
     };
     Some(respelled.map_or(cell.into(), Cow::Owned))
 }
 
 /// `2024-03-01 09:30:00` for `1 Mar 2024 09:30:00`, and for other spellings that have one meaning.
-pub(in crate::format) fn respelled_date(cell: &str) -> Option<String> {
+pub(crate) fn respelled_date(cell: &str) -> Option<String> {
     let forms = ["%Y/%m/%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
-    let (day, time) = forms
-        .iter()
-        .find_map(|form| NaiveDate::parse_and_remainder(cell, form).ok())?;
-    let is_time = time.is_empty() || (time.contains(':') && !time.ends_with('M'));
-    (is_time && (1000..=9999).contains(&day.year())).then(|| format!("{day}{time}"))
+    let parse = |form| NaiveDate::parse_and_remainder(cell, form).ok();
+    let (day, time) = forms.into_iter().find_map(parse)?;
+    let clock = |form| Some(format!(" {}", NaiveTime::parse_from_str(time, form).ok()?));
+    let time = (time.is_empty().then(String::new)).or_else(|| clock(" %T%.f").or(clock(" %R")))?;
+    matches!(day.year(), 1000..=9999).then(|| format!("{day}{time}"))
 }
 
-/// Whether `cell` begins like `00417`, which a number would not keep.
-pub(in crate::format) fn has_leading_zero(cell: &str) -> bool {
-    matches!(cell.trim_start().as_bytes(), [b'0', b'0'..=b'9', ..])
-}
-
-pub(in crate::format) fn is_kept_whole(
-    cell: &str,
-    data_type: &DataType,
-    is_inferred: bool,
-) -> bool {
+/// Whether an inferred `data_type`, which has parsed `cell`, keeps all that it says.
+pub(crate) fn is_kept_whole(cell: &str, data_type: &DataType) -> bool {
+    let digits = cell.trim_start_matches('-').as_bytes();
+    let is_phone = cell.len() > 8 && cell.starts_with('+') && !cell.contains('.');
     match data_type {
         // A cast would also take `1`, `n` and `off`.
-        DataType::Boolean => ["true", "false"]
-            .iter()
-            .any(|word| cell.trim().eq_ignore_ascii_case(word)),
-        _ if !is_inferred => true,
-        _ if data_type.is_numeric() && has_leading_zero(cell) => false,
+        DataType::Boolean => matches!(&*cell.to_ascii_lowercase(), "true" | "false"),
+        DataType::Int64 | DataType::Float64
+            if is_phone || matches!(digits, [b'0', b'0'..=b'9', ..]) =>
+        {
+            false
+        }
         DataType::Float64 => is_exact_double(cell),
         DataType::Date32 => {
-            let time = cell.trim().get("2024-01-31".len()..).unwrap_or_default();
-            time.chars().all(|c| "T 0:.Z".contains(c))
+            let cell = tidy(cell, data_type).unwrap_or_default();
+            let time = cell.get("2024-01-31".len()..).unwrap_or_default();
+            cell.matches('-').count() > 1 && time.chars().all(|c| "T 0:.Z".contains(c))
         }
-        DataType::Timestamp(unit, _) => {
-            let kept = match unit {
-                TimeUnit::Second => 0,
-                TimeUnit::Millisecond => 3,
-                TimeUnit::Microsecond => 6,
-                TimeUnit::Nanosecond => 9,
-            };
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
             let fraction = cell.split_once('.').unwrap_or_default().1.bytes();
-            let mut dropped = fraction.take_while(u8::is_ascii_digit).skip(kept);
+            let mut dropped = fraction.take_while(u8::is_ascii_digit).skip(6);
             dropped.all(|digit| digit == b'0')
         }
         _ => true,

@@ -4,6 +4,7 @@
 //! its seed as `DPP_SEED`, with `DPP_QUERIES=10`.
 
 mod calendar;
+mod drifting;
 mod query;
 mod regressions;
 mod tables;
@@ -11,11 +12,13 @@ mod tables;
 use datafusion::prelude::SessionContext;
 use rand::prelude::*;
 
-use crate::support::try_rows;
+use crate::support::{run_learning, try_rows};
+use drifting::{drifting_lake, named_values};
 use query::{Script, script};
 use tables::random_lake;
 
 const QUERIES_PER_LAKE: u64 = 10;
+const PARTITIONS: &str = "datafusion.execution.target_partitions";
 
 fn from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -24,10 +27,7 @@ fn from_environment(name: &str, default: u64) -> u64 {
 fn random_settings(rng: &mut StdRng) -> Vec<String> {
     let threshold = *["0", "1000000"].choose(rng).unwrap();
     let choices: [(&str, &[&str]); 15] = [
-        (
-            "datafusion.execution.target_partitions",
-            &["1", "2", "3", "7"],
-        ),
+        (PARTITIONS, &["1", "2", "3", "7"]),
         ("datafusion.execution.batch_size", &["2", "8192", "8192"]),
         (
             "datafusion.execution.parquet.pushdown_filters",
@@ -69,6 +69,8 @@ fn random_settings(rng: &mut StdRng) -> Vec<String> {
 #[derive(Debug, Default)]
 struct Tally {
     compared: u64,
+    /// Those of them that are over drifting tables, and have no join to prune by.
+    drifting: u64,
     pruned: u64,
     /// The reference cannot run these.
     unsupported: u64,
@@ -141,12 +143,15 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
             (rows, summary.files_selected)
         };
         let (actual, files) = run().await;
+        let partitions = ["1", "2", "3", "7"].choose(&mut rng).unwrap();
+        lake.set(&format!("{PARTITIONS} = {partitions}")).await;
+        let (repeated, _) = run().await;
         lake.set("dpp.enabled = false").await;
         let (unpruned, all_files) = run().await;
 
         tally.compared += 1;
         tally.pruned += u64::from(files < all_files);
-        let mut wrong = [&actual, &unpruned]
+        let mut wrong = [&actual, &repeated, &unpruned]
             .into_iter()
             .filter(|rows| rows.as_ref() != Ok(&expected))
             .peekable();
@@ -173,9 +178,44 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         } = &script;
         println!(
             "{} seed {seed}: {views:?} {query} {parameter:?}\n{kinds}; {settings:?}\n\
-             expected {expected:?}\ngot {actual:?}\nunpruned {unpruned:?}",
+             expected {expected:?}\ngot {actual:?}\nin {partitions} partitions {repeated:?}\nunpruned {unpruned:?}",
             if is_excused { "Stock fault" } else { "FAILURE" }
         );
+    }
+}
+
+async fn check_drifting_lake(seed: u64, tally: &mut Tally) {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let lake = drifting_lake(&mut rng).await;
+    for _ in 0..QUERIES_PER_LAKE {
+        let (settings, (sql, reference)) = (random_settings(&mut rng), drifting::query(&mut rng));
+        let expected = lake
+            .reference
+            .sql(&reference)
+            .await
+            .unwrap()
+            .collect()
+            .await;
+        let expected = named_values(&expected.unwrap());
+        for setting in &settings {
+            lake.set(setting).await;
+        }
+        tally.compared += 1;
+        tally.drifting += 1;
+        for partitions in [1, 2, 7] {
+            lake.set(&format!("{PARTITIONS} = {partitions}")).await;
+            let actual = run_learning(&lake.ctx, &sql).await;
+            let actual = actual
+                .map(|rows| named_values(&rows))
+                .map_err(|error| error.to_string());
+            if actual.as_ref() != Ok(&expected) {
+                println!(
+                    "FAILURE seed {seed}: {sql}\n{settings:?}\nexpected {expected:?}\nin {partitions} partitions {actual:?}"
+                );
+                tally.failures += 1;
+                break;
+            }
+        }
     }
 }
 
@@ -192,11 +232,17 @@ fn random_queries_give_stock_s_answers() {
     let first = from_environment("DPP_SEED", 0);
     let mut tally = Tally::default();
     for seed in first..first + queries.div_ceil(QUERIES_PER_LAKE) {
-        runtime.block_on(check_lake(seed, &mut tally));
+        match seed % 3 {
+            2 => runtime.block_on(check_drifting_lake(seed, &mut tally)),
+            _ => runtime.block_on(check_lake(seed, &mut tally)),
+        }
     }
     println!("{tally:?}");
     assert_eq!(tally.failures, 0);
     assert!(tally.compared * 10 >= queries * 9, "{tally:?}");
-    assert!(tally.pruned * 4 >= tally.compared, "{tally:?}");
+    assert!(
+        tally.pruned * 4 >= tally.compared - tally.drifting,
+        "{tally:?}"
+    );
     assert!(tally.stock_faults * 50 <= tally.compared, "{tally:?}");
 }

@@ -201,6 +201,14 @@ impl Queries<'_> {
                 self.pick(&["", "DISTINCT"]),
                 self.order(&["q"])
             ),
+            16 => format!(
+                "SELECT * FROM (SELECT 2 AS a, b, p, q {from} UNION ALL SELECT 1, b, p, q FROM {}) ORDER BY {} LIMIT 3",
+                self.pick(&TABLES).0,
+                {
+                    let columns = self.pick(&[["a", "q", "p", "b"], ["q", "p", "a", "b"]]);
+                    self.order(&columns)
+                }
+            ),
             12 => format!("SELECT 0 AS a, 1 AS b, p, q FROM (SELECT DISTINCT p, q {from})"),
             13 => format!("SELECT min(q) AS a, 1 AS b, p, max(q) AS q {from} GROUP BY p"),
             14 => format!("SELECT DISTINCT ON (q) a, b, p, q {from} ORDER BY q, a, b, p"),

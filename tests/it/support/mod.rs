@@ -2,6 +2,7 @@
 
 pub(crate) mod files;
 pub(crate) mod flaky;
+pub(crate) mod footers;
 pub(crate) mod provider;
 pub(crate) mod reference;
 pub(crate) mod s3;
@@ -17,7 +18,10 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_dpp::{DppOptions, PruningMonitor, ResolvingQueryPlanner, SessionStateBuilderExt};
+use datafusion_dpp::{
+    DppOptions, PruningMonitor, Replanner, ResolvingQueryPlanner, SessionContextExt,
+    SessionStateBuilderExt,
+};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 
@@ -35,6 +39,25 @@ pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
 
 pub(crate) async fn try_rows(ctx: &SessionContext, sql: &str) -> Result<Vec<String>> {
     in_time(async { Ok(sorted_rows(&ctx.sql(sql).await?.collect().await?)) }).await
+}
+
+/// Runs `sql` as `dpp` does: again, whenever a table has learnt from a file.
+pub(crate) async fn run_learning(ctx: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
+    let state = ctx.state();
+    let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    let mut replanner = Replanner::new();
+    loop {
+        let run = async {
+            ctx.execute_statement(statement.clone())
+                .await?
+                .collect()
+                .await
+        };
+        match in_time(run).await {
+            Err(error) if replanner.learn_from(ctx, &error) => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 pub(crate) async fn rows(ctx: &SessionContext, sql: &str) -> Vec<String> {
@@ -174,6 +197,11 @@ impl Lake {
 
     pub(crate) async fn rows(&self, sql: &str) -> Vec<String> {
         rows(&self.ctx, sql).await
+    }
+
+    pub(crate) async fn learning(&self, sql: &str) -> Result<Vec<String>, String> {
+        let batches = run_learning(&self.ctx, sql).await;
+        Ok(sorted_rows(&batches.map_err(|error| error.to_string())?))
     }
 
     pub(crate) async fn error(&self, sql: &str) -> String {

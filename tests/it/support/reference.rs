@@ -18,7 +18,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) fn session() -> SessionContext {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
-    rules.insert(0, Arc::new(HideJoinInputs));
+    rules.insert(0, Arc::new(HideConstants));
     let builder = SessionStateBuilder::new()
         .with_config(SessionConfig::new().with_target_partitions(1))
         .with_default_features()
@@ -26,21 +26,22 @@ pub(crate) fn session() -> SessionContext {
     SessionContext::new_with_state(builder.build())
 }
 
-/// Lets no join know which of its inputs' columns are constant.
+/// Lets no join know which of its inputs' columns are constant, and no sort those of a union.
 #[derive(Debug)]
-struct HideJoinInputs;
+struct HideConstants;
 
-impl PhysicalOptimizerRule for HideJoinInputs {
+impl PhysicalOptimizerRule for HideConstants {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         plan.transform_up(|node| match node.name().contains("Join") {
             true => node.map_children(|input| Ok(Transformed::yes(opaque(input)))),
+            false if node.name() == "UnionExec" => Ok(Transformed::yes(opaque(node))),
             false => Ok(Transformed::no(node)),
         })
         .data()
     }
 
     fn name(&self) -> &str {
-        "HideJoinInputs"
+        "HideConstants"
     }
 
     fn schema_check(&self) -> bool {

@@ -1,12 +1,16 @@
-//! Columns that were inferred as text, but hold numbers or dates, which text would compare wrongly.
+//! The columns that samples of text suggest, and the doubts that are left about them.
 //!
-//! `1,234` and `01/02/2024` each have two meanings, so reading one is an error.
+//! A column of `1,234` or `01/02/2024` is inferred as text, which would compare wrongly. Each has
+//! two meanings, so reading one is an error.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::{Result, exec_err};
 use regex::Regex;
+
+use crate::format::schema::{blank_columns, merge};
 
 /// The spellings of numbers, or of dates.
 struct Spellings {
@@ -57,42 +61,62 @@ static KINDS: LazyLock<[Spellings; 2]> = LazyLock::new(|| {
 });
 
 /// Whether `value` is a number or a date, in any spelling.
-pub(in crate::format) fn looks_typed(value: &str) -> bool {
+pub(crate) fn looks_typed(value: &str) -> bool {
     KINDS.iter().any(|kind| kind.any.is_match(value))
 }
 
-/// For each of `KINDS`, the columns that held nothing else in some sampled file.
 #[derive(Debug, Clone, Default)]
-pub(in crate::format) struct Lookalikes([HashSet<String>; 2]);
+pub(crate) struct Guesses {
+    pub(crate) columns: Fields,
+    /// The columns that had no value. They are text until a scan finds otherwise.
+    pub(crate) blank: Vec<String>,
+    /// For each of `KINDS`, the columns that held nothing else in some sampled file.
+    lookalikes: [HashSet<String>; 2],
+}
 
-impl Lookalikes {
+impl Guesses {
     /// Notes the values that one file has in `column`.
-    pub(in crate::format) fn observe<'a>(
+    pub(crate) fn observe<'a>(
         &mut self,
         column: &str,
         values: impl Iterator<Item = &'a str> + Clone,
     ) {
         let values = values.filter(|value| !value.trim().is_empty());
-        for (kind, columns) in KINDS.iter().zip(&mut self.0) {
+        for (kind, columns) in KINDS.iter().zip(&mut self.lookalikes) {
             if values.clone().next().is_some() && values.clone().all(|v| kind.any.is_match(v)) {
                 columns.insert(column.to_lowercase());
             }
         }
     }
 
-    pub(in crate::format) fn merge(&mut self, other: Self) {
-        (self.0.iter_mut().zip(other.0)).for_each(|(known, more)| known.extend(more));
+    /// Types of different kinds become `fallback`.
+    pub(crate) fn add(&mut self, more: &Schema, fallback: Option<&DataType>) -> Result<()> {
+        let mut merged = Schema::new(self.columns.clone());
+        merge(&mut merged, more, fallback).map(|()| self.columns = merged.fields)
     }
 
-    pub(in crate::format) fn contains(&self, column: &str) -> bool {
-        self.0
-            .iter()
-            .any(|all| all.contains(&column.to_lowercase()))
+    pub(crate) fn merge(&mut self, other: Self, fallback: Option<&DataType>) -> Result<()> {
+        let pairs = self.lookalikes.iter_mut().zip(other.lookalikes);
+        pairs.for_each(|(known, more)| known.extend(more));
+        self.add(&Schema::new(other.columns), fallback)
+    }
+
+    pub(crate) fn finish(&mut self) -> Schema {
+        self.blank = blank_columns(&Schema::new(self.columns.clone()));
+        let fields = self.columns.iter().map(|field| match field.data_type() {
+            DataType::Null => Field::clone(field).with_data_type(DataType::Utf8),
+            _ => Field::clone(field),
+        });
+        Schema::new(Vec::from_iter(fields))
+    }
+
+    pub(crate) fn doubts(&self, column: &str) -> bool {
+        (self.lookalikes.iter()).any(|all| all.contains(&column.to_lowercase()))
     }
 
     /// Fails if `value` is a number or a date in a local spelling, and `column` is one of those.
-    pub(in crate::format) fn check(&self, column: &str, value: &str) -> Result<()> {
-        for (kind, columns) in KINDS.iter().zip(&self.0) {
+    pub(crate) fn check(&self, column: &str, value: &str) -> Result<()> {
+        for (kind, columns) in KINDS.iter().zip(&self.lookalikes) {
             if kind.refused.is_match(value) && columns.contains(&column.to_lowercase()) {
                 return exec_err!(
                     "Column '{column}' has '{value}', {}. To read it as text, declare the column \

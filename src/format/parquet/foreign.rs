@@ -1,9 +1,11 @@
-//! Applies `footer_evidence` to the stock Parquet scans inside another provider's plan, such as Delta's.
+//! Corrects the stock Parquet scans inside another provider's plan, such as Delta's. They then trust
+//! no misleading statistics, and heed the marks of Spark's legacy calendar.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, Statistics};
@@ -16,12 +18,19 @@ use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_adapter::{
+    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::footer_evidence::{Reliance, without_false_evidence};
+use super::calendar::LegacyCalendar;
+use super::conform::Conversion;
+use crate::compat::{Reliance, without_false_evidence};
 use crate::prunable::stock_file_scan;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -38,6 +47,9 @@ fn checked_scan(plan: &Plan) -> Option<Plan> {
     let source = config.file_source.downcast_ref::<ParquetSource>()?;
     let factory = Arc::new(Checked(Arc::clone(source.parquet_file_reader_factory()?)));
     config.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(factory));
+    let adapter = config.expr_adapter_factory.take();
+    let adapter = adapter.unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory));
+    config.expr_adapter_factory = Some(Arc::new(Checked(adapter)));
 
     let fields = config.file_schema().fields().iter().enumerate();
     let floats = Vec::from_iter(
@@ -73,7 +85,7 @@ fn checked_scan(plan: &Plan) -> Option<Plan> {
     Some(DataSourceExec::from_data_source(config.build()))
 }
 
-/// A factory of readers, or a reader, whose footers have been checked.
+/// One of a scan's own factories, readers or adapters, with the corrections added.
 #[derive(Debug)]
 struct Checked<T>(T);
 
@@ -112,5 +124,46 @@ impl AsyncFileReader for Checked<Box<dyn AsyncFileReader + Send>> {
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
         let footer = self.0.get_metadata(options);
         async { without_false_evidence(footer.await?, &|_| Reliance::Full) }.boxed()
+    }
+}
+
+impl PhysicalExprAdapterFactory for Checked<Arc<dyn PhysicalExprAdapterFactory>> {
+    fn create(
+        &self,
+        logical: SchemaRef,
+        physical: SchemaRef,
+    ) -> Result<Arc<dyn PhysicalExprAdapter>> {
+        let adapter = self.0.create(logical, Arc::clone(&physical))?;
+        let calendar = LegacyCalendar::of(physical.metadata());
+        Ok(
+            match physical
+                .fields()
+                .iter()
+                .any(|f| calendar.affects(f.data_type()))
+            {
+                true => Arc::new(Checked((adapter, physical, calendar))),
+                false => adapter,
+            },
+        )
+    }
+}
+
+impl PhysicalExprAdapter for Checked<(Arc<dyn PhysicalExprAdapter>, SchemaRef, LegacyCalendar)> {
+    fn rewrite(&self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
+        let (adapter, physical, calendar) = &self.0;
+        let converted = adapter.rewrite(expr)?.transform_up(|part| {
+            let column = part.downcast_ref::<Column>();
+            let stored = column.and_then(|column| physical.fields().get(column.index()));
+            let Some(stored) = stored.filter(|field| calendar.affects(field.data_type())) else {
+                return Ok(Transformed::no(part));
+            };
+            let conversion = Conversion {
+                wanted: Arc::clone(stored),
+                is_inferred: false,
+                calendar: *calendar,
+            };
+            Ok(Transformed::yes(conversion.of(part, stored.data_type())))
+        });
+        converted.data()
     }
 }
