@@ -102,7 +102,9 @@ STOCK_CACHED = STOCK.plus(
     ),
     name="stock, 2 GiB caches",
 )
-DUCKDB = Engine("DuckDB, default threads", (sys.executable, str(ROOT / "benches/peer.py"), "duckdb"))
+DUCKDB = Engine(
+    "DuckDB, default threads", (sys.executable, str(ROOT / "benches/peer.py"), "duckdb")
+)
 POLARS = Engine("Polars", (sys.executable, str(ROOT / "benches/peer.py"), "polars"))
 PACKAGE = Engine("dpp, from Python", (sys.executable, str(ROOT / "benches/peer.py"), "package"))
 

@@ -19,7 +19,9 @@ pub use lessons::Replanner;
 pub(crate) use open::SampledTable;
 pub use options::PartitionedListingOptions;
 pub(crate) use partitions::PartitionsFunction;
-pub(crate) use scan::{DeferredScan, OpenFiles, UnfitForWorkers};
+#[cfg(feature = "distributed")]
+pub(crate) use scan::UnfitForWorkers;
+pub(crate) use scan::{DeferredScan, OpenFiles};
 pub(crate) use table::Declaration;
 pub use table::PartitionedListingTable;
 pub(crate) use write::PlanWrites;

@@ -14,6 +14,7 @@ mod source;
 mod spec;
 
 pub(super) use filter::LevelFilters;
+#[cfg(feature = "distributed")]
 pub(crate) use open::UnfitForWorkers;
 pub(crate) use read_ahead::OpenFiles;
 pub(crate) use source::DeferredScan;
