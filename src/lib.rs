@@ -45,7 +45,10 @@ mod settings;
 pub use collect::KeyCollectExec;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
-pub use hive::{PartitionedListingOptions, PartitionedListingTable, Replanner};
+pub use hive::{
+    PartitionedListingOptions, PartitionedListingTable, Replanner, stop_writes,
+    wait_for_cancelled_writes,
+};
 pub use metrics::{PruningMonitor, PruningSummary};
 pub use provider::PrunableTable;
 pub use report::{PruningReport, TableReport};

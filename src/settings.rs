@@ -96,6 +96,8 @@ settings! {
     listing_cache_ttl: u64 = 0, seconds;
     /// Most bytes of listings to cache for one table.
     listing_cache_size: usize = 64 * MIB, size;
+    /// Seconds that a write waits for another that is in its way or silent, before it aborts that one.
+    write_timeout: u64 = 5, seconds;
     /// Most directories that one scan may see before it fails.
     max_directories: usize = 10_000_000, positive;
 }

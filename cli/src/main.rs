@@ -11,6 +11,7 @@ mod output;
 mod progress;
 mod prompt;
 mod runner;
+mod signals;
 mod stock;
 mod tpcds;
 
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion_dpp::CloudStores;
+use datafusion_dpp::{CloudStores, wait_for_cancelled_writes};
 
 use args::{Args, Command, Script, TpcdsCommand};
 use output::Style;
@@ -44,6 +45,9 @@ fn main() {
         Ok(runtime) => runtime.block_on(run(args, scripts)),
         Err(error) => Err(exec_datafusion_err!("Cannot start threads: {error}")),
     };
+    if let Ok(runtime) = &runtime {
+        runtime.block_on(wait_for_cancelled_writes());
+    }
     let status = match outcome {
         Ok(()) => 0,
         Err(error) => {
@@ -52,7 +56,7 @@ fn main() {
         }
     };
     // Returning would wait for the blocking reads of a query that has failed.
-    std::process::exit(status)
+    std::process::exit(*signals::STATUS.get().unwrap_or(&status))
 }
 
 async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
@@ -65,8 +69,10 @@ async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
     }
     let runner = Runner::open(&args.session, runtime()?).await?;
     let style = Style::for_stdout(args.format, args.max_rows);
+    let is_at_prompt = scripts.is_empty() && io::stdin().is_terminal();
+    signals::exit_on_signal(is_at_prompt)?;
     if scripts.is_empty() {
-        if io::stdin().is_terminal() {
+        if is_at_prompt {
             return prompt::run(&runner, style).await;
         }
         return runner

@@ -52,6 +52,10 @@ pub(crate) async fn run(runner: &Runner, style: Style) -> Result<()> {
             }
             _ = tokio::signal::ctrl_c() => eprintln!("Cancelled"),
         }
+        tokio::select! {
+            () = datafusion_dpp::wait_for_cancelled_writes() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
         sql.clear();
     }
 }

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::dialect::dialect_from_str;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::parser::Statement;
 use datafusion_dpp::{
     DppOptions, PruningMonitor, Replanner, SessionContextExt, SessionStateBuilderExt,
 };
@@ -68,30 +66,10 @@ impl Runner {
 
     /// Runs each statement of `sql` and prints its rows, up to the first error.
     pub(crate) async fn run_script(&self, sql: &str, style: Style) -> Result<()> {
-        let options = self.ctx.copied_config().options().sql_parser.clone();
-        let dialect = dialect_from_str(options.dialect)
-            .ok_or_else(|| plan_datafusion_err!("Unknown SQL dialect {}", options.dialect))?;
-        let mut parser = DFParserBuilder::new(sql.trim_start_matches('\u{feff}'))
-            .with_dialect(dialect.as_ref())
-            .with_recursion_limit(options.recursion_limit.into())
-            .build()?;
-        loop {
-            while parser.parser.consume_token(&Token::SemiColon) {}
-            if parser.parser.peek_token() == Token::EOF {
-                return Ok(());
-            }
-            let statement = parser.parse_statement()?;
-            let next = parser.parser.peek_token();
-            // Some of DataFusion's own statements take their semicolon with them.
-            let has_ended = *parser.parser.get_current_token() == Token::SemiColon;
-            if !has_ended && next != Token::SemiColon && next != Token::EOF {
-                return plan_err!(
-                    "Expected the end of the statement, found {next}{}",
-                    next.span.start
-                );
-            }
-            self.run_statement(statement, style).await?;
+        for statement in self.ctx.parse_statements(sql) {
+            self.run_statement(statement?, style).await?;
         }
+        Ok(())
     }
 
     async fn run_statement(&self, statement: Statement, style: Style) -> Result<()> {

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow
 
 from . import _native
+from ._signals import sigterm_deferred
 
 if TYPE_CHECKING:
     import pandas
@@ -47,7 +48,8 @@ class Result:
         #: The plan and the rows of a write.
         self._written: tuple[str, pyarrow.Table] | None = None
         if query.writes():
-            self._written = self._run(lambda run: (run.plan(), read_all(run)))
+            with sigterm_deferred():
+                self._written = self._run(lambda run: (run.plan(), read_all(run)))
 
     def to_arrow(self) -> pyarrow.Table:
         """All rows, as a pyarrow Table."""
@@ -111,7 +113,7 @@ class Result:
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{note}"
 
     def _run(self, read: Callable[[_native.Run], T], limit: int | None = None) -> T:
-        """Starts again whenever a table learns a column or a type while `read` has the rows."""
+        """Starts again whenever a table learns a column, or loses a file, while `read` has the rows."""
         while True:
             run = self._query.start(limit)
             if limit is None:

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::plain::{plain_schema, with_schema};
-use crate::runtime::{Owned, wait_for};
+use crate::runtime::{Owned, wait_for, wait_for_write};
 use crate::statement::Planned;
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
@@ -89,6 +89,7 @@ impl Query {
         })?;
         Ok(Run {
             schema,
+            writes: self.writes,
             is_outdated,
             state: Owned::new(Mutex::new(state)),
         })
@@ -98,6 +99,7 @@ impl Query {
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Run {
     schema: SchemaRef,
+    writes: bool,
     is_outdated: Arc<AtomicBool>,
     state: Owned<Mutex<State>>,
 }
@@ -117,7 +119,7 @@ impl Run {
         PyArrowType(Schema::clone(&self.schema))
     }
 
-    /// Whether the run has failed on a file from which its table has since learnt.
+    /// Whether the run has failed on a file that is gone, or from which its table has since learnt.
     fn is_outdated(&self) -> bool {
         self.is_outdated.load(Relaxed)
     }
@@ -134,7 +136,12 @@ impl Run {
             return Ok(None);
         };
         let schema = Arc::clone(&self.schema);
-        let next = wait_for(py, async move {
+        let wait = if self.writes {
+            wait_for_write
+        } else {
+            wait_for
+        };
+        let next = wait(py, async move {
             let batch = batches
                 .try_next()
                 .await?

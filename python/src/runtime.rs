@@ -5,8 +5,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use datafusion::common::Result;
+use datafusion_dpp::wait_for_cancelled_writes;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 use crate::Error;
 
@@ -45,6 +47,29 @@ pub(crate) fn wait_for<T: Send + 'static>(
     py: Python<'_>,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> PyResult<T> {
+    wait_or_cancel(py, work, drop)
+}
+
+/// As [`wait_for`], but the signal is raised only once the write has been undone or finished, or
+/// another signal has come.
+pub(crate) fn wait_for_write<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> PyResult<T> {
+    wait_or_cancel(py, work, |cancelled| {
+        let _ = wait_for(py, async {
+            let _ = cancelled.await;
+            wait_for_cancelled_writes().await;
+            Ok(())
+        });
+    })
+}
+
+fn wait_or_cancel<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+    on_cancel: impl FnOnce(JoinHandle<()>),
+) -> PyResult<T> {
     // Tokio's own timers stand still while all its threads compute.
     let (sender, mut receiver) = mpsc::channel();
     let task = runtime()?.spawn(async move { drop(sender.send(work.await)) });
@@ -52,7 +77,13 @@ pub(crate) fn wait_for<T: Send + 'static>(
         let receiver = &mut receiver;
         match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
             Ok(outcome) => return outcome.map_err(|error| Error::new_err(error.strip_backtrace())),
-            Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| task.abort())?,
+            Err(RecvTimeoutError::Timeout) => {
+                if let Err(signal) = py.check_signals() {
+                    task.abort();
+                    on_cancel(task);
+                    return Err(signal);
+                }
+            }
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(Error::new_err(
                     "Internal error: the engine panicked, and wrote why to stderr",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamReader;
-use datafusion::common::{ParamValues, Result, ScalarValue, TableReference};
+use datafusion::common::{ParamValues, Result, ScalarValue, TableReference, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -73,9 +73,11 @@ impl Session {
     fn sql(&self, py: Python<'_>, text: String, params: Option<&[u8]>) -> PyResult<Query> {
         let (ctx, params) = (self.0.get()?.clone(), params.map(<[u8]>::to_vec));
         wait_for(py, async move {
-            let state = ctx.state();
-            let statement =
-                state.sql_to_statement(&text, &state.config_options().sql_parser.dialect)?;
+            let statements = ctx.parse_statements(&text).into_iter();
+            let statement = match <[_; 1]>::try_from(statements.collect::<Result<Vec<_>>>()?) {
+                Ok([statement]) => statement,
+                Err(all) => return plan_err!("Expected a single SQL statement, not {}", all.len()),
+            };
             let params = params.map(|row| values_of(&row)).transpose()?;
             Query::try_new(Planned::new(ctx, statement, params)).await
         })

@@ -29,6 +29,7 @@ mod set_operation_counts;
 mod shared_threshold;
 mod strict_sql;
 mod sum_overflow;
+mod unfiltered_change;
 
 pub(crate) use batch_nullability::{under_projection, with_declared_schema};
 pub(crate) use empty_byte_ranges::get_ranges_that_may_be_empty;

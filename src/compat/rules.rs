@@ -18,6 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::huge_limit::DropUnreachableLimits;
 use super::nanosecond_overflow::CompareInMicroseconds;
+use super::unfiltered_change::RefuseUnfilteredChanges;
 use super::{
     estimated_bounds, huge_limit, merge_join_projection, misplaced_dynamic_filter,
     misplaced_static_filter, padded_constant, piecewise_outer_join, shared_threshold,
@@ -62,6 +63,7 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
     {
         rules.insert(0, Arc::new(CompareInMicroseconds));
         rules.insert(0, Arc::new(DropUnreachableLimits));
+        rules.push(Arc::new(RefuseUnfilteredChanges));
     }
 }
 

@@ -13,7 +13,7 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
-use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::datasource::sink::DataSink;
 use datafusion::execution::TaskContext;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
@@ -35,8 +35,8 @@ pub(super) struct FormatKind {
     pub(super) adopt: Adopt,
     /// The file writer inside a stock sink, if that is of this kind.
     pub(super) file_sink: fn(&dyn DataSink) -> Option<&dyn FileSink>,
-    /// A copy of a plan's sink, if that is of this kind and grows with each file that it writes.
-    pub(super) unused_sink: fn(&DataSinkExec) -> Option<Arc<dyn DataSink>>,
+    /// A copy of a sink that stores `schema`, if it is of a kind that stores types.
+    pub(super) typed_sink: fn(&dyn DataSink, &SchemaRef) -> Option<Arc<dyn DataSink>>,
 }
 
 /// One table's file format, with whatever it has learnt from the table's samples.
@@ -68,12 +68,10 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 
     /// A reader of files for one output partition of the scan `config`.
-    ///
-    /// If the query `takes_every_column` of an inferred schema, a file that has more is an error.
     fn reader(
         &self,
         config: &FileScanConfig,
-        takes_every_column: bool,
+        wanted: Wanted,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>>;
@@ -85,6 +83,11 @@ pub(crate) trait Format: Debug + Send + Sync {
 
     /// Why a cluster's workers, which run stock scans, must not read this table at all.
     fn obstacle_to_workers(&self, _config: &ConfigOptions) -> Option<String> {
+        None
+    }
+
+    /// The bytes with which each of its files begins.
+    fn magic(&self) -> Option<&'static [u8]> {
         None
     }
 
@@ -115,6 +118,30 @@ pub(crate) trait FileReader: Send + Sync {
         file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
     ) -> Result<StockFit>;
+}
+
+/// What a scan wants of its files.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Wanted {
+    /// One row of partition values for each, which stays unopened.
+    NoRows,
+    /// The columns that the query names.
+    Named,
+    /// Also any that an inferred schema lacks, so that a file with such a column is an error.
+    EveryColumn,
+    /// Every column and digit, even if the schema is declared, since the rows replace their files.
+    Everything,
+}
+
+impl Wanted {
+    /// Whether a type that would drop part of a value is an error, and not the user's choice of cast.
+    pub(super) fn keeps_values(self, is_inferred: bool) -> bool {
+        is_inferred || self == Self::Everything
+    }
+
+    pub(super) fn keeps_columns(self, is_inferred: bool) -> bool {
+        self >= Self::EveryColumn && self.keeps_values(is_inferred)
+    }
 }
 
 /// How a stock scan would fare with one file.

@@ -14,9 +14,11 @@ mod text;
 mod unsampled;
 
 pub(crate) use byte_cache::ByteCache;
+pub(crate) use interface::Wanted;
 pub(crate) use interface::{FileReader, Format, Samples, StockFit, TextOptions};
 pub(crate) use parquet::{SMALL_FILE, with_checked_footers, without_hint};
 pub(crate) use pinned::FileStore;
 pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};
 pub(crate) use sinks::FileSinks;
+pub(crate) use text::unopened_reader;
 pub(crate) use unsampled::is_unsampled;

@@ -13,7 +13,7 @@ use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::{Morsel, MorselPlanner};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::interface::{Batches, FileReader, Format, Samples, StockFit};
+use super::interface::{Batches, FileReader, Format, Samples, StockFit, Wanted};
 use super::pinned::PinnedFile;
 use super::schema::merge;
 
@@ -33,7 +33,7 @@ impl Format for OtherFormat {
     fn reader(
         &self,
         config: &FileScanConfig,
-        _takes_every_column: bool,
+        _wanted: Wanted,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {

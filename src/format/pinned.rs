@@ -21,7 +21,7 @@ use object_store::{
 use parking_lot::Mutex;
 
 use super::byte_cache::StoreCache;
-use crate::layout::Location;
+use crate::layout::{Location, changed};
 
 /// A table's store, as one query reads files from it.
 #[derive(Debug, Clone)]
@@ -105,8 +105,10 @@ impl PinnedFile {
     /// The store's own error, if that is what lies behind `error`.
     pub(crate) fn cause_of(&self, error: DataFusionError) -> DataFusionError {
         match self.failure.lock().take() {
-            Some(changed @ Error::Precondition { .. }) => DataFusionError::from(changed)
-                .context("The file was replaced after it was listed. Run the query again"),
+            Some(cause @ Error::Precondition { .. }) => changed(
+                DataFusionError::from(cause).context("The file was replaced after it was listed"),
+            ),
+            Some(cause @ Error::NotFound { .. }) => changed(cause.into()),
             Some(cause) => cause.into(),
             None => error,
         }

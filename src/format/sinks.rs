@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
@@ -26,11 +27,27 @@ impl FileSinks {
         writer.ok_or_else(|| internal_datafusion_err!("The sink writes no known format"))
     }
 
+    /// The columns that the sink is given, partition columns included.
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        self.0.sink().schema()
+    }
+
+    /// Sinks that store `schema` instead, if the format stores types at all.
+    pub(crate) fn with_schema(&self, schema: &SchemaRef) -> Option<Self> {
+        let sink = (KINDS.iter()).find_map(|kind| (kind.typed_sink)(self.0.sink(), schema))?;
+        Some(Self(DataSinkExec::new(
+            Arc::clone(self.0.input()),
+            sink,
+            None,
+        )))
+    }
+
     /// A sink to drop after one file, where the format's would otherwise remember them all.
     pub(crate) fn for_one_file(&self) -> Self {
-        match KINDS.iter().find_map(|kind| (kind.unused_sink)(&self.0)) {
-            Some(sink) => Self(DataSinkExec::new(Arc::clone(self.0.input()), sink, None)),
-            None => self.clone(),
-        }
+        // A copy would lose the order that the footers declare.
+        let copy = self
+            .with_schema(self.schema())
+            .filter(|_| self.0.sort_order().is_none());
+        copy.unwrap_or_else(|| self.clone())
     }
 }

@@ -13,7 +13,7 @@ use datafusion::prelude::SessionContext;
 use object_store::ObjectMeta;
 use parking_lot::Mutex;
 
-use crate::layout::Location;
+use crate::layout::{Location, is_changed};
 
 /// The most times that one statement is planned again.
 const MAX_REPLANS: usize = 32;
@@ -64,7 +64,8 @@ impl Lessons {
 /// An inferred schema comes from a few files. If a query needs a column or a wider type that only
 /// another file has, it fails and names that file. [`learn_from`](Self::learn_from) teaches the
 /// table, and [`execute_statement`](crate::SessionContextExt::execute_statement) then plans with the
-/// new schema. Use one for each statement, and only while none of its rows has been passed on.
+/// new schema. A query whose files another write has replaced is worth running again too.
+/// Use one for each statement, and only while none of its rows has been passed on.
 ///
 /// ```
 /// # use datafusion_dpp::datafusion::{self, prelude::*};
@@ -90,6 +91,8 @@ impl Lessons {
 #[derive(Debug, Default)]
 pub struct Replanner {
     met: Vec<(String, ObjectMeta)>,
+    /// The errors about files that had gone.
+    changes: Vec<String>,
 }
 
 impl Replanner {
@@ -98,10 +101,17 @@ impl Replanner {
         Self::default()
     }
 
-    /// Whether `error` has taught a table of `ctx` something, so that another run may succeed.
+    /// Whether another run may succeed, because `error` has taught a table of `ctx` something, or is
+    /// about a file that a write has replaced since it was listed.
     ///
     /// It is false for any other error, for a file that this statement has met before, and after 32 files.
     pub fn learn_from(&mut self, ctx: &SessionContext, error: &DataFusionError) -> bool {
+        if is_changed(error) {
+            let change = error.to_string();
+            let is_new = !self.changes.contains(&change) && self.changes.len() < MAX_REPLANS;
+            self.changes.push(change);
+            return is_new;
+        }
         let lessons = ctx.state_ref().read().config().get_extension::<Lessons>();
         let (DataFusionError::External(cause), Some(lessons)) = (error.find_root(), lessons) else {
             return false;

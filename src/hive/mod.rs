@@ -1,6 +1,7 @@
 //! Our table of files in partition directories: opening, estimates, scans and writes.
 
 mod comparisons;
+mod delete;
 mod derived;
 mod estimate;
 mod files;
@@ -10,6 +11,7 @@ mod open;
 mod options;
 mod partitions;
 mod scan;
+mod statements;
 mod table;
 mod write;
 
@@ -22,6 +24,8 @@ pub(crate) use partitions::PartitionsFunction;
 #[cfg(feature = "distributed")]
 pub(crate) use scan::UnfitForWorkers;
 pub(crate) use scan::{DeferredScan, OpenFiles};
+pub(crate) use statements::PlanStatements;
 pub(crate) use table::Declaration;
 pub use table::PartitionedListingTable;
 pub(crate) use write::PlanWrites;
+pub use write::{stop_writes, wait_for_cancelled_writes};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraints, Result, internal_err};
+use datafusion::common::{Constraints, Result, internal_err, not_impl_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
@@ -21,8 +21,10 @@ use super::filters::{self, StaticFilters};
 use super::lessons::Lessons;
 use super::open::SampledTable;
 use super::options::PartitionedListingOptions;
-use super::scan::{DeferredScan, ScanSpec};
-use super::write::plan_insert;
+use super::scan::{DeferredScan, FileSet, ScanSpec};
+use super::write::{Change, Insert, KeyOrigins};
+use crate::format::Wanted;
+use crate::layout::Snapshot;
 use crate::prunable::{Pruning, stock_file_scan};
 
 /// A table of files in Hive-style `key=value` directories, on any object store.
@@ -45,13 +47,15 @@ use crate::prunable::{Pruning, stock_file_scan};
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct PartitionedListingTable {
     pub(crate) files: Arc<TableFiles>,
     pub(super) estimates: Arc<Estimates>,
     pub(crate) declaration: Declaration,
-    /// Whether any scan is to fail on a further column, as one of `SELECT *` does.
-    takes_every_column: bool,
+    /// The least that any scan wants, and where it gets its files from.
+    wanted: Wanted,
+    file_set: FileSet,
+    key_origins: KeyOrigins,
 }
 
 /// The parts of `CREATE EXTERNAL TABLE` that only the planner uses.
@@ -89,7 +93,9 @@ impl PartitionedListingTable {
             files: Arc::new(files),
             estimates: Arc::new(Estimates::new(estimate)),
             declaration: Declaration::default(),
-            takes_every_column: false,
+            wanted: Wanted::Named,
+            file_set: FileSet::Listed,
+            key_origins: vec![],
         })
     }
 
@@ -110,12 +116,33 @@ impl PartitionedListingTable {
     /// The table for a query such as `SELECT * EXCLUDE (x)`, whose scan cannot tell that it wants
     /// any further column.
     pub(crate) fn taking_every_column(&self) -> Self {
+        self.reading(Wanted::EveryColumn, FileSet::Listed)
+    }
+
+    pub(super) fn reading(&self, wanted: Wanted, file_set: FileSet) -> Self {
         Self {
-            files: Arc::clone(&self.files),
-            estimates: Arc::clone(&self.estimates),
-            declaration: self.declaration.clone(),
-            takes_every_column: true,
+            wanted,
+            file_set,
+            ..self.clone()
         }
+    }
+
+    pub(super) fn with_key_origins(&self, key_origins: KeyOrigins) -> Self {
+        Self {
+            key_origins,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn insert(&self, change: Change) -> Result<Insert> {
+        let insert = Insert {
+            table: Arc::clone(&self.files),
+            estimates: Arc::clone(&self.estimates),
+            order: self.declaration.order.clone(),
+            key_origins: self.key_origins.clone(),
+            change,
+        };
+        insert.checked()
     }
 
     /// Whether the columns come from some of the files, so that others may have more.
@@ -219,6 +246,7 @@ impl TableProvider for PartitionedListingTable {
         let config = FileScanConfigBuilder::from(unprojected.clone())
             .with_projection_indices(projection.cloned())?
             .with_limit(limit.filter(|_| filters.are_all_exact));
+        let takes_all = |columns: &Vec<_>| columns.len() == schema.table_schema().fields().len();
         Ok(DataSourceExec::from_data_source(DeferredScan(ScanSpec {
             config: config.build(),
             unprojected: Arc::new(unprojected.clone()),
@@ -227,10 +255,11 @@ impl TableProvider for PartitionedListingTable {
             estimate,
             pruning: Pruning::default(),
             has_wanted_order: false,
-            takes_every_column: self.takes_every_column
-                || projection
-                    .is_none_or(|columns| columns.len() == schema.table_schema().fields().len()),
-            snapshot: None,
+            wanted: match self.wanted {
+                Wanted::Named if projection.is_none_or(takes_all) => Wanted::EveryColumn,
+                wanted => wanted,
+            },
+            files: self.file_set.clone(),
         })))
     }
 
@@ -240,15 +269,18 @@ impl TableProvider for PartitionedListingTable {
         input: Arc<dyn ExecutionPlan>,
         insert_op: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        plan_insert(
-            &self.files,
-            &self.estimates,
-            &self.declaration.order,
-            session,
-            input,
-            insert_op,
-        )
-        .await
+        let layout = &self.files.layout;
+        let change = match insert_op {
+            InsertOp::Append => Change::Append,
+            InsertOp::Overwrite => Change::Overwrite(Arc::new(Snapshot::new(layout))),
+            InsertOp::Replace => {
+                return not_impl_err!(
+                    "{} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE",
+                    layout.location
+                );
+            }
+        };
+        self.insert(change)?.plan(session, input).await
     }
 }
 

@@ -1,10 +1,11 @@
-//! Finds what `object_store` leaves out of a disk's listing without a word.
+//! A second look at a disk, for what has changed since its listing, and what that left out.
 //!
-//! It passes over a broken link, the entries of a folder that may be read but not entered, and a file
+//! Without a word, `object_store` passes over a broken link, the entries of a folder that may be read but not entered, and a file
 //! whose name ends in `#` and digits, which it takes for its own unfinished upload.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 
 use super::directory::child_path;
+use super::name::is_hidden_file;
 use super::table_layout::{Layout, MAX_DEPTH};
 
 /// Which folders below the listed one the listing has covered.
@@ -25,30 +27,70 @@ pub(super) enum Covered {
     All,
 }
 
-/// Fails if the listing of `folder` has left out something that may hold rows of the table.
-pub(super) async fn check_nothing_is_missed(
-    layout: &Arc<Layout>,
-    folder: &Path,
-    covered: Covered,
-) -> Result<()> {
-    if !layout.location.is_local() || layout.location.file().is_some() {
-        return Ok(());
+impl Covered {
+    pub(super) fn has(&self, child: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::Some(names) => names.contains(child),
+            Self::All => true,
+        }
     }
-    let (layout, folder) = (Arc::clone(layout), folder.clone());
-    let checking = SpawnedTask::spawn_blocking(move || check(&layout, &folder, &covered, 0));
-    checking
+}
+
+/// For each partition's directory, the exclusive or of its files' [`fingerprint`]s.
+pub(super) type Fingerprints = HashMap<Path, u64>;
+
+/// Zero for a hidden file other than a manifest.
+pub(super) fn fingerprint(name: &str) -> u64 {
+    match is_hidden_file(name) && !name.ends_with(".manifest") {
+        true => 0,
+        false => BuildHasherDefault::<DefaultHasher>::new().hash_one(name),
+    }
+}
+
+/// The names in the partitions below `folders`, other than those that have `passed`.
+///
+/// Fails if a listing would leave out something that may hold rows of the table.
+pub(super) async fn survey(
+    layout: &Arc<Layout>,
+    folders: Vec<Path>,
+    covered: Arc<Covered>,
+    passed: Arc<HashMap<Path, bool>>,
+) -> Result<Fingerprints> {
+    if !layout.location.is_local() || layout.location.file().is_some() {
+        return Ok(Fingerprints::new());
+    }
+    let layout = Arc::clone(layout);
+    let surveying = SpawnedTask::spawn_blocking(move || {
+        let mut found = Fingerprints::new();
+        for folder in &folders {
+            visit(&layout, folder, &covered, &passed, &mut found)?;
+        }
+        Ok(found)
+    });
+    surveying
         .await
         .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
-fn check(layout: &Layout, folder: &Path, covered: &Covered, depth: usize) -> Result<()> {
+fn visit(
+    layout: &Layout,
+    folder: &Path,
+    covered: &Covered,
+    passed: &HashMap<Path, bool>,
+    found: &mut Fingerprints,
+) -> Result<()> {
+    if passed.contains_key(folder) {
+        return Ok(());
+    }
+    let any_file = folder.clone().join("_");
     // The store cannot name a folder such as `a#1` itself, but it can name a file inside.
-    let inside = LocalFileSystem::new().path_to_filesystem(&folder.clone().join("_"))?;
+    let inside = LocalFileSystem::new().path_to_filesystem(&any_file)?;
     // The listing has reported a folder that cannot be opened.
     let entries = fs::read_dir(inside.with_file_name(""))
         .into_iter()
         .flatten();
-    let mut is_entered = false;
+    let (mut is_entered, mut names) = (false, 0);
     for entry in entries {
         let entry = entry?;
         let (name, kind) = (entry.file_name(), entry.file_type()?);
@@ -57,6 +99,7 @@ fn check(layout: &Layout, folder: &Path, covered: &Covered, depth: usize) -> Res
             .split_once('#')
             .is_some_and(|(_, end)| end.parse::<u128>().is_ok());
         if kind.is_file() && is_entered && !is_upload {
+            names ^= fingerprint(&name);
             continue;
         }
         let path = child_path(folder.clone(), &name)?;
@@ -67,13 +110,9 @@ fn check(layout: &Layout, folder: &Path, covered: &Covered, depth: usize) -> Res
         is_entered |= target.is_ok();
         let obstacle = match target {
             Ok(true) => {
-                let is_covered = match covered {
-                    Covered::None => false,
-                    Covered::Some(names) => names.contains(name.as_ref()),
-                    Covered::All => true,
-                };
-                if is_covered && depth <= MAX_DEPTH && layout.is_searched(&path)? {
-                    check(layout, &path, &Covered::All, depth + 1)?;
+                let is_shallow = layout.names_of(folder).count() <= MAX_DEPTH;
+                if covered.has(&name) && is_shallow && layout.is_searched(&path)? {
+                    visit(layout, &path, &Covered::All, passed, found)?;
                 }
                 continue;
             }
@@ -82,7 +121,10 @@ fn check(layout: &Layout, folder: &Path, covered: &Covered, depth: usize) -> Res
             ),
             Err(error) if kind.is_symlink() || error.kind() != ErrorKind::NotFound => error,
             // It is an ordinary file, or has just been removed.
-            _ => continue,
+            _ => {
+                names ^= fingerprint(&name);
+                continue;
+            }
         };
         // A broken link does not tell whether it led to a folder.
         let may_be_folder = !kind.is_file()
@@ -94,6 +136,10 @@ fn check(layout: &Layout, folder: &Path, covered: &Covered, depth: usize) -> Res
                 layout.location.describe(&path)
             );
         }
+    }
+    if let Some(partition) = layout.partition_directory(&any_file) {
+        let partition = Path::parse(partition).map_err(object_store::Error::from)?;
+        *found.entry(partition).or_default() ^= names;
     }
     Ok(())
 }

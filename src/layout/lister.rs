@@ -7,19 +7,35 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::directory::child_path;
+use super::file_list::FileList;
 use super::listing_cache::{CacheAccess, ListingCache};
 use super::location::Location;
 use super::opening::OpeningListings;
-use super::snapshot::Snapshot;
 use crate::settings::DppOptions;
 
 /// The entries that S3 and its kin return for one request.
 pub(super) const PAGE_SIZE: usize = 1000;
+
+#[derive(Debug)]
+pub(super) struct Page {
+    pub(super) files: Vec<ObjectMeta>,
+    pub(super) is_last: bool,
+}
+
+/// What follows the last page.
+impl Default for Page {
+    fn default() -> Self {
+        Self {
+            files: vec![],
+            is_last: true,
+        }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Lister {
@@ -27,7 +43,7 @@ pub(crate) struct Lister {
     location: Location,
     cache: Option<CacheAccess>,
     /// If there is one, it answers in place of the store and the cache.
-    pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) snapshot: Option<Arc<FileList>>,
     pub(crate) opening: Option<Arc<OpeningListings>>,
     /// Listings asked of the store. A long one takes a request for each page.
     pub(crate) listings: Count,
@@ -54,7 +70,7 @@ impl Lister {
     /// The files and folders directly inside `folder`.
     pub(crate) async fn children(&self, folder: &Path) -> Result<Arc<ListResult>> {
         if let Some(snapshot) = &self.snapshot {
-            return as_children(folder, self.files_in(snapshot, folder).await?).map(Arc::new);
+            return as_children(folder, snapshot.below(folder).to_vec()).map(Arc::new);
         }
         if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, false)) {
             return Ok(listing);
@@ -84,71 +100,96 @@ impl Lister {
         Ok(listing)
     }
 
-    /// Every file below `folder`, a page at a time.
-    pub(super) fn descendants(&self, folder: &Path) -> BoxStream<'static, Result<Vec<ObjectMeta>>> {
-        if let Some(snapshot) = self.snapshot.clone() {
-            let (this, folder) = (self.clone(), folder.clone());
-            return stream::once(async move { this.files_in(&snapshot, &folder).await }).boxed();
+    /// The files that count below `folder`, if a snapshot or the cache has them.
+    pub(super) fn known_below(&self, folder: &Path) -> Option<Vec<ObjectMeta>> {
+        match &self.snapshot {
+            Some(snapshot) => Some(snapshot.below(folder).to_vec()),
+            None => Some(self.cache.as_ref()?.get(folder, true)?.objects.clone()),
         }
-        if self.location.file().is_some() {
-            let (this, folder) = (self.clone(), folder.clone());
-            return stream::once(async move { Ok(this.children(&folder).await?.objects.clone()) })
-                .boxed();
-        }
-        if let Some(listing) = self.cache.as_ref().and_then(|c| c.get(folder, true)) {
-            return stream::iter([Ok(listing.objects.clone())]).boxed();
-        }
-        if let Some(leaf) = self
-            .listed_in_opening(folder)
-            .filter(|listing| listing.common_prefixes.is_empty())
-        {
-            return stream::iter((!leaf.objects.is_empty()).then(|| Ok(leaf.objects.clone())))
-                .boxed();
-        }
-        self.listings.add(1);
-        let pages = self.store.list(Some(folder)).try_chunks(PAGE_SIZE);
-        let to_cache = self.cache.as_ref().map(|_| Vec::new());
-        let state = (self.clone(), folder.clone(), pages, to_cache);
-        stream::try_unfold(state, |(this, folder, mut pages, mut to_cache)| async {
-            let page = match pages.try_next().await {
-                Ok(page) => page.unwrap_or_default(),
-                Err(error) => this
-                    .unless_below_a_file(&folder, error.1)
-                    .await
-                    .map(|()| vec![])?,
-            };
-            if let (Some(cache), Some(mut objects)) = (&this.cache, to_cache.take()) {
-                objects.extend_from_slice(&page);
-                // Only the last page is short, and its reader may not ask for another.
-                if page.len() < PAGE_SIZE {
-                    let listing = ListResult {
-                        common_prefixes: vec![],
-                        objects,
-                    };
-                    cache.put(&folder, true, Arc::new(listing));
-                } else if size_of_val(objects.as_slice()) <= cache.limit() {
-                    to_cache = Some(objects);
-                }
-            }
-            Ok((!page.is_empty()).then_some((page, (this, folder, pages, to_cache))))
-        })
-        .boxed()
     }
 
-    /// Every file below `folder` that `snapshot` has.
-    pub(crate) async fn files_in(
-        &self,
-        snapshot: &Snapshot,
-        folder: &Path,
-    ) -> Result<Vec<ObjectMeta>> {
-        let fresh = Self::new(Arc::clone(&self.store), &snapshot.location);
-        let listing = async {
-            fresh
-                .descendants(snapshot.location.root())
-                .try_concat()
-                .await
+    /// The most bytes of listings that are kept, if the cache is on.
+    pub(super) fn cache_limit(&self) -> Option<usize> {
+        self.cache.as_ref().map(CacheAccess::limit)
+    }
+
+    pub(super) fn remember_below(&self, folder: &Path, objects: Vec<ObjectMeta>) {
+        if let Some(cache) = &self.cache {
+            cache.put(
+                folder,
+                true,
+                Arc::new(ListResult {
+                    objects,
+                    ..no_children()
+                }),
+            );
+        }
+    }
+
+    /// A lister that asks the store itself.
+    pub(crate) fn afresh(&self) -> Self {
+        Self {
+            listings: self.listings.clone(),
+            ..Self::new(Arc::clone(&self.store), &self.location)
+        }
+    }
+
+    /// Every file that is now below the `folders`.
+    pub(super) async fn all_below(&self, folders: &[Path]) -> Result<Vec<ObjectMeta>> {
+        let (fresh, mut files) = (self.afresh(), vec![]);
+        for folder in folders {
+            files.extend(fresh.descendants(folder).try_concat().await?);
+        }
+        Ok(files)
+    }
+
+    /// Every file below `folder`, whether it counts or not, a thousand at a time.
+    pub(super) fn descendants(&self, folder: &Path) -> BoxStream<'static, Result<Vec<ObjectMeta>>> {
+        if let Some(files) = self.known_below(folder) {
+            return stream::iter([Ok(files)]).boxed();
+        }
+        let pages = self
+            .pages(folder)
+            .map_ok(|page| stream::iter(page.files).map(Ok));
+        pages
+            .try_flatten()
+            .try_chunks(PAGE_SIZE)
+            .map_err(|error| error.1)
+            .boxed()
+    }
+
+    /// Every file below `folder`. No page has files of two of an object store's answers.
+    pub(super) fn pages(&self, folder: &Path) -> BoxStream<'static, Result<Page>> {
+        let only = |listing: &ListResult| Page {
+            files: listing.objects.clone(),
+            is_last: true,
         };
-        snapshot.descendants(folder, listing).await
+        let (this, folder) = (self.clone(), folder.clone());
+        if self.location.file().is_some() {
+            return stream::once(async move { Ok(only(&*this.children(&folder).await?)) }).boxed();
+        }
+        if let Some(leaf) = self.listed_in_opening(&folder)
+            && leaf.common_prefixes.is_empty()
+            && leaf.objects.len() < PAGE_SIZE
+        {
+            return stream::iter([Ok(only(&leaf))]).boxed();
+        }
+        self.listings.add(1);
+        let state = Some((self.store.list(Some(&folder)), this, folder));
+        stream::try_unfold(state, |state| async {
+            let Some((mut files, this, folder)) = state else {
+                return Ok(None);
+            };
+            let page = match next_page(&mut files, this.location.is_local()).await {
+                Ok(page) => page,
+                Err(error) => {
+                    (this.unless_below_a_file(&folder, error).await).map(|()| Page::default())?
+                }
+            };
+            let state = (!page.is_last).then_some((files, this, folder));
+            Ok(Some((page, state)))
+        })
+        .boxed()
     }
 
     /// The children of `folder` that the first pages of a flat listing show, up to the first page
@@ -203,6 +244,34 @@ impl Lister {
         let folder = self.location.describe(folder);
         Err(DataFusionError::from(error).context(format!("Cannot list {folder}")))
     }
+}
+
+/// An object store's stream yields the files of one answer without a pause.
+async fn next_page(
+    listing: &mut BoxStream<'static, object_store::Result<ObjectMeta>>,
+    is_local: bool,
+) -> object_store::Result<Page> {
+    let mut files = vec![];
+    while files.len() < PAGE_SIZE {
+        let next = match is_local || files.is_empty() {
+            true => Some(listing.next().await),
+            false => listing.next().now_or_never(),
+        };
+        match next {
+            Some(Some(file)) => files.push(file?),
+            Some(None) => {
+                return Ok(Page {
+                    files,
+                    is_last: true,
+                });
+            }
+            None => break,
+        }
+    }
+    Ok(Page {
+        files,
+        is_last: false,
+    })
 }
 
 fn no_children() -> ListResult {

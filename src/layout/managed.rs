@@ -6,14 +6,16 @@
 use std::fmt;
 
 use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::StreamExt;
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::lister::{Lister, PAGE_SIZE};
 use super::location::Location;
-use super::name::is_hidden_folder;
+use super::name::{is_hidden_folder, split};
 
 const DELTA: &str = "a Delta Lake table";
 const HUDI: &str = "an Apache Hudi table";
@@ -32,6 +34,59 @@ pub(crate) struct ManagedTable {
     /// Whether the marker is directly inside the location.
     #[cfg_attr(not(feature = "delta"), expect(dead_code))]
     is_at_root: bool,
+}
+
+/// Fails if a write to `location` would put a file into such a table.
+///
+/// The table's root may be the location, or lie above it past `key=value` folders and one other.
+pub(crate) async fn check_unmanaged(location: &Location, runtime: &RuntimeEnv) -> Result<()> {
+    let lister = Lister::new(location.store(runtime)?, location);
+    let (mut folders, mut plain_names) = (vec![location.root().clone()], 0);
+    while let Some(folder) = folders.last()
+        && let (Some(name), Some(parent)) = (folder.filename(), folder.parent())
+    {
+        plain_names += usize::from(split(name).is_none());
+        // A disk is cheap to ask.
+        if plain_names > 1 && !location.is_local() {
+            break;
+        }
+        folders.push(parent);
+    }
+    let checks = folders.iter().map(|table| {
+        let names = MARKER_FOLDERS.iter().map(|(marker, _)| *marker);
+        // Beside another folder than its `data`, a `metadata` may be a table of its own.
+        let is_in = |name| location.root().prefix_matches(&table.clone().join(name));
+        let metadata =
+            (table == location.root() || is_in("data") || is_in("metadata")).then_some("metadata");
+        let markers = names
+            .chain(metadata)
+            .map(|marker| table.clone().join(marker));
+        let listings =
+            markers.map(|marker| lister.store().list(Some(&marker)).take(FEW_FILES).boxed());
+        try_join_all(Vec::from_iter(
+            listings.map(|files| check_first_page(location, table, files)),
+        ))
+    });
+    try_join_all(Vec::from_iter(checks))
+        .await
+        .map(drop)
+        .map_err(for_writing)
+}
+
+/// Enough of a marker folder's files to tell its kind.
+const FEW_FILES: usize = 100;
+
+/// Rewords `error`, if it is about such a table, for a write.
+pub(crate) fn for_writing(error: DataFusionError) -> DataFusionError {
+    let DataFusionError::External(cause) = error.find_root() else {
+        return error;
+    };
+    match cause.downcast_ref() {
+        Some(ManagedTable { kind, marker, .. }) => DataFusionError::NotImplemented(format!(
+            "The files would be in {kind}, as {marker} shows. Only a writer of that format may change it"
+        )),
+        None => error,
+    }
 }
 
 #[cfg(feature = "delta")]

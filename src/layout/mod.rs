@@ -4,6 +4,7 @@ mod column;
 mod date_pattern;
 mod directory;
 mod disk;
+mod file_list;
 mod glob;
 mod grammar;
 mod jobs;
@@ -12,14 +13,17 @@ mod lister;
 mod listing_cache;
 mod location;
 mod managed;
+mod manifest;
 mod name;
 mod opening;
 mod sample;
 mod secrets;
+mod settle;
 mod snapshot;
 mod table_layout;
 mod template;
 mod walk;
+mod whole_partitions;
 
 pub(crate) use column::{Lookalike, PartitionColumn};
 pub(crate) use directory::{DataFile, Directory, Position, child_path};
@@ -30,11 +34,16 @@ pub(crate) use listing_cache::ListingCache;
 pub(crate) use location::Location;
 #[cfg(feature = "delta")]
 pub(crate) use managed::ManagedTable;
-pub(crate) use name::{DEFAULT_PARTITION, same_name};
+pub(crate) use managed::{check_unmanaged, for_writing};
+pub(crate) use manifest::{
+    COMMITTED, FileVersion, JOURNAL, Manifest, WriteId, beside, read_if_there,
+};
+pub(crate) use name::same_name;
 pub(crate) use opening::OpeningListings;
 pub(crate) use sample::{Sample, check_enclosing_table, sample, sample_further};
 #[cfg(feature = "cloud")]
 pub(crate) use secrets::{Secrets, WithoutSecrets};
+pub(crate) use settle::{changed, is_changed};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use table_layout::{FileChoice, Layout};
 pub(crate) use template::Template;

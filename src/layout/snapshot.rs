@@ -6,34 +6,40 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-
-use object_store::ObjectMeta;
-use object_store::path::Path;
+use datafusion::execution::TaskContext;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::disk::Covered;
+use super::file_list::FileList;
+use super::lister::Lister;
 use super::location::Location;
+use super::table_layout::Layout;
+use super::whole_partitions::WholePartitions;
+use crate::settings::DppOptions;
 
 #[derive(Debug)]
 pub(crate) struct Snapshot {
-    pub(super) location: Location,
-    /// Sorted by path. Whoever needs them first lists them.
-    files: Mutex<Arc<OnceCell<Vec<ObjectMeta>>>>,
+    layout: Arc<Layout>,
+    /// Whoever needs them first lists them.
+    files: Mutex<Arc<OnceCell<Arc<FileList>>>>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(location: &Location) -> Self {
+    pub(crate) fn new(layout: &Arc<Layout>) -> Self {
         Self {
-            location: location.clone(),
+            layout: Arc::clone(layout),
             files: Mutex::default(),
         }
     }
 
     /// Whether all files of a table at `location` are among these.
     pub(crate) fn covers(&self, location: &Location) -> bool {
-        location.url().object_store() == self.location.url().object_store()
+        let own = &self.layout.location;
+        location.url().object_store() == own.url().object_store()
             && location.file().is_none()
-            && location.root().prefix_matches(self.location.root())
+            && location.root().prefix_matches(own.root())
     }
 
     /// Lets the plan's next run list afresh.
@@ -41,28 +47,17 @@ impl Snapshot {
         *self.files.lock() = Arc::default();
     }
 
-    /// The files below `folder`. The first caller's `listing` of the root is the one that runs.
-    pub(super) async fn descendants(
-        &self,
-        folder: &Path,
-        listing: impl Future<Output = Result<Vec<ObjectMeta>>>,
-    ) -> Result<Vec<ObjectMeta>> {
+    pub(crate) async fn files(&self, context: &TaskContext) -> Result<Arc<FileList>> {
+        let list = || async {
+            let (layout, location) = (&self.layout, &self.layout.location);
+            let lister = Lister::new(location.store(&context.runtime_env())?, location);
+            let concurrency = DppOptions::of(context.session_config().options()).list_concurrency;
+            let (root, all) = (location.root(), Arc::new(Covered::All));
+            let pages = WholePartitions::list(layout, &lister, root, all, concurrency.max(1));
+            let files = pages.map_ok(|page| page.files).try_concat().await?;
+            Ok(Arc::new(FileList::new(files)))
+        };
         let cell = Arc::clone(&self.files.lock());
-        let sorted = || async {
-            let mut files = listing.await?;
-            files.sort_unstable_by(|a, b| a.location.as_ref().cmp(b.location.as_ref()));
-            Ok(files) as Result<_>
-        };
-        let files = cell.get_or_try_init(sorted).await?;
-        let prefix = if folder.is_root() {
-            String::new()
-        } else {
-            format!("{folder}/")
-        };
-        let from = &files[files.partition_point(|file| file.location.as_ref() < prefix.as_str())..];
-        Ok(
-            from[..from.partition_point(|file| file.location.as_ref().starts_with(&prefix))]
-                .to_vec(),
-        )
+        cell.get_or_try_init(list).await.cloned()
     }
 }

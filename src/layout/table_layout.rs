@@ -70,6 +70,28 @@ impl Layout {
             && self.location.glob().is_none_or(is_chosen))
     }
 
+    /// Whether every folder from below `start` down to `folder` is searched.
+    pub(super) fn is_reached(&self, start: &Path, folder: &Path) -> Result<bool> {
+        if folder.as_ref().len() <= start.as_ref().len() {
+            return Ok(true);
+        }
+        Ok(
+            self.is_reached(start, &folder.parent().unwrap_or_default())?
+                && self.is_searched(folder)?,
+        )
+    }
+
+    /// The directory of the last level that `path` lies in, at any depth.
+    pub(super) fn partition_directory<'a>(&self, path: &'a Path) -> Option<&'a str> {
+        let (root, path) = (self.location.root().as_ref(), path.as_ref());
+        let Some(levels) = self.grammar.depth().checked_sub(1) else {
+            return path.get(..root.len());
+        };
+        let start = root.len() + usize::from(!root.is_empty());
+        let (end, _) = path.get(start..)?.match_indices('/').nth(levels)?;
+        Some(&path[..start + end])
+    }
+
     /// Whether a file holds rows of the table, wherever it may lie.
     pub(crate) fn is_data(&self, file: &ObjectMeta) -> Result<bool> {
         if self.location.file().is_some() {
@@ -84,7 +106,8 @@ impl Layout {
             "" => spells_ending || !is_beside_the_data(name),
             extension => name.ends_with(extension),
         };
-        let is_shown = !is_hidden_file(name) || glob.is_some_and(Glob::spells_hidden_name);
+        let is_shown = !is_hidden_file(name)
+            || (glob.is_some_and(Glob::spells_hidden_name) && !name.starts_with(".dpp-"));
         Ok(file.size > 0
             && has_ending
             && is_shown

@@ -1,6 +1,6 @@
 //! Finds a table's files, listing only the directories that a filter keeps.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
@@ -12,11 +12,13 @@ use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta};
 
 use super::directory::{DataFile, Directory, Misfit, child_path};
-use super::disk::{Covered, check_nothing_is_missed};
+use super::disk::{Covered, survey};
 use super::jobs::{is_of_a_job, keep_committed};
-use super::lister::{Lister, PAGE_SIZE};
+use super::lister::{Lister, PAGE_SIZE, Page};
 use super::name::last_name;
+use super::settle::{MAX_LISTINGS, agree, changed_directory};
 use super::table_layout::Layout;
+use super::whole_partitions::WholePartitions;
 use crate::metrics::ScanMetrics;
 use crate::settings::DppOptions;
 
@@ -78,13 +80,15 @@ enum Step {
     Descend(Directory, Option<Arc<ListResult>>),
     /// Read the next page of a flat listing.
     Flatten(Box<FlatListing>),
+    /// Walk directories of the same values, such as `hour=9` and `hour=09`, as one.
+    Twins(Vec<Directory>),
 }
 
 struct FlatListing {
     parent: Directory,
     /// The names of the children to take, where they have been tested and counted already.
-    survivors: Option<HashSet<String>>,
-    pages: BoxStream<'static, Result<Vec<ObjectMeta>>>,
+    survivors: Arc<Covered>,
+    pages: BoxStream<'static, Result<Page>>,
     /// The partition directories of the previous file, to count each directory once.
     previous: Vec<String>,
     is_empty: bool,
@@ -142,7 +146,7 @@ impl Walker {
         if self.is_selective(&directory) {
             Step::Descend(directory, listing)
         } else {
-            self.flatten(directory, None)
+            self.flatten(directory, Covered::All)
         }
     }
 
@@ -154,10 +158,14 @@ impl Walker {
                 || glob.is_some_and(|glob| glob.chooses_from(position.depth)))
     }
 
-    fn flatten(&self, parent: Directory, survivors: Option<HashSet<String>>) -> Step {
+    fn flatten(&self, parent: Directory, survivors: Covered) -> Step {
         // Some stores start work in `list`, so put it off until the step is taken.
-        let (lister, path) = (self.lister.clone(), parent.path.clone());
-        let pages = stream::once(async move { lister.descendants(&path) }).flatten();
+        let (layout, lister) = (Arc::clone(&self.layout), self.lister.clone());
+        let (path, survivors) = (parent.path.clone(), Arc::new(survivors));
+        let (covered, concurrency) = (Arc::clone(&survivors), self.concurrency());
+        let pages =
+            async move { WholePartitions::list(&layout, &lister, &path, covered, concurrency) };
+        let pages = pages.flatten_stream();
         Step::Flatten(Box::new(FlatListing {
             parent,
             survivors,
@@ -173,39 +181,84 @@ impl Walker {
                 let (kept, seen) = self.survivors(&parent, listing).await?;
                 let steps = if seen.is_some_and(|seen| self.flat_is_cheaper(&kept, seen)) {
                     let names = kept.iter().map(|child| last_name(&child.path));
-                    vec![self.flatten(parent, Some(names.map(String::from).collect()))]
+                    vec![self.flatten(parent, Covered::Some(names.map(String::from).collect()))]
                 } else {
-                    kept.into_iter().map(|dir| self.enter(dir, None)).collect()
+                    self.enter_each(kept)
                 };
                 Ok((vec![], steps))
             }
-            Step::Flatten(mut listing) => match listing.pages.try_next().await? {
-                Some(page) => {
-                    let is_whole_listing = listing.is_empty && page.len() < PAGE_SIZE;
-                    let with_markers = page.iter().any(is_of_a_job).then(|| page.clone());
-                    let mut files = self.data_files(&mut listing, page)?;
-                    if let Some(page) = with_markers {
-                        keep_committed(
-                            &mut files,
-                            &page,
-                            is_whole_listing,
-                            &self.lister,
-                            self.concurrency(),
-                        )
+            Step::Flatten(mut listing) => {
+                let Page {
+                    files: page,
+                    is_last,
+                } = listing.pages.try_next().await?.unwrap_or_default();
+                let is_whole_listing = listing.is_empty && is_last;
+                if is_whole_listing && page.is_empty() && listing.parent.position.depth == 0 {
+                    self.layout.location.check_exists()?;
+                }
+                let with_markers = page.iter().any(is_of_a_job).then(|| page.clone());
+                let mut files = self.data_files(&mut listing, page)?;
+                if let Some(page) = with_markers {
+                    let (lister, concurrency) = (&self.lister, self.concurrency());
+                    keep_committed(&mut files, &page, is_whole_listing, lister, concurrency)
                         .await?;
-                    }
-                    Ok((files, vec![Step::Flatten(listing)]))
                 }
-                None => {
-                    if listing.is_empty && listing.parent.position.depth == 0 {
-                        self.layout.location.check_exists()?;
-                    }
-                    let covered = listing.survivors.map_or(Covered::All, Covered::Some);
-                    check_nothing_is_missed(&self.layout, &listing.parent.path, covered).await?;
-                    Ok((vec![], vec![]))
-                }
-            },
+                Ok((
+                    files,
+                    Vec::from_iter((!is_last).then_some(Step::Flatten(listing))),
+                ))
+            }
+            Step::Twins(twins) => Ok((self.files_of_twins(&twins).await?, vec![])),
         }
+    }
+
+    fn enter_each(&self, directories: Vec<Directory>) -> Vec<Step> {
+        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for directory in directories {
+            // The folders that a glob passes through have no values to share.
+            let is_plain = self
+                .layout
+                .grammar
+                .is_plain_level(directory.position.depth - 1);
+            let place = *places
+                .entry(directory.position.clone())
+                .or_insert(groups.len());
+            match groups.get_mut(place).filter(|_| !is_plain) {
+                Some(twins) => twins.push(directory),
+                None => groups.push(vec![directory]),
+            }
+        }
+        let step = |group: Vec<_>| match <[_; 1]>::try_from(group) {
+            Ok([directory]) => self.enter(directory, None),
+            Err(twins) => Step::Twins(twins),
+        };
+        groups.into_iter().map(step).collect()
+    }
+
+    /// A write may come between the listings of one partition, so walk them until two walks agree.
+    async fn files_of_twins(self: &Arc<Self>, twins: &[Directory]) -> Result<Vec<DataFile>> {
+        let again = Arc::new(Self {
+            layout: Arc::clone(&self.layout),
+            lister: self.lister.afresh(),
+            filter: Arc::clone(&self.filter),
+            options: self.options.clone(),
+            sizes: self.sizes.clone(),
+            metrics: Arc::default(),
+        });
+        let paths = |files: &[DataFile]| files.iter().map(|f| f.object.location.clone()).collect();
+        let mut previous: Option<Vec<DataFile>> = None;
+        for _ in 0..MAX_LISTINGS {
+            let (walker, mut files) = (previous.as_ref().map_or(self, |_| &again), vec![]);
+            for directory in twins {
+                files.extend(walker.files(directory.clone(), None).try_concat().await?);
+            }
+            match previous {
+                None if self.lister.snapshot.is_some() => return Ok(files),
+                Some(previous) if agree(&paths(&previous), &paths(&files)) => return Ok(previous),
+                _ => previous = Some(files),
+            }
+        }
+        Err(changed_directory(&self.layout, &twins[0].path))
     }
 
     /// Whether one listing of the parent beats a listing of each child that is `kept`.
@@ -303,7 +356,8 @@ impl Walker {
         {
             layout.location.check_exists()?;
         }
-        check_nothing_is_missed(layout, &parent.path, Covered::None).await?;
+        let (folders, covered) = (vec![parent.path.clone()], Arc::new(Covered::None));
+        survey(layout, folders, covered, Arc::default()).await?;
         for object in &listing.objects {
             if layout.is_data(object)? {
                 layout.values_of(&parent.position, &object.location)?;
@@ -409,7 +463,7 @@ impl Walker {
     ) -> Result<Vec<DataFile>> {
         let (layout, parent) = (&self.layout, &listing.parent.position);
         let levels = layout.grammar.depth() - parent.depth;
-        let counted_levels = usize::from(listing.survivors.is_some());
+        let counted_levels = usize::from(matches!(*listing.survivors, Covered::Some(_)));
         listing.is_empty = false;
         let mut files = Vec::with_capacity(page.len());
         for object in page {
@@ -419,9 +473,8 @@ impl Walker {
                     .skip(parent.depth)
                     .take(levels)
             };
-            let is_survivor =
-                |names: &HashSet<String>| folders().next().is_some_and(|name| names.contains(name));
-            if !listing.survivors.as_ref().is_none_or(is_survivor) || !layout.is_data(&object)? {
+            let is_survivor = listing.survivors.has(folders().next().unwrap_or_default());
+            if !is_survivor || !layout.is_data(&object)? {
                 continue;
             }
             let Some(values) = layout.values_of(parent, &object.location)? else {

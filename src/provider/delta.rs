@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Column, DataFusionError, Result, plan_err};
+use datafusion::common::{Column, DataFusionError, Result, not_impl_err, plan_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -19,6 +19,8 @@ use quick_cache::sync::Cache;
 
 use super::table::PrunableTable;
 use crate::layout::Location;
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// The queries that can run at once, each sure to read one version throughout.
 const REMEMBERED_QUERIES: usize = 256;
@@ -61,6 +63,13 @@ impl DeltaProvider {
             versions: Cache::new(REMEMBERED_QUERIES),
         };
         Ok(PrunableTable::try_new(Arc::new(provider), columns)?.with_name(name))
+    }
+
+    fn refuse_write(&self) -> Result<Plan> {
+        not_impl_err!(
+            "{} is a Delta Lake table. Only a writer of that format may change it",
+            self.location
+        )
     }
 
     async fn version_for(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
@@ -154,15 +163,19 @@ impl TableProvider for DeltaProvider {
         plan.map_err(|error| failed(&self.location, error))
     }
 
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        insert_op: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.version_for(session)
-            .await?
-            .insert_into(session, input, insert_op)
-            .await
+    async fn insert_into(&self, _: &dyn Session, _: Plan, _: InsertOp) -> Result<Plan> {
+        self.refuse_write()
+    }
+
+    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<Plan> {
+        self.refuse_write()
+    }
+
+    async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> Result<Plan> {
+        self.refuse_write()
+    }
+
+    async fn truncate(&self, _: &dyn Session) -> Result<Plan> {
+        self.refuse_write()
     }
 }

@@ -14,11 +14,12 @@ use super::convert::{self, Conversion};
 use super::lake::Lake;
 use super::open::{Owner, open_table};
 use super::unopened::ReportUnopened;
-use super::{factory, other_tables, statement};
+use super::{factory, other_tables, script, statement};
 use crate::compat;
 use crate::format::ByteCache;
 use crate::hive::{
-    CompareByMeaning, Lessons, OpenFiles, PartitionedListingOptions, PartitionsFunction, PlanWrites,
+    CompareByMeaning, Lessons, OpenFiles, PartitionedListingOptions, PartitionsFunction,
+    PlanStatements, PlanWrites,
 };
 use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
@@ -103,6 +104,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
             .any(|rule| rule.name() == CompareByMeaning.name())
         {
             analyzer.insert(0, Arc::new(CompareByMeaning));
+            analyzer.insert(0, Arc::new(PlanStatements));
         }
 
         compat::install_logical(&mut self.optimizer().get_or_insert_default().rules);
@@ -217,6 +219,25 @@ pub trait SessionContextExt: sealed::Sealed {
     /// each query. Views and data frames that were made before keep the old one.
     fn convert_listing_tables(&self) -> impl Future<Output = Result<Vec<Conversion>>> + Send;
 
+    /// Parses a script for [`execute_statement`](Self::execute_statement), up to and including its
+    /// first faulty statement. Beside DataFusion's SQL, it knows `INSERT … BY NAME`.
+    ///
+    /// ```
+    /// # use datafusion_dpp::SessionContextExt;
+    /// # use datafusion_dpp::datafusion::{self, prelude::*};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let ctx = SessionContext::new().with_dynamic_partition_pruning();
+    /// let script = "CREATE TABLE t (a INT, b INT); INSERT INTO t BY NAME SELECT 2 AS b, 1 AS a";
+    /// for statement in ctx.parse_statements(script) {
+    ///     ctx.execute_statement(statement?).await?.collect().await?;
+    /// }
+    /// assert_eq!(ctx.sql("SELECT * FROM t WHERE a = 1").await?.count().await?, 1);
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn parse_statements(&self, sql: &str) -> Vec<Result<Statement>>;
+
     /// Like `sql`, for a parsed statement, but opens a lake's tables side by side first.
     ///
     /// Only so can `partitions('t')` be the first use of a lake's table, and `CREATE TABLE` take the
@@ -301,6 +322,10 @@ impl SessionContextExt for SessionContext {
 
     async fn convert_listing_tables(&self) -> Result<Vec<Conversion>> {
         convert::convert_all(self).await
+    }
+
+    fn parse_statements(&self, sql: &str) -> Vec<Result<Statement>> {
+        script::parse(&self.state(), sql)
     }
 
     async fn execute_statement(&self, statement: Statement) -> Result<DataFrame> {

@@ -1,5 +1,6 @@
 //! What a session gains: installation, `CREATE EXTERNAL TABLE`, lakes, paths and stores.
 
+mod by_name;
 mod convert;
 mod extensions;
 mod factory;
@@ -9,6 +10,7 @@ mod open;
 mod other_tables;
 mod parameters;
 mod sampled_tables;
+mod script;
 mod several_locations;
 mod sql_options;
 mod statement;

@@ -51,17 +51,16 @@ impl Variables {
     }
 
     pub(super) async fn plan(
-        self,
+        self: &Arc<Self>,
         mut state: SessionState,
         statement: Statement,
     ) -> Result<LogicalPlan> {
-        let this = Arc::new(self);
         state
             .execution_props_mut()
-            .add_var_provider(VarType::UserDefined, Arc::clone(&this) as _);
+            .add_var_provider(VarType::UserDefined, Arc::clone(self) as _);
         let plan = state.statement_to_plan(statement).await?;
         plan.transform_up_with_subqueries(|node| {
-            rewrite_expressions(node, &|expr| Ok(this.bind(expr)))
+            rewrite_expressions(node, &|expr| Ok(self.bind(expr)))
         })
         .data()
     }

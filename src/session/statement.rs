@@ -12,6 +12,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor, Visitor};
 use futures::future::try_join_all;
 
+use super::by_name::{insert_by_name, list_columns};
 use super::open::{OWN_NAMES, looks_like_a_path};
 use super::parameters::Variables;
 use super::sampled_tables::{has_partial_star, taking_every_column, up_to_date, with_advice};
@@ -52,17 +53,28 @@ async fn open_and_execute(
 ) -> Result<DataFrame> {
     let state = ctx.state();
     let variables = parameters
-        .map(|values| Variables::introduce(&mut statement, &values))
+        .map(|values| Variables::introduce(&mut statement, &values).map(Arc::new))
         .transpose()?;
     let (tables, has_paths) = match only_names_a_table(&statement) {
         true => (vec![], false),
         false => open_tables(&state, &statement).await?,
     };
     let has_partial_star = has_partial_star(&statement);
-    let plan = match variables {
+    let to_plan = async |statement| match &variables {
         Some(variables) => variables.plan(state.clone(), statement).await,
         None => state.statement_to_plan(statement).await,
     };
+    if let Some(insert) = insert_by_name(&mut statement)
+        && let Some(query) = insert.source.clone()
+    {
+        let query = to_plan(Statement::Statement(Box::new(ast::Statement::Query(query))));
+        let query = query
+            .await
+            .map_err(|error| with_advice(error, &tables, has_paths))?;
+        let names = Vec::from_iter(query.schema().fields().iter().map(|f| f.name().clone()));
+        list_columns(insert, &names, &state).await?;
+    }
+    let plan = to_plan(statement).await;
     let plan = plan.map_err(|error| with_advice(error, &tables, has_paths))?;
     let mut plan = with_strict_set_operations(plan, &state)?;
     if has_partial_star {

@@ -3,6 +3,7 @@
 mod comparisons;
 mod compat;
 mod copy;
+mod delete;
 #[cfg(feature = "delta")]
 mod delta;
 mod derived;
@@ -17,6 +18,7 @@ mod insert;
 mod joins;
 mod lakes;
 mod layouts;
+mod model;
 mod overwrite;
 mod parameters;
 mod provider;

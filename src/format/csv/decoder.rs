@@ -56,7 +56,9 @@ impl TextDecoder for Arc<CsvDecoder> {
         let (options, table, mut places) = (&self.options, &scan.table, in_order.clone());
         if let Some(header) = header.filter(|h| !options.goes_by_position(h, table.file_schema())) {
             places = (self.sampled_names).places(&header, table, options.is_inferred)?;
-            if options.is_inferred && scan.takes_every_column {
+            // A declared column may stand for one of another name.
+            let has_more = places.iter().flatten().count() < header.fields().len();
+            if has_more && scan.wanted.keeps_columns(options.is_inferred) {
                 check_none_is_new(&header, table)?;
             }
         }
@@ -132,7 +134,8 @@ impl CsvDecoder {
         if data_type.is_string() && !is_exact && self.guesses.doubts(name) {
             texts.try_for_each(|text| self.guesses.check(name, text))?;
         }
-        let row = match parse_column(cells.clone(), data_type, self.options.is_inferred)? {
+        let keeps_values = scan.wanted.keeps_values(self.options.is_inferred);
+        let row = match parse_column(cells.clone(), data_type, keeps_values)? {
             Ok((values, is_plain)) => {
                 scan.note_plain(is_plain);
                 return Ok(values);

@@ -15,7 +15,7 @@ use regex::Regex;
 use super::decoder::CsvDecoder;
 use super::header::{NO_COMMON_NAME, SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
-use crate::format::interface::{FileReader, Format, FormatKind, Samples};
+use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::pinned::PinnedFile;
 use crate::format::text::{Guesses, TextReader, infer_type};
 use crate::layout::same_name;
@@ -27,7 +27,7 @@ pub(in crate::format) const CSV: FormatKind = FormatKind {
         Arc::new(format.with_file_compression_type(compression))
     },
     file_sink: |sink| Some(sink.downcast_ref::<CsvSink>()?),
-    unused_sink: |_| None,
+    typed_sink: |_, _| None,
     adopt: |stock| {
         Some(Box::new(Csv {
             options: stock.downcast_ref::<CsvFormat>()?.options().clone(),
@@ -89,14 +89,12 @@ impl Format for Csv {
     fn reader(
         &self,
         config: &FileScanConfig,
-        takes_every_column: bool,
+        wanted: Wanted,
         _partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
         match &self.decoder {
-            Some(decoder) => {
-                TextReader::boxed(Arc::clone(decoder), config, takes_every_column, context)
-            }
+            Some(decoder) => TextReader::boxed(Arc::clone(decoder), config, wanted, context),
             None => internal_err!("A CSV table is read before its columns are settled"),
         }
     }

@@ -38,14 +38,14 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn of_records(scan: &TextScan, is_inferred: bool, guesses: &Arc<Guesses>) -> Self {
         let mut record = Self::default();
-        record.add_members(scan.schema.fields(), is_inferred);
+        record.add_members(scan.schema.fields(), scan.wanted.keeps_values(is_inferred));
         for (name, column) in &mut record.members {
             column.guesses = guesses.doubts(name).then(|| Arc::clone(guesses));
         }
         for column in scan.table.table_schema().fields() {
             record.members.entry(column.name().clone()).or_default();
         }
-        record.is_closed &= scan.takes_every_column;
+        record.is_closed = scan.wanted.keeps_columns(is_inferred);
         record
     }
 

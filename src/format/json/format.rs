@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::check::{Check, respelled};
 use super::decoder::JsonDecoder;
 use super::pieces::Pieces;
-use crate::format::interface::{FileReader, Format, FormatKind, Samples};
+use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::pinned::PinnedFile;
 use crate::format::schema::respelled_member;
 use crate::format::text::{Author, Guesses, TextReader};
@@ -28,7 +28,7 @@ pub(in crate::format) const JSON: FormatKind = FormatKind {
         Arc::new(format.with_file_compression_type(compression))
     },
     file_sink: |sink| Some(sink.downcast_ref::<JsonSink>()?),
-    unused_sink: |_| None,
+    typed_sink: |_, _| None,
     adopt: |stock| {
         Some(Box::new(Json {
             options: stock.downcast_ref::<JsonFormat>()?.options().clone(),
@@ -79,7 +79,7 @@ impl Format for Json {
     fn reader(
         &self,
         config: &FileScanConfig,
-        takes_every_column: bool,
+        wanted: Wanted,
         _partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
@@ -87,7 +87,7 @@ impl Format for Json {
             is_inferred: self.is_inferred,
             guesses: Arc::clone(&self.guesses),
         };
-        TextReader::boxed(decoder, config, takes_every_column, context)
+        TextReader::boxed(decoder, config, wanted, context)
     }
 
     fn blank_columns(&self) -> &[String] {

@@ -9,6 +9,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
+use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
 use datafusion::execution::TaskContext;
 
@@ -17,7 +18,7 @@ use super::footers::Footers;
 use super::int96::MICROSECONDS;
 use super::reader::ParquetReader;
 use crate::compat::forget_other_version;
-use crate::format::interface::{FileReader, Format, FormatKind, Samples};
+use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::other::stock_columns;
 use crate::format::pinned::PinnedFile;
 use crate::format::schema::blank_columns;
@@ -26,14 +27,14 @@ pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     endings: &["parquet", "parq", "pq"],
     create: |defaults, _| Arc::new(ParquetFormat::default().with_options(defaults.parquet)),
     file_sink: |sink| Some(sink.downcast_ref::<ParquetSink>()?),
-    unused_sink: |plan| {
-        // A copy would lose the order that the footers declare.
-        let sink = plan
-            .sink()
-            .downcast_ref::<ParquetSink>()
-            .filter(|_| plan.sort_order().is_none())?;
+    typed_sink: |sink, schema| {
+        let sink = sink.downcast_ref::<ParquetSink>()?;
+        let config = FileSinkConfig {
+            output_schema: Arc::clone(schema),
+            ..sink.config().clone()
+        };
         Some(Arc::new(ParquetSink::new(
-            sink.config().clone(),
+            config,
             sink.parquet_options().clone(),
         )))
     },
@@ -95,18 +96,22 @@ impl Format for Parquet {
     fn reader(
         &self,
         config: &FileScanConfig,
-        takes_every_column: bool,
+        wanted: Wanted,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
         let footers = Footers::try_new(config, self.footer_size_hint, &context.runtime_env())?;
         let adapter = ByNameAdapterFactory {
             table: config.file_source.table_schema().clone(),
-            is_inferred: self.is_inferred,
-            takes_every_column,
+            is_inferred: wanted.keeps_values(self.is_inferred),
+            takes_every_column: wanted >= Wanted::EveryColumn,
         };
         let reader = ParquetReader::try_new(config, footers, adapter, partition, context);
         Ok(Box::new(reader?))
+    }
+
+    fn magic(&self) -> Option<&'static [u8]> {
+        Some(b"PAR1")
     }
 
     fn applies_filters(&self, config: &ConfigOptions) -> bool {

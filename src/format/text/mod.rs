@@ -9,5 +9,6 @@ mod values;
 pub(super) use codec::Chunks;
 pub(super) use file::{Author, TextFile};
 pub(super) use guesses::{Guesses, looks_typed};
+pub(crate) use reader::unopened_reader;
 pub(super) use reader::{TextDecoder, TextReader, TextScan};
 pub(super) use values::{infer_type, is_kept_whole, parse_column, respelled_date, tidy};

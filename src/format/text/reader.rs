@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::datasource::listing::{FileRange, PartitionedFile};
@@ -14,7 +15,7 @@ use datafusion_datasource::projection::{ProjectionOpener, SplitProjection};
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use crate::format::interface::{Batches, FileReader, StockFit};
+use crate::format::interface::{Batches, FileReader, StockFit, Wanted};
 use crate::format::pinned::PinnedFile;
 
 /// What one reading of a file is to yield.
@@ -25,7 +26,7 @@ pub(crate) struct TextScan {
     pub(crate) columns: Vec<usize>,
     pub(crate) schema: SchemaRef,
     pub(crate) batch_size: usize,
-    pub(crate) takes_every_column: bool,
+    pub(crate) wanted: Wanted,
     is_plain: Arc<AtomicBool>,
 }
 
@@ -58,7 +59,7 @@ impl<D: TextDecoder + 'static> TextReader<D> {
     pub(crate) fn boxed(
         decoder: D,
         config: &FileScanConfig,
-        takes_every_column: bool,
+        wanted: Wanted,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
         let table = config.file_source.table_schema();
@@ -71,7 +72,7 @@ impl<D: TextDecoder + 'static> TextReader<D> {
             schema: Arc::new(table.file_schema().project(&projection.file_indices)?),
             columns: projection.file_indices.clone(),
             batch_size: context.session_config().batch_size(),
-            takes_every_column,
+            wanted,
             is_plain: Arc::default(),
         };
         Ok(Box::new(Self {
@@ -113,6 +114,30 @@ impl<D: TextDecoder> FileReader for TextReader<D> {
             (true, true) => StockFit::Right,
             (true, false) => StockFit::Wrong("it is not saved as the table's options say"),
         })
+    }
+}
+
+/// The reader for [`Wanted::NoRows`].
+pub(crate) fn unopened_reader(
+    config: &FileScanConfig,
+    context: &TaskContext,
+) -> Result<Box<dyn FileReader>> {
+    TextReader::boxed(OneRow, config, Wanted::NoRows, context)
+}
+
+struct OneRow;
+
+#[async_trait]
+impl TextDecoder for OneRow {
+    async fn decode(
+        &self,
+        _: &Arc<PinnedFile>,
+        _: Option<&FileRange>,
+        scan: TextScan,
+    ) -> Result<Batches> {
+        let one = RecordBatchOptions::new().with_row_count(Some(1));
+        let row = RecordBatch::try_new_with_options(scan.schema, vec![], &one)?;
+        Ok(Box::pin(futures::stream::iter([Ok(row)])))
     }
 }
 

@@ -12,6 +12,7 @@ use futures::TryStreamExt;
 
 use super::open::{FileOpener, partitioned_file};
 use super::spec::ScanSpec;
+use crate::format::Wanted;
 use crate::layout::DataFile;
 
 pub(super) struct RowCounter(Arc<FileOpener>);
@@ -31,7 +32,7 @@ impl RowCounter {
         .ok_or_else(|| internal_datafusion_err!("A file format takes no projection"))?;
         let scan = ScanSpec {
             config,
-            takes_every_column: false,
+            wanted: Wanted::Named,
             ..scan.clone()
         };
         Ok(Self(Arc::new(FileOpener::try_new(&scan, 0, context)?)))

@@ -18,4 +18,5 @@ pub(super) use filter::LevelFilters;
 pub(crate) use open::UnfitForWorkers;
 pub(crate) use read_ahead::OpenFiles;
 pub(crate) use source::DeferredScan;
-pub(super) use spec::ScanSpec;
+pub(super) use source::{with_file, with_scans};
+pub(super) use spec::{FileSet, ScanSpec};

@@ -16,9 +16,9 @@ use object_store::ObjectMeta;
 
 use super::spec::ScanSpec;
 use crate::compat::with_declared_schema;
-use crate::format::{FileReader, FileStore, StockFit};
+use crate::format::{FileReader, FileStore, StockFit, Wanted, unopened_reader};
 use crate::hive::files::{TableFiles, unreadable};
-use crate::layout::DataFile;
+use crate::layout::{DataFile, is_changed};
 use crate::metrics::counter;
 
 /// The error for a file that only our own reader reads rightly. A coordinator then keeps the query.
@@ -63,9 +63,10 @@ impl FileOpener {
         Ok(Self {
             table: Arc::clone(table),
             store,
-            reader: table
-                .format
-                .reader(config, scan.takes_every_column, partition, context)?,
+            reader: match scan.wanted {
+                Wanted::NoRows => unopened_reader(config, context)?,
+                wanted => table.format.reader(config, wanted, partition, context)?,
+            },
             schema: config.projected_schema()?,
         })
     }
@@ -129,6 +130,9 @@ impl FileOpener {
     }
 
     fn failed(&self, file: &ObjectMeta, error: DataFusionError) -> DataFusionError {
+        if is_changed(&error) {
+            self.table.listings.clear();
+        }
         unreadable(&self.table.layout, self.table.format.stock(), file, error)
     }
 }

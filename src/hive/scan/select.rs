@@ -14,7 +14,7 @@ use super::count::RowCounter;
 use super::filter::LevelFilters;
 use super::needs::Search;
 use super::open::{FileOpener, partitioned_file};
-use super::spec::ScanSpec;
+use super::spec::{FileSet, ScanSpec};
 use crate::collect::PruningFilter;
 use crate::format::StockFit;
 use crate::layout::DataFile;
@@ -28,6 +28,10 @@ impl ScanSpec {
         context: &Arc<TaskContext>,
         wanted: impl Future<Output = ()>,
     ) -> Result<BoxStream<'static, Result<Vec<PartitionedFile>>>> {
+        if let FileSet::One(file) = &self.files {
+            let files = file.iter().cloned().map(partitioned_file).collect();
+            return Ok(stream::iter([Ok(files)]).boxed());
+        }
         let layout = &self.table.layout;
         let metrics = register_scan(
             self.config.file_source.metrics(),
@@ -35,7 +39,11 @@ impl ScanSpec {
             context,
         );
         let mut lister = self.table.lister(&metrics, context)?;
-        lister.snapshot.clone_from(&self.snapshot);
+        match &self.files {
+            FileSet::Snapshot(snapshot) => lister.snapshot = Some(snapshot.files(context).await?),
+            FileSet::Noted(_) => lister = lister.afresh(),
+            FileSet::Listed | FileSet::One(_) => {}
+        }
         let waits = !self.pruning.filters.is_empty();
         let keys = async {
             if waits {
@@ -123,6 +131,9 @@ impl ScanSpec {
         let mut decided = Vec::with_capacity(files.len());
         for file in files {
             let Err(error) = filters.check_decided(&file.values) else {
+                if let FileSet::Noted(noted) = &self.files {
+                    noted.lock().push(file.clone());
+                }
                 decided.push(partitioned_file(file));
                 continue;
             };

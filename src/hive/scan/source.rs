@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
@@ -23,9 +23,11 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 
 use super::queue::Siblings;
 use super::read;
-use super::spec::ScanSpec;
+use super::spec::{FileSet, ScanSpec};
 use crate::compat::may_skip_its_filter;
+use crate::format::Wanted;
 use crate::keys::Exprs;
+use crate::layout::DataFile;
 use crate::prunable::{Amount, Need, PrunableFileScan, PrunableScan, Pruning, file_scan_outputs};
 
 /// A file scan whose files are not known yet.
@@ -115,6 +117,36 @@ impl DeferredScan {
             format!("{amount} for each {per}")
         }
     }
+}
+
+/// `plan` with each of its deferred scans for which `change` has another.
+pub(in crate::hive) fn with_scans(
+    plan: Arc<dyn ExecutionPlan>,
+    change: impl Fn(&ScanSpec) -> Option<ScanSpec>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    plan.transform_up(
+        |node| match DeferredScan::of(&node).and_then(|scan| change(&scan.0)) {
+            Some(scan) => Ok(Transformed::yes(
+                DataSourceExec::from_data_source(DeferredScan(scan)) as _,
+            )),
+            None => Ok(Transformed::no(node)),
+        },
+    )
+    .data()
+}
+
+/// `plan`, which scans [`FileSet::One`], for this `file`.
+pub(in crate::hive) fn with_file(
+    plan: Arc<dyn ExecutionPlan>,
+    file: DataFile,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    with_scans(plan, |scan| {
+        let files = FileSet::One(Some(file.clone()));
+        Some(ScanSpec {
+            files,
+            ..scan.clone()
+        })
+    })
 }
 
 impl PrunableScan for DeferredScan {
@@ -290,6 +322,12 @@ impl DataSource for DeferredScan {
         filters: Vec<PhysicalExprRef>,
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
+        if self.0.wanted == Wanted::NoRows {
+            let refusals = vec![PushedDown::No; filters.len()];
+            return Ok(FilterPushdownPropagation::with_parent_pushdown_result(
+                refusals,
+            ));
+        }
         let mut pushed = self.0.config.try_pushdown_filters(filters, config)?;
         let updated = pushed.updated_node.as_ref().and_then(|n| n.downcast_ref());
         if updated.is_some_and(may_skip_its_filter) {

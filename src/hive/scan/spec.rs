@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::datasource::physical_plan::FileScanConfig;
+use parking_lot::Mutex;
 
+use crate::format::Wanted;
 use crate::hive::estimate::ScanEstimate;
 use crate::hive::files::TableFiles;
 use crate::hive::filters::StaticFilters;
-use crate::layout::Snapshot;
+use crate::layout::{DataFile, Snapshot};
 use crate::prunable::Pruning;
 
 #[derive(Debug, Clone)]
@@ -23,10 +25,20 @@ pub(crate) struct ScanSpec {
     pub(crate) pruning: Pruning,
     /// Whether a sort above has told the scan which rows it would like first.
     pub(in crate::hive) has_wanted_order: bool,
-    /// Whether the query would also want a column that the table does not know of.
-    pub(in crate::hive) takes_every_column: bool,
-    /// The listing of an overwrite that this scan feeds.
-    pub(in crate::hive) snapshot: Option<Arc<Snapshot>>,
+    pub(in crate::hive) wanted: Wanted,
+    pub(in crate::hive) files: FileSet,
+}
+
+/// Where a scan gets its files from.
+#[derive(Debug, Clone)]
+pub(in crate::hive) enum FileSet {
+    Listed,
+    /// The listing of an overwrite that the scan feeds.
+    Snapshot(Arc<Snapshot>),
+    /// As `Listed`, and each file that it selects is added to these.
+    Noted(Arc<Mutex<Vec<DataFile>>>),
+    /// A file that has passed the scan's partition filters, once [`with_file`](super::with_file) has given it.
+    One(Option<DataFile>),
 }
 
 impl ScanSpec {

@@ -1,206 +1,283 @@
-//! Ends a write: either the table is as it was, or as it should be, or the error names every file
-//! that makes the difference.
+//! Makes a write's staged files count, in all its partitions at once, or takes them back.
+//!
+//! 1. Each directory that the write touches gets a manifest, which hides the new files from readers.
+//! 2. Unless it is an insert, the write ends any rival whose manifest it then finds. Of two writes, the
+//!    one that looks last is sure to see the other. It checks that the files are still those it read.
+//! 3. The new files get their names.
+//! 4. The outcome is recorded, if there is none. That is the commit.
+//! 5. The files that do not count are removed, then the manifests, then the records.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::SystemTime;
 
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use futures::{StreamExt, stream};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
-use super::staging::{StagedFile, Staging};
-use crate::layout::Location;
+use super::disk;
+use super::journal::{Journal, OUTCOME_LIFE, Outcome};
+use super::lease::Lease;
+use super::recovery::{end_dead_writes, end_rival};
+use super::staging::StagedFile;
+use crate::layout::{FileVersion, Manifest, WriteId, beside};
+
+const LOST: &str = "Another write has changed the same partition, or has taken this one for dead. \
+    This one has changed nothing; run it again";
+
+/// What a write does besides adding its files.
+#[derive(Debug, Clone, Default)]
+pub(in crate::hive) struct Replacement {
+    pub(in crate::hive) replaced: Vec<ObjectMeta>,
+    /// Files that the write has seen, and that stay unless they are `replaced`.
+    pub(in crate::hive) spared: HashSet<Path>,
+    /// The ending of the names that it could see.
+    pub(in crate::hive) extension: String,
+}
 
 pub(super) struct Commit {
-    pub(super) store: Arc<dyn ObjectStore>,
-    pub(super) staging: Arc<Staging>,
-    pub(super) location: Location,
-    pub(super) concurrency: usize,
+    journal: Journal,
+    id: WriteId,
+    lease: Lease,
+    has_made_root: bool,
 }
 
-/// What a failed write could not take back.
-#[derive(Clone, Copy, PartialEq)]
-enum Leftover {
-    Visible,
-    PerhapsVisible,
-    Hidden,
-    Upload,
-}
-
-const LEFTOVERS: [(Leftover, &str); 4] = [
-    (
-        Leftover::Visible,
-        "These new files are visible. Delete them before you try again",
-    ),
-    (
-        Leftover::PerhapsVisible,
-        "These new files may be visible. Delete them before you try again",
-    ),
-    (
-        Leftover::Hidden,
-        "These files may be left over. Readers skip them, and you may delete them",
-    ),
-    (
-        Leftover::Upload,
-        "These uploads may be left unfinished. Readers cannot see them",
-    ),
-];
+/// By their paths.
+type Manifests = BTreeMap<Path, Manifest>;
 
 impl Commit {
-    /// Given the files that the staged ones replace, commits. Given an error, rolls back.
-    pub(super) async fn finish(&self, written: Result<Vec<ObjectMeta>>) -> Result<()> {
-        let files = self.staging.close().await;
-        let replaced = match written {
-            Ok(replaced) => replaced,
-            Err(error) => return Err(self.roll_back(files, error).await),
+    /// Announces a write, and ends the dead ones before it.
+    pub(super) async fn begin(journal: Journal, id: WriteId, replaces: bool) -> Result<Self> {
+        let has_made_root = journal.location.is_local() && !disk::exists(&journal.root);
+        let lease = match Lease::take(&journal, &id, replaces).await {
+            Ok(lease) => lease,
+            Err(error) => {
+                let _ = journal.remove_with_folders(&journal.lease_of(&id)).await;
+                return Err(error);
+            }
         };
-        // Requests in flight are awaited even after a failure, so that none lands after the clean-up.
-        let has_failed = AtomicBool::new(false);
-        let revealed = self
-            .each(files, |file| self.reveal(file, &has_failed))
-            .await;
-        let (files, outcomes): (Vec<_>, Vec<_>) = revealed.into_iter().unzip();
-        match outcomes.into_iter().find_map(Result::err) {
-            Some(error) => Err(self.roll_back(files, error.into()).await),
-            None => self.remove_replaced(replaced).await,
+        if let Err(error) = end_dead_writes(&journal, &id).await {
+            log::warn!("Cannot end a dead write to {}: {error}", journal.location);
         }
+        Ok(Self {
+            journal,
+            id,
+            lease,
+            has_made_root,
+        })
+    }
+
+    /// Commits the `files` if all were `written`, and otherwise takes them back.
+    pub(super) async fn finish(
+        self,
+        mut files: Vec<StagedFile>,
+        written: Result<Replacement>,
+    ) -> Result<()> {
+        let manifests = self.manifests(&files, written.as_ref().ok());
+        let revealed = async { self.reveal(&mut files, &manifests, &written?).await };
+        let (outcome, failure) = match revealed.await {
+            Ok(()) => match self.commit().await {
+                Ok(decided) => decided,
+                Err(error) => {
+                    self.lease.give_up().await;
+                    return Err(warn(error, UNKNOWN));
+                }
+            },
+            // Nobody else can commit this write, so its failure needs no record.
+            Err(error) => match self.journal.outcome_of(&self.id).await {
+                Ok(Some(_)) => (Outcome::Aborted, None),
+                _ => (Outcome::Aborted, Some(error)),
+            },
+        };
+        let replaces = manifests.values().any(|m| !m.replaced.is_empty());
+        let failure = failure.unwrap_or_else(|| exec_datafusion_err!("{LOST}"));
+        match (outcome, self.clean_up(files, manifests, outcome).await) {
+            (Outcome::Aborted, Ok(())) => Err(failure),
+            (Outcome::Aborted, Err(_)) => Err(warn(failure, NOT_UNDONE)),
+            (Outcome::Committed, Err(error)) if replaces => Err(warn(error, NOT_FINISHED)),
+            // An error would make people insert the rows again.
+            (Outcome::Committed, _) => Ok(()),
+        }
+    }
+
+    fn manifests(&self, files: &[StagedFile], replacement: Option<&Replacement>) -> Manifests {
+        let Journal { root, location, .. } = &self.journal;
+        let mut manifests = Manifests::new();
+        let mut change = |file: &Path, change: &dyn Fn(&mut Manifest, String)| {
+            let directory = file.parent().unwrap_or_default();
+            let depth = directory.parts().count() - root.parts().count();
+            let manifest = manifests.entry(self.id.manifest_in(&directory));
+            let name = file.filename().unwrap_or_default().to_owned();
+            change(manifest.or_insert_with(|| Manifest::new(depth)), name);
+        };
+        for file in files {
+            change(&file.visible, &|manifest, name| {
+                manifest.added.push(name);
+                manifest.has_uploads |= file.is_upload();
+            });
+        }
+        for file in replacement.iter().flat_map(|r| &r.replaced) {
+            change(&file.location, &|manifest, name| {
+                (manifest.replaced).insert(name, FileVersion::of(file, location));
+            });
+        }
+        manifests
     }
 
     async fn reveal(
         &self,
-        mut file: StagedFile,
-        has_failed: &AtomicBool,
-    ) -> (StagedFile, Result<(), Error>) {
-        if has_failed.load(Relaxed) {
-            return (file, Ok(()));
-        }
-        file.may_be_visible = true;
-        let outcome = match (&file.hidden, &mut file.upload) {
-            (Some(hidden), _) => self.store.rename(hidden, &file.visible).await,
-            (None, Some(upload)) => upload.complete().await.map(drop),
-            (None, None) => Ok(()),
-        };
-        has_failed.fetch_or(outcome.is_err(), Relaxed);
-        file.upload.take_if(|_| outcome.is_ok());
-        (file, outcome)
-    }
-
-    async fn remove_replaced(&self, files: Vec<ObjectMeta>) -> Result<()> {
-        let failures = self.each(files, |file| self.remove_version(file)).await;
-        let (paths, errors): (Vec<_>, Vec<_>) = failures.into_iter().flatten().unzip();
-        let Some(error) = errors.into_iter().next() else {
-            return Ok(());
-        };
-        let news = "All new files are visible, but so are these old ones. Delete them to finish the overwrite";
-        Err(warn(error, self.listed(news, paths.iter())))
-    }
-
-    /// Another writer may have put new rows under the same name, and those are not ours to remove.
-    async fn remove_version(&self, old: ObjectMeta) -> Option<(Path, DataFusionError)> {
-        let has_changed = |now: &ObjectMeta| {
-            let tags = now.e_tag.as_ref().zip(old.e_tag.as_ref());
-            now.size != old.size
-                || tags.is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"'))
-        };
-        if self
-            .store
-            .head(&old.location)
-            .await
-            .is_ok_and(|now| has_changed(&now))
-        {
-            let file = self.location.describe(&old.location);
-            return Some((
-                old.location,
-                exec_datafusion_err!(
-                    "{file} changed during the overwrite, and may hold another writer's rows"
-                ),
-            ));
-        }
-        let (error, _) = self.remove(&old.location).await?;
-        Some((old.location, error.into()))
-    }
-
-    async fn roll_back(&self, files: Vec<StagedFile>, error: DataFusionError) -> DataFusionError {
-        let left = self.each(files, |file| self.take_back(file)).await.concat();
-        if left.is_empty() {
-            return error;
-        }
-        let lists = LEFTOVERS.iter().filter_map(|(kind, news)| {
-            let mut paths = left
-                .iter()
-                .filter(|(of, _)| of == kind)
-                .map(|(_, path)| path)
-                .peekable();
-            paths.peek().is_some().then(|| self.listed(news, paths))
+        files: &mut [StagedFile],
+        manifests: &Manifests,
+        replacement: &Replacement,
+    ) -> Result<()> {
+        let (journal, start) = (&self.journal, SystemTime::now());
+        self.lease.begin_commit(journal, &self.id).await?;
+        let claims = manifests.iter().map(|(path, manifest)| async move {
+            let text = serde_json::to_vec(manifest).map_err(std::io::Error::from)?;
+            Ok(drop(journal.store.put(path, text.into()).await?))
         });
-        warn(
-            error,
-            format!(
-                "All old files are intact.\n{}",
-                Vec::from_iter(lists).join("\n")
-            ),
-        )
+        journal.each(claims).await?;
+        let hidden = files.iter().filter_map(|file| file.hidden().cloned());
+        (journal.sync(Vec::from_iter(hidden.chain(manifests.keys().cloned())))).await?;
+        if self.id.is_exclusive() {
+            let checks = (manifests.iter()).map(|(path, m)| self.check(path, m, replacement));
+            journal.each(checks).await?;
+        }
+        (journal.each(files.iter_mut().map(|file| file.reveal(&journal.store)))).await?;
+        let folders = manifests.keys().flat_map(|path| {
+            let above = std::iter::successors(path.parent(), Path::parent);
+            above.take_while(|folder| folder.prefix_matches(&journal.root))
+        });
+        let above_root = journal.root.parent().filter(|_| self.has_made_root);
+        (journal.sync(BTreeSet::from_iter(folders.chain(above_root)))).await?;
+        // After so long, the record that this write was aborted could be about to expire.
+        match start.elapsed().is_ok_and(|time| time > OUTCOME_LIFE / 2) {
+            true => exec_err!("{LOST}"),
+            false => Ok(()),
+        }
     }
 
-    async fn take_back(&self, file: StagedFile) -> Vec<(Leftover, Path)> {
-        let mut left = vec![];
-        if let Some(mut upload) = file.upload
-            && !matches!(upload.abort().await, Ok(()) | Err(Error::NotFound { .. }))
+    /// Fails if the write has lost the race for the directory of its manifest at `path`.
+    async fn check(&self, path: &Path, manifest: &Manifest, seen: &Replacement) -> Result<()> {
+        let Journal {
+            store, location, ..
+        } = &self.journal;
+        let directory = path.parent().unwrap_or_default();
+        for file in store.list_with_delimiter(Some(&directory)).await?.objects {
+            let rival = WriteId::of_manifest(&file.location);
+            if let Some(rival) = rival.filter(|id| id.is_exclusive() && *id != self.id)
+                && !end_rival(&self.journal, &self.id, &rival, &file.location).await?
+            {
+                return exec_err!("{LOST}");
+            }
+        }
+        // The first listing may have been torn by a rival that was just finishing.
+        let files = store.list_with_delimiter(Some(&directory)).await?.objects;
+        let mut files: HashMap<_, _> = files.iter().map(|f| (&f.location, f)).collect();
+        for (name, version) in &manifest.replaced {
+            let path = beside(path, name)?;
+            if !(files.remove(&path)).is_some_and(|now| version.is_that_of(now, location)) {
+                return exec_err!("{} is not as it was read. {LOST}", location.describe(&path));
+            }
+        }
+        let is_of_a_rival = |path: &&Path| {
+            !seen.spared.contains(*path)
+                && path.as_ref().ends_with(&seen.extension)
+                && WriteId::of_file(path).is_some_and(|id| id.is_exclusive())
+        };
+        match files.into_keys().find(is_of_a_rival) {
+            Some(path) => exec_err!("{} is new. {LOST}", location.describe(path)),
+            None => Ok(()),
+        }
+    }
+
+    /// The outcome, and the store's error if that is why the write was aborted.
+    async fn commit(&self) -> Result<(Outcome, Option<DataFusionError>)> {
+        let (journal, id, mode) = (&self.journal, &self.id, &self.lease.mode);
+        if *mode != PutMode::Create
+            && let Some(outcome) = journal.outcome_of(id).await?
         {
-            left.push((Leftover::Upload, file.visible.clone()));
+            return Ok((outcome, None));
         }
-        if file.may_have_lost_upload {
-            left.push((Leftover::Upload, file.visible.clone()));
-        }
-        if file.may_be_visible
-            && let Some((_, is_there)) = self.remove(&file.visible).await
-        {
-            let kind = if is_there {
-                Leftover::Visible
-            } else {
-                Leftover::PerhapsVisible
-            };
-            left.push((kind, file.visible));
-        }
-        if let Some(hidden) = file.hidden
-            && self.remove(&hidden).await.is_some()
-        {
-            left.push((Leftover::Hidden, hidden));
-        }
-        left
-    }
-
-    /// `None` once `path` is gone. Otherwise the reason, and whether it is known to be there.
-    async fn remove(&self, path: &Path) -> Option<(Error, bool)> {
-        let error = self.store.delete(path).await.err()?;
-        if matches!(error, Error::NotFound { .. }) {
-            return None;
-        }
-        // The file may never have been there, or only the answer may have been lost.
-        match self.store.head(path).await {
-            Err(Error::NotFound { .. }) => None,
-            answer => Some((error, answer.is_ok())),
+        match journal.decide(id, Outcome::Committed, mode.clone()).await {
+            Ok(outcome) => Ok((outcome, None)),
+            // Perhaps only the answer was lost. Whichever record comes first stands.
+            Err(error) if *mode == PutMode::Create => {
+                let outcome = journal.decide(id, Outcome::Aborted, PutMode::Create);
+                Ok((outcome.await?, Some(error)))
+            }
+            Err(error) => Err(error),
         }
     }
 
-    async fn each<T, F: Future>(&self, items: Vec<T>, work: impl Fn(T) -> F) -> Vec<F::Output> {
-        stream::iter(items)
-            .map(work)
-            .buffer_unordered(self.concurrency)
-            .collect()
-            .await
-    }
-
-    fn listed<'a>(&self, news: &str, paths: impl Iterator<Item = &'a Path>) -> String {
-        let mut paths = Vec::from_iter(paths.map(|path| self.location.describe(path)));
-        paths.sort_unstable();
-        format!("{news}:\n  {}", paths.join("\n  "))
+    async fn clean_up(
+        self,
+        mut files: Vec<StagedFile>,
+        manifests: Manifests,
+        outcome: Outcome,
+    ) -> Result<()> {
+        let (journal, id) = (&self.journal, &self.id);
+        let aborted = journal.each(files.iter_mut().map(StagedFile::abort)).await;
+        let endings = manifests.iter().map(|(path, manifest)| async move {
+            journal.remove_dead_files(path, manifest, outcome).await?;
+            journal.remove_with_folders(path).await
+        });
+        let ended = journal.each(endings).await;
+        if ended.is_ok() {
+            // While the lease is there, a kill leaves the rest to the next write.
+            let removed = journal.remove(&id.outcome_in(&journal.root)).await;
+            self.lease.give_up().await;
+            removed?;
+            journal.remove_with_folders(&journal.lease_of(id)).await?;
+        } else {
+            self.lease.give_up().await;
+        }
+        if self.has_made_root {
+            let above = journal.root.parent().unwrap_or_default();
+            disk::remove_empty(journal.root.clone(), above).await;
+        }
+        ended.and(aborted)
     }
 }
 
+/// Puts the one file of a `COPY` in place, which takes a single step and so needs no manifest.
+pub(super) async fn replace_file(
+    journal: &Journal,
+    mut files: Vec<StagedFile>,
+    written: Result<()>,
+) -> Result<()> {
+    let mut outcome = written;
+    for file in &mut files {
+        let replacing = async {
+            outcome?;
+            journal.sync(file.hidden().cloned()).await?;
+            file.reveal(&journal.store).await?;
+            journal.sync([journal.root.clone()]).await
+        };
+        outcome = replacing.await;
+        if outcome.is_err() {
+            // The first error is the one to report, and what may be left is hidden.
+            let _ = file.abort().await;
+            let _ = journal
+                .each(
+                    file.hidden()
+                        .into_iter()
+                        .map(|hidden| journal.remove(hidden)),
+                )
+                .await;
+        }
+    }
+    outcome
+}
+
+const UNKNOWN: &str = "The write has taken effect whole or not at all, and the store did not say \
+    which. Look at the table before you run it again";
+const NOT_UNDONE: &str = "The table's rows are as they were. The next write will remove the files \
+    that this one has left, but not its unfinished uploads";
+const NOT_FINISHED: &str = "The write has taken effect, so do not run it again. Other engines may \
+    still see the files that it replaced, until the next write removes them";
+
 /// Nobody receives the error of a cancelled write, so the news is logged as well.
-fn warn(error: DataFusionError, news: String) -> DataFusionError {
-    log::warn!("{news}");
+fn warn(error: DataFusionError, news: &str) -> DataFusionError {
+    log::warn!("{news}: {error}");
     error.context(news)
 }

@@ -1,75 +1,78 @@
-//! `COPY … PARTITIONED BY`, which DataFusion's own writer gives `0` or `''` for a NULL key.
-//!
-//! Every other key keeps the directory that DataFusion gives it, since people have such output.
+//! `COPY`, to one file or to a folder that it starts as a table.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, exec_err, not_impl_err, plan_err};
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use object_store::path::Path;
-use uuid::Uuid;
 
+use super::guarded::GuardedSink;
 use super::sink::PartitionedSink;
-use super::target::{Placement, Target};
+use super::target::{Placement, Target, Verb};
 use crate::format::FileSinks;
-use crate::keys::value_type;
-use crate::layout::{DEFAULT_PARTITION, Location};
+use crate::layout::{KeyValue, Layout, Location, PartitionColumn, Snapshot, child_path};
 
-/// `plan` with our sink, if it is a partitioned `COPY`.
+/// `plan` with our sink, if it is a `COPY`, or an insert into a stock table.
 pub(super) fn replan_copy(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let (Some(stock), Some(sinks)) = (plan.downcast_ref::<DataSinkExec>(), FileSinks::of(plan))
     else {
         return Ok(None);
     };
     let config = sinks.writer()?.config();
-    // An insert into a stock table has the same sink, but with the types of its keys.
-    let ([(_, DataType::Null), ..], [url]) =
-        (&config.table_partition_cols[..], &config.table_paths[..])
-    else {
+    let Some(url) = config.table_paths.first() else {
         return Ok(None);
     };
+    let mut location = Location::literal(url.get_url().clone())?;
+    let with_sink = |sink| {
+        let (input, order) = (Arc::clone(stock.input()), stock.sort_order().clone());
+        Ok(Some(Arc::new(DataSinkExec::new(input, sink, order)) as _))
+    };
+    // An insert into a stock table has the same sink, but without the text of its URL.
+    if config.original_url.is_empty() {
+        let stock = stock.clone();
+        return with_sink(Arc::new(GuardedSink { stock, location }));
+    }
     let schema = Arc::clone(config.output_schema());
-    let names = Vec::from_iter(
-        config
-            .table_partition_cols
-            .iter()
-            .map(|(name, _)| name.clone()),
-    );
-    let keys: Vec<_> = names
-        .iter()
-        .map(|name| schema.index_of(name))
-        .collect::<Result<_, _>>()?;
+    let (mut keys, mut columns) = (vec![], vec![]);
+    for (name, _) in &config.table_partition_cols {
+        let key = schema.index_of(name)?;
+        let data_type = schema.field(key).data_type();
+        columns.push(PartitionColumn::declared(name, data_type, None)?);
+        keys.push(key);
+    }
     let is_stored = |column: &usize| config.keep_partition_by_columns || !keys.contains(column);
     let stored = Vec::from_iter((0..schema.fields().len()).filter(is_stored));
     if stored.is_empty() {
         return plan_err!("COPY needs a column to store beside those of PARTITIONED BY");
     }
+    if keys.is_empty() && config.file_output_mode.single_file_output(url) {
+        location = location.into_file();
+    }
+    let grammar = KeyValue {
+        columns,
+        ..KeyValue::default()
+    };
     let copy = CopyTo {
-        location: Location::literal(url.get_url().clone())?,
+        layout: Arc::new(Layout {
+            location,
+            grammar: Arc::new(grammar),
+            choice: Default::default(),
+        }),
         extension: config.file_extension.clone(),
-        names,
         keys,
         stored,
     };
-    let sink = Arc::new(PartitionedSink::new(copy, sinks, schema));
-    Ok(Some(Arc::new(DataSinkExec::new(
-        Arc::clone(stock.input()),
-        sink,
-        stock.sort_order().clone(),
-    ))))
+    with_sink(Arc::new(PartitionedSink::new(copy, sinks, schema)))
 }
 
 #[derive(Debug, Clone)]
 struct CopyTo {
-    location: Location,
+    layout: Arc<Layout>,
     extension: String,
-    names: Vec<String>,
     keys: Vec<usize>,
     stored: Vec<usize>,
 }
@@ -77,67 +80,53 @@ struct CopyTo {
 #[async_trait]
 impl Target for CopyTo {
     fn location(&self) -> &Location {
-        &self.location
+        &self.layout.location
     }
 
-    fn verb(&self) -> &'static str {
-        "copy to"
+    fn verb(&self) -> Verb {
+        Verb::Copy
     }
 
     fn split(&self, rows: &RecordBatch) -> Result<(RecordBatch, Vec<ArrayRef>)> {
-        let key = |column: &usize| {
-            let key = rows.column(*column);
-            match value_type(key.data_type()) {
-                DataType::Date64 => cast(key, &DataType::Date32),
-                plain => cast(key, plain),
+        let keys = self.keys.iter().map(|key| Arc::clone(rows.column(*key)));
+        Ok((rows.project(&self.stored)?, keys.collect()))
+    }
+
+    fn max_rows_per_file(&self, context: &TaskContext) -> usize {
+        let options = &context.session_config().options().execution;
+        match self.keys.is_empty() && self.location().file().is_none() {
+            true => options.soft_max_rows_per_output_file.into(),
+            false => usize::MAX,
+        }
+    }
+
+    async fn begin(&self, context: &Arc<TaskContext>) -> Result<Arc<dyn Placement>> {
+        let location = self.location();
+        if location.file().is_none() {
+            let files = Snapshot::new(&self.layout).files(context).await?;
+            for file in files.below(location.root()) {
+                if self.layout.is_data(file)? {
+                    return exec_err!(
+                        "The folder has data already, such as {}. Add rows with INSERT INTO, or \
+                         replace them with INSERT OVERWRITE",
+                        location.describe(&file.location)
+                    );
+                }
             }
-        };
-        Ok((
-            rows.project(&self.stored)?,
-            self.keys.iter().map(key).collect::<Result<_, _>>()?,
-        ))
-    }
-
-    fn max_rows_per_file(&self, _context: &TaskContext) -> usize {
-        usize::MAX
-    }
-
-    async fn begin(&self, _context: &TaskContext) -> Result<Arc<dyn Placement>> {
+        }
         Ok(Arc::new(self.clone()))
     }
 }
 
 #[async_trait]
 impl Placement for CopyTo {
-    async fn new_file(&self, values: &[ScalarValue]) -> Result<Path> {
-        let mut path = self.location.root().clone();
-        for (name, value) in self.names.iter().zip(values) {
-            path = path.join(format!("{name}={}", text_of(name, value)?));
+    async fn new_file(&self, values: &[ScalarValue], stem: &str) -> Result<Path> {
+        if let Some(file) = self.location().file() {
+            return Ok(file.clone());
         }
-        let (high, low) = Uuid::new_v4().as_u64_pair();
-        Ok(path.join(format!("{:016x}.{}", high ^ low, self.extension)))
+        let mut names = self.layout.grammar.spell(values)?;
+        names.push(format!("{stem}.{}", self.extension.trim_start_matches('.')));
+        let root = self.location().root().clone();
+        names.iter().try_fold(root, |path, n| child_path(path, n))
     }
-}
-
-fn text_of(name: &str, value: &ScalarValue) -> Result<String> {
-    let data_type = value.data_type();
-    let text = match value {
-        _ if value.is_null() => return Ok(DEFAULT_PARTITION.to_owned()),
-        ScalarValue::Float16(Some(number)) => number.to_string(),
-        ScalarValue::Float32(Some(number)) => number.to_string(),
-        ScalarValue::Float64(Some(number)) => number.to_string(),
-        ScalarValue::Boolean(_) | ScalarValue::Date32(_) => value.to_string(),
-        _ if data_type.is_integer() || data_type.is_string() => value.to_string(),
-        _ => {
-            return not_impl_err!(
-                "COPY cannot partition by '{name}', which is a {data_type}. Use INSERT INTO"
-            );
-        }
-    };
-    if text == DEFAULT_PARTITION {
-        return exec_err!(
-            "The value '{text}' of partition column '{name}' would read back as NULL"
-        );
-    }
-    Ok(text)
 }

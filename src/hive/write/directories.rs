@@ -6,27 +6,33 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::layout::{Layout, Lister, Position, child_path};
 
-/// A folder's subfolders by what their names mean.
-type Children = HashMap<Position, Vec<Path>>;
+/// For each partition column of text, the type that a statement's values had before they became text.
+pub(in crate::hive) type KeyOrigins = Vec<Option<DataType>>;
+
+/// A folder's subfolders by what their names mean to the statement, with what they mean to the table.
+type Children = HashMap<Position, Vec<(Path, Position)>>;
 
 pub(super) struct Directories {
     layout: Arc<Layout>,
     lister: Lister,
+    origins: KeyOrigins,
     listed: Mutex<HashMap<Path, Arc<OnceCell<Children>>>>,
 }
 
 impl Directories {
-    pub(super) fn new(layout: &Arc<Layout>, lister: Lister) -> Self {
+    pub(super) fn new(layout: &Arc<Layout>, lister: Lister, origins: KeyOrigins) -> Self {
         Self {
             layout: Arc::clone(layout),
             lister,
+            origins,
             listed: Mutex::default(),
         }
     }
@@ -42,6 +48,7 @@ impl Directories {
                 return internal_err!("The directory '{name}' would not read back");
             }
             let has_one_path = spellings.len() == 1
+                && self.origins.iter().all(Option::is_none)
                 && grammar
                     .names(parent.depth, &|column| Some(vec![values[column].clone()]))
                     .is_some();
@@ -69,7 +76,38 @@ impl Directories {
     ) -> Result<Vec<Path>> {
         let listed = Arc::clone(self.listed.lock().entry(folder.clone()).or_default());
         let children = listed.get_or_try_init(|| self.list(folder, parent)).await?;
-        Ok(children.get(wanted).cloned().unwrap_or_default())
+        let found = children.get(&self.meaning(wanted)).into_iter().flatten();
+        let path = |(path, position): &(Path, Position)| {
+            let mut pairs = position
+                .values
+                .iter()
+                .zip(&wanted.values)
+                .zip(self.layout.columns());
+            match pairs.find(|((stored, given), _)| stored != given) {
+                None => Ok(path.clone()),
+                Some(((stored, given), column)) => exec_err!(
+                    "Partition column '{}' is text, and {} spells {given} as '{stored}'. Give the key as \
+                     text in that spelling, or declare the column's type in PARTITIONED BY",
+                    column.name,
+                    self.layout.location.describe(path)
+                ),
+            }
+        };
+        found.map(path).collect()
+    }
+
+    /// To a statement that gives the integer 9, the text `09` means the same as `9`.
+    fn meaning(&self, position: &Position) -> Position {
+        let mut position = position.clone();
+        for (value, origin) in position.values.iter_mut().zip(&self.origins) {
+            if let Some(typed) = origin
+                .as_ref()
+                .and_then(|origin| value.cast_to(origin).ok())
+            {
+                *value = typed;
+            }
+        }
+        position
     }
 
     async fn list(&self, folder: &Path, parent: &Position) -> Result<Children> {
@@ -79,7 +117,10 @@ impl Directories {
             if self.layout.is_searched(path)?
                 && self.layout.grammar.enter(&mut position, name).is_ok()
             {
-                children.entry(position).or_default().push(path.clone());
+                children
+                    .entry(self.meaning(&position))
+                    .or_default()
+                    .push((path.clone(), position));
             }
         }
         Ok(children)

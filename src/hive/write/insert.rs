@@ -1,6 +1,6 @@
-//! `INSERT INTO` and `INSERT OVERWRITE`.
+//! New files for a table: those of `INSERT INTO`, `INSERT OVERWRITE` and `DELETE`.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,113 +9,148 @@ use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result, ScalarValue, SchemaExt, exec_err, not_impl_err};
 use datafusion::datasource::physical_plan::{FileGroup, FileOutputMode, FileSinkConfig};
-use datafusion::datasource::sink::DataSinkExec;
-use datafusion::execution::TaskContext;
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::SortExpr;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::physical_expr::{LexRequirement, PhysicalSortRequirement};
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use object_store::ObjectMeta;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use object_store::path::Path;
 use parking_lot::Mutex;
-use uuid::Uuid;
 
-use super::directories::Directories;
+use super::commit::Replacement;
+use super::directories::{Directories, KeyOrigins};
+use super::one_stream::as_plan;
+use super::replaceable::of_its_format;
 use super::rule::share_snapshot;
 use super::sink::PartitionedSink;
-use super::target::{Placement, Target};
+use super::target::{Placement, Target, Verb};
 use crate::format::FileSinks;
 use crate::hive::estimate::Estimates;
 use crate::hive::files::TableFiles;
-use crate::layout::{Layout, Lister, Location, Position, Snapshot, child_path};
+use crate::layout::{Layout, Lister, Location, Position, Snapshot, child_path, sample};
 
-pub(in crate::hive) async fn plan_insert(
-    table: &Arc<TableFiles>,
-    estimates: &Arc<Estimates>,
-    order: &[SortExpr],
-    session: &dyn Session,
-    mut input: Arc<dyn ExecutionPlan>,
-    operation: InsertOp,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let (location, schema) = (&table.layout.location, &table.schema);
-    schema
-        .table_schema()
-        .logically_equivalent_names_and_types(&input.schema())?;
-    if let Some(obstacle) = table.format.obstacle_to_writing() {
-        return not_impl_err!("INSERT INTO {location} {obstacle}");
-    }
-    let snapshot = match operation {
-        InsertOp::Append => None,
-        // It would leave the partitions' other files, which the glob hides.
-        InsertOp::Overwrite if location.glob().is_some() => {
-            return not_impl_err!("INSERT OVERWRITE {location} needs a folder, not a glob");
-        }
-        InsertOp::Overwrite => Some(Arc::new(Snapshot::new(location))),
-        InsertOp::Replace => {
-            return not_impl_err!(
-                "{location} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE"
-            );
-        }
-    };
-    if let Some(snapshot) = &snapshot {
-        input = share_snapshot(input, snapshot)?;
-    }
-
-    let format = table.format.stock();
-    let config = FileSinkConfig {
-        original_url: String::new(),
-        object_store_url: location.url().object_store(),
-        file_group: FileGroup::default(),
-        table_paths: vec![location.url().clone()],
-        output_schema: Arc::clone(schema.file_schema()),
-        table_partition_cols: vec![],
-        insert_op: InsertOp::Append,
-        keep_partition_by_columns: false,
-        file_extension: format.get_ext(),
-        file_output_mode: FileOutputMode::Automatic,
-    };
-    let no_rows = Arc::new(EmptyExec::new(Arc::clone(schema.file_schema())));
-    let stock = format
-        .create_writer_physical_plan(no_rows, session, config, None)
-        .await?;
-    let Some(sinks) = FileSinks::of(&stock) else {
-        return not_impl_err!("INSERT INTO {location} needs Parquet, CSV or JSON files");
-    };
-    let mut extension = match format.compression_type() {
-        Some(compression) => format!(".{}", format.get_ext_with_compression(&compression)?),
-        None => format!(".{}", format.get_ext()),
-    };
-    if !extension.ends_with(&table.layout.choice.extension) {
-        extension.clone_from(&table.layout.choice.extension);
-    }
-    let insert = Insert {
-        table: Arc::clone(table),
-        estimates: Arc::clone(estimates),
-        extension,
-        snapshot,
-    };
-    let sink = PartitionedSink::new(insert, sinks, Arc::clone(schema.table_schema()));
-    let columns = DFSchema::try_from(Arc::clone(schema.table_schema()))?;
-    let keys = order.iter().map(|key| {
-        let expr = session.create_physical_expr(unnormalize_col(key.expr.clone()), &columns)?;
-        Ok(PhysicalSortRequirement::new(
-            expr,
-            Some(SortOptions::new(!key.asc, key.nulls_first)),
-        ))
-    });
-    let order = LexRequirement::new(keys.collect::<Result<Vec<_>>>()?);
-    Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)))
+#[derive(Debug, Clone)]
+pub(in crate::hive) enum Change {
+    Append,
+    /// The new rows replace the snapshot's files in their partitions.
+    Overwrite(Arc<Snapshot>),
+    Delete(Replacement),
 }
 
-#[derive(Debug)]
-struct Insert {
-    table: Arc<TableFiles>,
-    estimates: Arc<Estimates>,
-    extension: String,
-    /// Only an overwrite has one.
-    snapshot: Option<Arc<Snapshot>>,
+#[derive(Debug, Clone)]
+pub(in crate::hive) struct Insert {
+    pub(in crate::hive) table: Arc<TableFiles>,
+    pub(in crate::hive) estimates: Arc<Estimates>,
+    pub(in crate::hive) order: Vec<SortExpr>,
+    pub(in crate::hive) key_origins: KeyOrigins,
+    pub(in crate::hive) change: Change,
+}
+
+impl Insert {
+    /// Fails for a table that cannot take the change.
+    pub(in crate::hive) fn checked(self) -> Result<Self> {
+        let (verb, location) = (self.verb(), self.location());
+        let statement = verb.words().to_uppercase();
+        if let Some(obstacle) = self.table.format.obstacle_to_writing() {
+            return not_impl_err!("{statement} {location} {obstacle}");
+        }
+        if location.file().is_some() {
+            return not_impl_err!(
+                "{statement} {location} cannot change one file. Name a folder instead"
+            );
+        }
+        // It would leave the partitions' other files, which the glob hides.
+        if verb != Verb::Insert && location.glob().is_some() {
+            return not_impl_err!("{statement} {location} needs a folder, not a glob");
+        }
+        Ok(self)
+    }
+
+    pub(in crate::hive) async fn plan(
+        self,
+        session: &dyn Session,
+        mut input: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema = self.table.schema.table_schema();
+        schema.logically_equivalent_names_and_types(&input.schema())?;
+        if let Some(snapshot) = self.snapshot() {
+            input = share_snapshot(input, snapshot)?;
+        }
+        let order = self.ordering(session)?.map(Into::into);
+        let sink = Arc::new(self.into_sink(session).await?);
+        Ok(Arc::new(DataSinkExec::new(input, sink, order)))
+    }
+
+    /// Writes `rows` now, outside any plan.
+    pub(in crate::hive) async fn run(
+        self,
+        mut rows: SendableRecordBatchStream,
+        session: &dyn Session,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        if let Some(order) = self.ordering(session)? {
+            rows = SortExec::new(order, as_plan(rows)?).execute(0, Arc::clone(context))?;
+        }
+        self.into_sink(session)
+            .await?
+            .write_all(rows, context)
+            .await
+    }
+
+    fn ordering(&self, session: &dyn Session) -> Result<Option<LexOrdering>> {
+        let columns = DFSchema::try_from(Arc::clone(self.table.schema.table_schema()))?;
+        let keys = self.order.iter().map(|key| {
+            let expr = session.create_physical_expr(unnormalize_col(key.expr.clone()), &columns)?;
+            Ok(PhysicalSortExpr::new(
+                expr,
+                SortOptions::new(!key.asc, key.nulls_first),
+            ))
+        });
+        Ok(LexOrdering::new(keys.collect::<Result<Vec<_>>>()?))
+    }
+
+    async fn into_sink(self, session: &dyn Session) -> Result<PartitionedSink> {
+        let (location, format) = (self.location(), self.table.format.stock());
+        let schema = &self.table.schema;
+        let config = FileSinkConfig {
+            original_url: String::new(),
+            object_store_url: location.url().object_store(),
+            file_group: FileGroup::default(),
+            table_paths: vec![location.url().clone()],
+            output_schema: Arc::clone(schema.file_schema()),
+            table_partition_cols: vec![],
+            insert_op: InsertOp::Append,
+            keep_partition_by_columns: false,
+            file_extension: format.get_ext(),
+            file_output_mode: FileOutputMode::Automatic,
+        };
+        let no_rows = Arc::new(EmptyExec::new(Arc::clone(schema.file_schema())));
+        let stock = format.create_writer_physical_plan(no_rows, session, config, None);
+        let Some(sinks) = FileSinks::of(&stock.await?) else {
+            return not_impl_err!("A write to {location} needs Parquet, CSV or JSON files");
+        };
+        let schema = Arc::clone(schema.table_schema());
+        Ok(PartitionedSink::new(self, sinks, schema))
+    }
+
+    fn extension(&self) -> Result<String> {
+        let (format, chosen) = (
+            self.table.format.stock(),
+            &self.table.layout.choice.extension,
+        );
+        let extension = match format.compression_type() {
+            Some(compression) => format!(".{}", format.get_ext_with_compression(&compression)?),
+            None => format!(".{}", format.get_ext()),
+        };
+        Ok(match extension.ends_with(chosen) {
+            true => extension,
+            false => chosen.clone(),
+        })
+    }
 }
 
 #[async_trait]
@@ -124,14 +159,23 @@ impl Target for Insert {
         &self.table.layout.location
     }
 
-    fn verb(&self) -> &'static str {
-        self.snapshot
-            .as_ref()
-            .map_or("insert into", |_| "overwrite")
+    fn verb(&self) -> Verb {
+        match self.change {
+            Change::Append => Verb::Insert,
+            Change::Overwrite(_) => Verb::Overwrite,
+            Change::Delete(_) => Verb::Delete,
+        }
     }
 
     fn snapshot(&self) -> Option<&Arc<Snapshot>> {
-        self.snapshot.as_ref()
+        match &self.change {
+            Change::Overwrite(snapshot) => Some(snapshot),
+            _ => None,
+        }
+    }
+
+    fn has_stored_types(&self) -> bool {
+        self.table.options.schema.is_none()
     }
 
     fn split(&self, rows: &RecordBatch) -> Result<(RecordBatch, Vec<ArrayRef>)> {
@@ -151,73 +195,75 @@ impl Target for Insert {
         ))
     }
 
-    fn max_rows_per_file(&self, context: &TaskContext) -> usize {
-        context
-            .session_config()
-            .options()
-            .execution
-            .soft_max_rows_per_output_file
-            .into()
-    }
-
-    async fn begin(&self, context: &TaskContext) -> Result<Arc<dyn Placement>> {
-        let layout = &self.table.layout;
-        let lister = Lister::new(
-            layout.location.store(&context.runtime_env())?,
-            &layout.location,
-        );
-        let mut old_files: HashMap<_, Vec<_>> = HashMap::new();
-        if let Some(snapshot) = &self.snapshot {
-            for file in lister.files_in(snapshot, layout.location.root()).await? {
-                if layout.is_data(&file)?
-                    && let Some(values) = layout.values_of(&Position::default(), &file.location)?
-                {
-                    old_files.entry(values).or_default().push(file);
-                }
-            }
+    async fn begin(&self, context: &Arc<TaskContext>) -> Result<Arc<dyn Placement>> {
+        let (layout, location) = (&self.table.layout, self.location());
+        let lister = Lister::new(location.store(&context.runtime_env())?, location);
+        // The option lets a managed table be read, and not written.
+        if layout.choice.ignore_table_format {
+            let mut layout = Layout::clone(layout);
+            layout.choice.ignore_table_format = false;
+            sample(&layout, &lister, true).await?;
+        }
+        if let Some(snapshot) = self.snapshot() {
+            snapshot.files(context).await?;
         }
         Ok(Arc::new(TablePlacement {
-            layout: Arc::clone(layout),
-            directories: Directories::new(layout, lister),
-            extension: self.extension.clone(),
-            old_files: Mutex::new(old_files),
-            replaced: Mutex::default(),
+            insert: self.clone(),
+            context: Arc::clone(context),
+            directories: Directories::new(layout, lister, self.key_origins.clone()),
+            extension: self.extension()?,
+            partitions: Mutex::default(),
         }))
     }
 
     fn end(&self) {
-        self.snapshot.iter().for_each(|snapshot| snapshot.forget());
+        self.snapshot().inspect(|snapshot| snapshot.forget());
         self.table.listings.clear();
         self.estimates.expire();
     }
 }
 
 struct TablePlacement {
-    layout: Arc<Layout>,
+    insert: Insert,
+    context: Arc<TaskContext>,
     directories: Directories,
     extension: String,
-    /// For an overwrite, the files of each partition that has got no rows yet.
-    old_files: Mutex<HashMap<Vec<ScalarValue>, Vec<ObjectMeta>>>,
-    replaced: Mutex<Vec<ObjectMeta>>,
+    /// Those that have got rows.
+    partitions: Mutex<HashSet<Vec<ScalarValue>>>,
 }
 
 #[async_trait]
 impl Placement for TablePlacement {
-    async fn new_file(&self, values: &[ScalarValue]) -> Result<Path> {
+    async fn new_file(&self, values: &[ScalarValue], stem: &str) -> Result<Path> {
         let (directory, values) = self.directories.find(values).await?;
-        let file = child_path(
-            directory,
-            &format!("part-{}{}", Uuid::new_v4(), self.extension),
-        )?;
-        if !self.layout.covers(&file) {
+        let file = child_path(directory, &format!("{stem}{}", self.extension))?;
+        if !self.insert.table.layout.covers(&file) {
             return exec_err!("A new file would not be part of the table. Name a folder instead");
         }
-        let old_files = self.old_files.lock().remove(&values);
-        self.replaced.lock().extend(old_files.into_iter().flatten());
+        self.partitions.lock().insert(values);
         Ok(file)
     }
 
-    fn replaced(&self) -> Vec<ObjectMeta> {
-        std::mem::take(&mut self.replaced.lock())
+    async fn replacement(&self) -> Result<Replacement> {
+        let (table, layout) = (&self.insert.table, &self.insert.table.layout);
+        let files = match &self.insert.change {
+            Change::Append => return Ok(Replacement::default()),
+            Change::Delete(replacement) => return Ok(replacement.clone()),
+            Change::Overwrite(snapshot) => snapshot.files(&self.context).await?,
+        };
+        let (partitions, mut old) = (std::mem::take(&mut *self.partitions.lock()), vec![]);
+        for file in files.below(layout.location.root()) {
+            if layout.is_data(file)?
+                && let Some(values) = layout.values_of(&Position::default(), &file.location)?
+                && partitions.contains(&values)
+            {
+                old.push(file.clone());
+            }
+        }
+        Ok(Replacement {
+            spared: old.iter().map(|file| file.location.clone()).collect(),
+            replaced: of_its_format(table, old, &self.context).await?,
+            extension: layout.choice.extension.clone(),
+        })
     }
 }

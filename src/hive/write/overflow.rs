@@ -7,20 +7,19 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use super::one_stream::as_plan;
 use crate::memory::{PoolShare, without_unused_bytes};
 
 /// The most memory for sorting, even where the pool has no limit.
@@ -126,16 +125,15 @@ impl Sort {
         let batch_size = context.session_config().batch_size();
         let keys = SORT_KEYS.map(|name| Arc::new(Field::new(name, DataType::UInt64, false)));
         let schema = Arc::new(Schema::new([&keys, &data_schema.fields()[..]].concat()));
-        let (input, batches) = mpsc::channel(2);
-        let source = Arc::new(Received {
-            schema: Arc::clone(&schema),
-            batches: Mutex::new(Some(batches)),
-        });
-        let source =
-            StreamingTableExec::try_new(Arc::clone(&schema), vec![source], None, [], false, None)?;
+        let (input, mut batches) = mpsc::channel(2);
+        let batches = stream::poll_fn(move |cx| batches.poll_recv(cx)).map(Ok);
+        let source = as_plan(Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&schema),
+            batches,
+        )))?;
         let by =
             |at: usize| PhysicalSortExpr::new_default(Arc::new(Column::new(SORT_KEYS[at], at)));
-        let sort = SortExec::new(LexOrdering::from([by(0), by(1)]), Arc::new(source));
+        let sort = SortExec::new(LexOrdering::from([by(0), by(1)]), source);
         let mut sorted = sort.execute(0, Arc::new(context))?;
         let output = SpawnedTask::spawn(async move {
             let first = sorted.try_next().await?;
@@ -179,26 +177,4 @@ fn with_bounded_memory(context: &TaskContext, row_bytes: usize) -> TaskContext {
     TaskContext::default()
         .with_session_config(config.with_sort_spill_reservation_bytes(for_merging))
         .with_runtime(Arc::new(runtime))
-}
-
-#[derive(Debug)]
-struct Received {
-    schema: SchemaRef,
-    batches: Mutex<Option<mpsc::Receiver<RecordBatch>>>,
-}
-
-impl PartitionStream for Received {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::unfold(self.batches.lock().take(), |mut batches| async {
-            Some((Ok(batches.as_mut()?.recv().await?), batches))
-        });
-        Box::pin(RecordBatchStreamAdapter::new(
-            Arc::clone(&self.schema),
-            batches.fuse(),
-        ))
-    }
 }

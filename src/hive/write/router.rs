@@ -16,6 +16,7 @@ use futures::TryStreamExt;
 
 use super::overflow::Overflow;
 use super::target::Target;
+use super::times::in_units;
 use super::writers::{OpenFile, Writers};
 
 /// Writes all `rows`, and returns their number.
@@ -36,6 +37,7 @@ pub(super) async fn route(
     while let Some(batch) = rows.try_next().await? {
         count += batch.num_rows() as u64;
         let (data, keys) = target.split(&batch)?;
+        let data = in_units(data, router.writers.schema())?;
         let numbers = router.partitions.number(&keys, data.num_rows())?;
         for number in (0..streamed).filter(|number| numbers.contains(number)) {
             let members = BooleanArray::from_iter(numbers.iter().map(|n| *n == number));
@@ -47,6 +49,10 @@ pub(super) async fn route(
         overflow.push(&data, &Vec::from_iter(others)).await?;
     }
     drop(rows);
+    // A file of no rows still has its columns, and must replace the old one.
+    if count == 0 && target.location().file().is_some() {
+        drop(router.writers.open(vec![]).await?);
+    }
     router.open.clear();
 
     let mut sorted = overflow.sorted();

@@ -6,18 +6,18 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::copy::replan_copy;
 use super::sink::PartitionedSink;
-use crate::hive::scan::{DeferredScan, ScanSpec};
+use crate::format::Wanted;
+use crate::hive::scan::{FileSet, ScanSpec, with_scans};
 use crate::layout::Snapshot;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Gives a partitioned `COPY` our sink, and an overwrite's listing to the scans in its scalar
+/// Gives a `COPY` our sink, and an overwrite's listing to the scans in its scalar
 /// subqueries, which are planned above the sink.
 #[derive(Debug)]
 pub(crate) struct PlanWrites;
@@ -55,19 +55,15 @@ impl PhysicalOptimizerRule for PlanWrites {
     }
 }
 
-/// Makes the scans of the snapshot's table, under whatever name, list from it.
+/// Makes the scans of the snapshot's table, under whatever name, list from it and drop nothing.
 pub(super) fn share_snapshot(plan: Plan, snapshot: &Arc<Snapshot>) -> Result<Plan> {
-    plan.transform_up(|node| match DeferredScan::of(&node) {
-        Some(DeferredScan(scan)) if snapshot.covers(&scan.table.layout.location) => {
-            let scan = ScanSpec {
-                snapshot: Some(Arc::clone(snapshot)),
+    with_scans(plan, |scan| {
+        snapshot
+            .covers(&scan.table.layout.location)
+            .then(|| ScanSpec {
+                files: FileSet::Snapshot(Arc::clone(snapshot)),
+                wanted: Wanted::Everything,
                 ..scan.clone()
-            };
-            Ok(Transformed::yes(
-                DataSourceExec::from_data_source(DeferredScan(scan)) as Plan,
-            ))
-        }
-        _ => Ok(Transformed::no(node)),
+            })
     })
-    .data()
 }

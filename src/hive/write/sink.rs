@@ -12,14 +12,17 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use tokio::sync::oneshot;
 
-use super::commit::Commit;
+use super::commit::{Commit, Replacement, replace_file};
+use super::journal::Journal;
 use super::router::route;
+use super::running::{register, stopped};
 use super::staging::Staging;
-use super::target::Target;
+use super::target::{Target, Verb};
+use super::times::choose_units;
 use super::writers::Writers;
 use crate::format::FileSinks;
+use crate::layout::{WriteId, check_unmanaged, for_writing};
 use crate::metrics::counter;
-use crate::settings::DppOptions;
 
 #[derive(Debug)]
 pub(super) struct PartitionedSink {
@@ -44,49 +47,99 @@ impl PartitionedSink {
         rows: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
-        let location = self.target.location();
-        let store = location.store(&context.runtime_env())?;
+        let (location, verb) = (self.target.location(), self.target.verb());
+        check_unmanaged(location, &context.runtime_env()).await?;
+        let journal = Journal::try_new(location, context)?;
+        let id = WriteId::new(verb != Verb::Insert);
         let bytes_written = counter(&self.metrics, "bytes_written");
         let staging = Arc::new(Staging::new(
-            Arc::clone(&store),
-            location.is_local(),
+            Arc::clone(&journal.store),
+            location,
+            &id,
             bytes_written,
         ));
-        let commit = Commit {
-            store,
-            staging: Arc::clone(&staging),
-            location: location.clone(),
-            concurrency: DppOptions::of(context.session_config().options())
-                .list_concurrency
-                .max(1),
-        };
 
         // The task outlives this future on purpose. A write that is cancelled early must still be
         // cleaned up, and one that is cancelled late must not stop halfway through its commit.
+        let (begun, has_begun) = oneshot::channel();
         let (report, written) = oneshot::channel();
+        let (_awaited, running) = register(&id);
+        let ending = end(
+            journal,
+            id.clone(),
+            verb,
+            Arc::clone(&staging),
+            begun,
+            written,
+        );
         let target = Arc::clone(&self.target);
         let ending = tokio::spawn(async move {
-            let written = written
-                .await
-                .unwrap_or_else(|_| exec_err!("The write was cancelled"));
-            let outcome = commit.finish(written).await;
+            let outcome = ending.await;
             target.end();
+            drop(running);
             outcome
         });
 
         let mut count = 0;
-        let writing = async {
-            let placement = self.target.begin(context).await?;
-            let writers = Writers::new(&self.sinks, &staging, &placement, &self.metrics, context);
-            count = route(rows, self.target.as_ref(), writers, context).await?;
-            Ok(placement.replaced())
-        };
-        let _ = report.send(writing.await.map_err(|error| staging.cause_of(error)));
+        if has_begun.await.is_ok() {
+            let writing = async {
+                let placement = self.target.begin(context).await?;
+                let (rows, sinks) = self.with_portable_times(rows, context).await?;
+                let writers =
+                    Writers::new(&sinks, &id, &staging, &placement, &self.metrics, context);
+                count = route(rows, self.target.as_ref(), writers, context).await?;
+                placement.replacement().await
+            };
+            let _ = report.send(writing.await.map_err(|error| staging.cause_of(error)));
+        }
         ending
             .await
             .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
         Ok(count)
     }
+
+    async fn with_portable_times(
+        &self,
+        rows: SendableRecordBatchStream,
+        context: &TaskContext,
+    ) -> Result<(SendableRecordBatchStream, FileSinks)> {
+        let sinks = &self.sinks;
+        if self.target.has_stored_types() || sinks.with_schema(sinks.schema()).is_none() {
+            return Ok((rows, sinks.clone()));
+        }
+        let (rows, schema) = choose_units(rows, sinks.schema(), context).await?;
+        let changed = sinks
+            .with_schema(&schema)
+            .filter(|_| schema != *sinks.schema());
+        Ok((rows, changed.unwrap_or_else(|| sinks.clone())))
+    }
+}
+
+/// Begins a write, and commits it or takes it back once its files are `written`.
+async fn end(
+    journal: Journal,
+    id: WriteId,
+    verb: Verb,
+    staging: Arc<Staging>,
+    begun: oneshot::Sender<()>,
+    written: oneshot::Receiver<Result<Replacement>>,
+) -> Result<()> {
+    let written = async {
+        let _ = begun.send(());
+        tokio::select! {
+            biased;
+            () = stopped() => exec_err!("The write was cancelled, since the process is stopping"),
+            written = written => written.unwrap_or_else(|_| exec_err!("The write was cancelled")),
+        }
+    };
+    if journal.location.file().is_some() {
+        let written = written.await;
+        return replace_file(&journal, staging.close().await, written.map(drop)).await;
+    }
+    let replaces = matches!(verb, Verb::Overwrite | Verb::Delete);
+    let commit = Commit::begin(journal, id, replaces).await?;
+    let written = written.await;
+    commit.finish(staging.close().await, written).await
 }
 
 impl DisplayAs for PartitionedSink {
@@ -94,7 +147,7 @@ impl DisplayAs for PartitionedSink {
         write!(
             f,
             "PartitionedSink({} {})",
-            self.target.verb(),
+            self.target.verb().words(),
             self.target.location()
         )
     }
@@ -115,8 +168,8 @@ impl DataSink for PartitionedSink {
         rows: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
-        let (verb, location) = (self.target.verb(), self.target.location());
+        let (verb, location) = (self.target.verb().words(), self.target.location());
         let outcome = self.write(rows, context).await;
-        outcome.map_err(|error| error.context(format!("Cannot {verb} {location}")))
+        outcome.map_err(|error| for_writing(error).context(format!("Cannot {verb} {location}")))
     }
 }

@@ -11,24 +11,53 @@ use async_trait::async_trait;
 use datafusion::common::DataFusionError;
 use datafusion::physical_plan::metrics::Count;
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use futures::stream::BoxStream;
 use object_store::path::{Path, PathPart};
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
 };
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
+use crate::layout::{Location, WriteId};
+
 pub(super) struct StagedFile {
     pub(super) visible: Path,
-    /// `None` if the file waits as an upload.
-    pub(super) hidden: Option<Path>,
-    pub(super) upload: Option<Box<dyn MultipartUpload>>,
-    /// Whether a failed request may have left an upload that nothing can abort.
-    pub(super) may_have_lost_upload: bool,
-    /// Whether the commit has tried to reveal it.
-    pub(super) may_be_visible: bool,
+    /// `None` if the file waits as an upload, or in memory.
+    hidden: Option<Path>,
+    upload: Option<Box<dyn MultipartUpload>>,
+    bytes: Option<PutPayload>,
+}
+
+impl StagedFile {
+    pub(super) fn hidden(&self) -> Option<&Path> {
+        self.hidden.as_ref()
+    }
+
+    pub(super) fn is_upload(&self) -> bool {
+        self.hidden.is_none()
+    }
+
+    pub(super) async fn reveal(&mut self, store: &dyn ObjectStore) -> Result<(), DataFusionError> {
+        match (&self.hidden, &mut self.upload, self.bytes.take()) {
+            (Some(hidden), ..) => store.rename(hidden, &self.visible).await?,
+            (_, Some(upload), _) => drop(upload.complete().await?),
+            (.., bytes) => drop(store.put(&self.visible, bytes.unwrap_or_default()).await?),
+        }
+        self.upload = None;
+        Ok(())
+    }
+
+    /// Ends an upload that has not been completed.
+    pub(super) async fn abort(&mut self) -> Result<(), DataFusionError> {
+        match OptionFuture::from(self.upload.as_mut().map(|upload| upload.abort())).await {
+            None | Some(Ok(()) | Err(Error::NotFound { .. })) => Ok(()),
+            Some(Err(error)) => Err(error.into()),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -37,6 +66,8 @@ pub(super) struct Staging(Arc<State>);
 struct State {
     store: Arc<dyn ObjectStore>,
     is_local: bool,
+    /// The write, if it is of one file whose name the user chose.
+    of_one_file: Option<WriteId>,
     bytes_written: Count,
     /// Each request holds a read lock, so that none can land after the clean-up.
     is_closed: Arc<RwLock<bool>>,
@@ -46,10 +77,16 @@ struct State {
 }
 
 impl Staging {
-    pub(super) fn new(store: Arc<dyn ObjectStore>, is_local: bool, bytes_written: Count) -> Self {
+    pub(super) fn new(
+        store: Arc<dyn ObjectStore>,
+        location: &Location,
+        id: &WriteId,
+        bytes_written: Count,
+    ) -> Self {
         Self(Arc::new(State {
             store,
-            is_local,
+            is_local: location.is_local(),
+            of_one_file: location.file().map(|_| id.clone()),
             bytes_written,
             is_closed: Arc::default(),
             files: Mutex::default(),
@@ -89,6 +126,14 @@ impl Staging {
         })
     }
 
+    /// Two writes of one file must not share a hidden name.
+    fn hidden_name(&self, visible: &Path) -> Result<Path> {
+        match &self.0.of_one_file {
+            Some(id) => hidden_name(&visible.parent().unwrap_or_default().join(id.file_stem(0))),
+            None => hidden_name(visible),
+        }
+    }
+
     /// Notes a file, and returns its number.
     fn begin(&self, visible: Path, hidden: Option<Path>) -> usize {
         let mut files = self.0.files.lock();
@@ -96,13 +141,16 @@ impl Staging {
             visible,
             hidden,
             upload: None,
-            may_have_lost_upload: false,
-            may_be_visible: false,
+            bytes: None,
         });
         files.len() - 1
     }
 }
 
+const UNTAGGED: PutResult = PutResult {
+    e_tag: None,
+    version: None,
+};
 const ENDED: &str = "the write has ended";
 
 fn refusal(text: &str) -> Error {
@@ -112,7 +160,14 @@ fn refusal(text: &str) -> Error {
     }
 }
 
-fn hidden_name(visible: &Path) -> Result<Path> {
+pub(super) fn is_hidden_name_of(path: &Path, id: &WriteId) -> bool {
+    let name = path.filename().and_then(|name| name.strip_prefix(".part-"));
+    name.is_some_and(|name| {
+        name.ends_with(".inprogress") && WriteId::parse(name).as_ref() == Some(id)
+    })
+}
+
+pub(super) fn hidden_name(visible: &Path) -> Result<Path> {
     // The suffix keeps it from readers that match `*.parquet` and hide nothing.
     let name = format!(".{}.inprogress", visible.filename().unwrap_or_default());
     let name = PathPart::parse(&name).map_err(|error| refusal(&error.to_string()))?;
@@ -127,10 +182,16 @@ impl ObjectStore for Staging {
         data: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        let (this, visible, hidden) = (self.clone(), path.clone(), hidden_name(path)?);
+        let (this, visible, hidden) = (self.clone(), path.clone(), self.hidden_name(path)?);
         let request = async move {
-            this.begin(visible, Some(hidden.clone()));
             this.0.bytes_written.add(data.content_length());
+            // One request puts a remote file in place at once, and needs no right to read or delete.
+            if this.0.of_one_file.is_some() && !this.0.is_local {
+                let file = this.begin(visible, None);
+                this.0.files.lock()[file].bytes = Some(data);
+                return Ok(UNTAGGED);
+            }
+            this.begin(visible, Some(hidden.clone()));
             this.0.store.put_opts(&hidden, data, options).await
         };
         self.clone().run(request).await
@@ -143,13 +204,15 @@ impl ObjectStore for Staging {
     ) -> Result<Box<dyn MultipartUpload>> {
         let (staging, visible) = (self.clone(), path.clone());
         // An open upload would hold one of a disk's file handles.
-        let hidden = self.0.is_local.then(|| hidden_name(path)).transpose()?;
+        let hidden = self
+            .0
+            .is_local
+            .then(|| self.hidden_name(path))
+            .transpose()?;
         let request = async move {
             let path = hidden.as_ref().unwrap_or(&visible).clone();
             let file = staging.begin(visible, hidden);
-            let upload = staging.0.store.put_multipart_opts(&path, options).await;
-            staging.0.files.lock()[file].may_have_lost_upload = upload.is_err();
-            let upload = upload?;
+            let upload = staging.0.store.put_multipart_opts(&path, options).await?;
             staging.0.files.lock()[file].upload = Some(upload);
             Ok(Box::new(StagedUpload { staging, file }) as _)
         };
@@ -221,15 +284,8 @@ impl MultipartUpload for StagedUpload {
                 .upload
                 .take_if(|_| staging.0.is_local);
             match upload {
-                Some(mut upload) => {
-                    let outcome = upload.complete().await;
-                    staging.0.files.lock()[file].may_have_lost_upload = outcome.is_err();
-                    outcome
-                }
-                None => Ok(PutResult {
-                    e_tag: None,
-                    version: None,
-                }),
+                Some(mut upload) => upload.complete().await,
+                None => Ok(UNTAGGED),
             }
         };
         self.staging.clone().run(request).await

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
 use datafusion::execution::TaskContext;
@@ -13,6 +14,7 @@ use tokio::sync::mpsc;
 use super::staging::Staging;
 use super::target::Placement;
 use crate::format::FileSinks;
+use crate::layout::WriteId;
 use crate::metrics::counter;
 
 /// Enough files in flight to hide a store's latency.
@@ -22,6 +24,8 @@ const POOL_PER_FILE: usize = 32 << 20;
 
 pub(super) struct Writers {
     sinks: FileSinks,
+    id: WriteId,
+    files_begun: u32,
     staging: Arc<Staging>,
     placement: Arc<dyn Placement>,
     context: Arc<TaskContext>,
@@ -43,6 +47,7 @@ pub(super) struct OpenFile {
 impl Writers {
     pub(super) fn new(
         sinks: &FileSinks,
+        id: &WriteId,
         staging: &Arc<Staging>,
         placement: &Arc<dyn Placement>,
         metrics: &ExecutionPlanMetricsSet,
@@ -55,6 +60,8 @@ impl Writers {
         };
         Self {
             sinks: sinks.clone(),
+            id: id.clone(),
+            files_begun: 0,
             staging: Arc::clone(staging),
             placement: Arc::clone(placement),
             context: Arc::clone(context),
@@ -65,6 +72,11 @@ impl Writers {
             rows_written: counter(metrics, "rows_written"),
             files_written: counter(metrics, "files_written"),
         }
+    }
+
+    /// The columns to store, with their types in the files.
+    pub(super) fn schema(&self) -> &SchemaRef {
+        self.sinks.schema()
     }
 
     /// How many files a caller may hold. With more, [`Self::open`] could wait for one of them.
@@ -79,10 +91,12 @@ impl Writers {
         let (sinks, placement) = (self.sinks.clone(), Arc::clone(&self.placement));
         let (store, context) = (Arc::clone(&self.staging), Arc::clone(&self.context));
         let files_written = self.files_written.clone();
+        let stem = self.id.file_stem(self.files_begun);
+        self.files_begun += 1;
         // A sink that is given several files tells of none before all have ended.
         self.running.spawn(async move {
             let (one_file, files) = mpsc::unbounded_channel();
-            let _ = one_file.send((placement.new_file(&values).await?, receiver));
+            let _ = one_file.send((placement.new_file(&values, &stem).await?, receiver));
             drop(one_file);
             let (sink, no_demuxer) = (sinks.for_one_file(), SpawnedTask::spawn(async { Ok(()) }));
             let rows = sink

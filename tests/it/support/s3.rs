@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use futures::future::OptionFuture;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -32,6 +33,7 @@ pub(crate) struct Control {
     pub(crate) refuse: Mutex<Option<&'static str>>,
     /// Requests that contain this get no answer.
     pub(crate) stall: Mutex<Option<&'static str>>,
+    conditions: tokio::sync::Mutex<()>,
 }
 
 impl S3Server {
@@ -60,6 +62,10 @@ impl S3Server {
                 } else if is_hit(&control.refuse) {
                     403
                 } else {
+                    // The server checks a condition and then writes, where S3 does both at once.
+                    let is_conditional = request.headers().contains_key("if-none-match");
+                    let _turn =
+                        OptionFuture::from(is_conditional.then(|| control.conditions.lock())).await;
                     return Service::call(&service, request).await;
                 };
                 Ok(hyper::Response::builder()

@@ -1,0 +1,129 @@
+//! Finishes or undoes the writes of others: those that have died, and those that are in the way.
+
+use std::time::{Duration, Instant};
+
+use datafusion::common::Result;
+use futures::TryStreamExt;
+use futures::future::ready;
+use object_store::path::Path;
+use object_store::{ObjectMeta, PutMode};
+
+use super::disk;
+use super::journal::{Journal, OUTCOME_LIFE, Outcome, POLL};
+use super::lease::Lease;
+use super::running::is_awaited_here;
+use super::staging::is_hidden_name_of;
+use crate::layout::{Manifest, WriteId};
+
+/// Ends every dead write in the journal. The write `own` has just taken its lease there.
+pub(super) async fn end_dead_writes(journal: &Journal, own: &WriteId) -> Result<()> {
+    let records = journal.store.list(Some(&journal.folder()));
+    let records: Vec<ObjectMeta> = records.try_collect().await?;
+    // Ages are by the store's own clock.
+    let now = records.iter().map(|record| record.last_modified).max();
+    let endings = records.iter().filter_map(|record| {
+        let id = WriteId::parse(record.location.filename()?).filter(|id| id != own)?;
+        let age = (now? - record.last_modified).to_std().unwrap_or_default();
+        let (lease, outcome) = (journal.lease_of(&id), id.outcome_in(&journal.root));
+        let has_lease = records.iter().any(|other| other.location == lease);
+        Some(async move {
+            if record.location == outcome && !has_lease && age > OUTCOME_LIFE {
+                end_everywhere(journal, &id, true).await?;
+                journal.remove(&outcome).await?;
+            } else if record.location == lease
+                && !is_awaited_here(&id)
+                && Lease::is_dead(journal, record, age).await?
+            {
+                end_everywhere(journal, &id, false).await?;
+            }
+            Ok(())
+        })
+    });
+    journal.each(endings).await
+}
+
+/// Ends the write whose manifest is at `path`, in the way of the write `own`.
+///
+/// The one that began first aborts the other at once. The other waits for it, up to the timeout. So of
+/// two that meet, one commits. Returns false if `own` has itself been aborted.
+pub(super) async fn end_rival(
+    journal: &Journal,
+    own: &WriteId,
+    rival: &WriteId,
+    path: &Path,
+) -> Result<bool> {
+    let read = || Manifest::read(&journal.store, &journal.location, path);
+    let (start, patience) = match rival < own {
+        true => (Instant::now(), journal.timeout),
+        false => (Instant::now(), Duration::ZERO),
+    };
+    while let Some(manifest) = read().await? {
+        // The rival may have opened one partition as its table, or the other way round.
+        let theirs = Journal {
+            root: manifest.root(path),
+            ..journal.clone()
+        };
+        if journal.outcome_of(own).await?.is_some() {
+            return Ok(false);
+        }
+        if start.elapsed() >= patience {
+            let outcome = theirs.decide(rival, Outcome::Aborted, PutMode::Create);
+            end_in_directory(&theirs, path, outcome.await?, false).await?;
+            if rival < own {
+                end_everywhere(&theirs, rival, false).await?;
+            }
+            break;
+        }
+        if let Some(outcome) = theirs.outcome_of(rival).await? {
+            end_in_directory(&theirs, path, outcome, false).await?;
+            break;
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(true)
+}
+
+/// Aborts a write unless it has committed, and finds what it left by a listing of the whole table.
+///
+/// The outcome stays. Without it, a writer that was merely slow could still commit.
+async fn end_everywhere(journal: &Journal, id: &WriteId, has_expired: bool) -> Result<()> {
+    let outcome = journal
+        .decide(id, Outcome::Aborted, PutMode::Create)
+        .await?;
+    let is_left = |path: &Path| {
+        WriteId::of_manifest(path).as_ref() == Some(id) || is_hidden_name_of(path, id)
+    };
+    let files = journal.store.list(Some(&journal.root));
+    let left = files.map_ok(|file| file.location);
+    let left: Vec<_> = left.try_filter(|f| ready(is_left(f))).try_collect().await?;
+    if journal.location.is_local() {
+        disk::remove_unfinished(journal.root.clone(), id.to_string()).await?;
+    }
+    let endings = left.iter().map(|path| async move {
+        match is_hidden_name_of(path, id) {
+            true => journal.remove_with_folders(path).await,
+            false => end_in_directory(journal, path, outcome, has_expired).await,
+        }
+    });
+    journal.each(endings).await?;
+    journal.remove(&journal.lease_of(id)).await
+}
+
+/// The manifest must be read after the `outcome` is known. A write that had finished has no record, so
+/// it can be "aborted" though it committed, and only the absence of its manifest tells.
+async fn end_in_directory(
+    journal: &Journal,
+    path: &Path,
+    outcome: Outcome,
+    has_expired: bool,
+) -> Result<()> {
+    let Some(manifest) = Manifest::read(&journal.store, &journal.location, path).await? else {
+        return Ok(());
+    };
+    journal.remove_dead_files(path, &manifest, outcome).await?;
+    // A slow writer could still complete an upload, and then only the manifest hides the file.
+    if outcome == Outcome::Aborted && manifest.has_uploads && !has_expired {
+        return Ok(());
+    }
+    journal.remove_with_folders(path).await
+}

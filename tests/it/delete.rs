@@ -1,0 +1,142 @@
+//! `DELETE`.
+
+use crate::support::files::batch_of;
+use crate::support::{Lake, assert_mentions, rows};
+
+const ROWS: &str = "SELECT * FROM (VALUES (1, 'a', 1), (2, 'b', 1), (1, NULL, 2), (3, 'c', 3), \
+    (NULL, 'd', 3), (4, 'e', NULL)) v(who, note, p)";
+
+async fn lake() -> Lake {
+    let lake = Lake::new();
+    lake.add("t", batch_of(ROWS).await, 1).await;
+    let gone = "SELECT * FROM (VALUES (1, 1), (3, 2), (NULL, NULL)) v(k, q)";
+    lake.add("gone", batch_of(gone).await, 0).await;
+    lake
+}
+
+#[tokio::test]
+async fn the_rows_that_a_select_finds_go_and_no_others() {
+    for condition in [
+        "true",
+        "false",
+        "NULL",
+        "p < 3",
+        "p IS NULL",
+        "NOT p = 1",
+        "who = 1",
+        "who <> 1",
+        "who = 1 OR p = 3",
+        "p = 1 AND note = 'a'",
+        "NOT (who > 2 AND note > 'c')",
+        "who IN (SELECT k FROM gone)",
+        "who NOT IN (SELECT k FROM gone)",
+        "who NOT IN (SELECT k FROM gone WHERE k > 0)",
+        "p IN (SELECT q FROM gone)",
+        "p NOT IN (SELECT q FROM gone)",
+        "EXISTS (SELECT 1 FROM gone WHERE k = who AND q = p)",
+        "NOT EXISTS (SELECT 1 FROM gone WHERE k = who)",
+        "EXISTS (SELECT 1 FROM gone WHERE k > 5)",
+        "who < (SELECT max(who) FROM t)",
+        "p = (SELECT max(p) FROM t)",
+        "p > 1 AND now() > TIMESTAMP '2000-01-01'",
+    ] {
+        for pushes_down in [false, true] {
+            let lake = lake().await;
+            lake.set(&format!(
+                "datafusion.execution.parquet.pushdown_filters = {pushes_down}"
+            ))
+            .await;
+            let gone = rows(
+                &lake.reference,
+                &format!("SELECT * FROM t WHERE {condition}"),
+            )
+            .await;
+            let mut kept = rows(&lake.reference, "SELECT * FROM t").await;
+            kept.retain(|row| !gone.contains(row));
+            let count = lake.rows(&format!("DELETE FROM t WHERE {condition}")).await;
+            assert_eq!(count, [gone.len().to_string()], "{condition}");
+            assert_eq!(lake.rows("SELECT * FROM t").await, kept, "{condition}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn whole_partitions_go_unread_and_others_unlisted() {
+    for condition in ["p = 2", "p IN (SELECT q FROM gone WHERE k = 3)"] {
+        let lake = lake().await;
+        lake.put_bytes("t/p=2/damaged.parquet", "no rows can be read here")
+            .await;
+        lake.store.take();
+        assert_eq!(
+            lake.rows(&format!("DELETE FROM t WHERE {condition}")).await,
+            ["∅"]
+        );
+        assert_eq!(lake.store.take().partitions().len(), 1);
+        assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["5"]);
+    }
+}
+
+#[tokio::test]
+async fn only_files_with_a_match_are_written_again() {
+    for condition in ["who = 2", "who IN (SELECT k + 1 FROM gone WHERE k = 1)"] {
+        let lake = lake().await;
+        lake.put("t/p=1/other.parquet", "SELECT 7 AS who, 'x' AS note")
+            .await;
+        let before = lake.files().await;
+        assert_eq!(
+            lake.rows(&format!("DELETE FROM t WHERE {condition}")).await,
+            ["1"]
+        );
+        let after = lake.files().await;
+        assert_eq!(
+            before.iter().filter(|file| !after.contains(file)).count(),
+            1
+        );
+        assert!(after.contains(&"t/p=1/other.parquet".to_owned()));
+        assert_eq!(lake.rows("SELECT who FROM t WHERE p = 1").await, ["1", "7"]);
+    }
+}
+
+#[tokio::test]
+async fn a_table_without_partitions_is_one() {
+    let lake = lake().await;
+    assert_eq!(lake.rows("DELETE FROM gone WHERE k = 3").await, ["1"]);
+    assert_eq!(lake.rows("DELETE FROM gone").await, ["2"]);
+    assert_eq!(lake.rows("SELECT count(*) FROM gone").await, ["0"]);
+}
+
+#[tokio::test]
+async fn what_is_refused_or_explained_deletes_nothing() {
+    let lake = lake().await;
+    let before = lake.files().await;
+    assert_mentions(&lake.error("DELETE FROM t LIMIT 1").await, &["LIMIT"]);
+    assert_mentions(
+        &lake.error("DELETE FROM t WHERE random() < 2").await,
+        &["random"],
+    );
+    assert_mentions(
+        &lake.error("DELETE FROM t WHERE 1 / (who - 3) = 0").await,
+        &["zero"],
+    );
+    assert_mentions(
+        &lake.rows("EXPLAIN DELETE FROM t").await.concat(),
+        &["DELETE FROM t"],
+    );
+    assert_eq!(lake.files().await, before);
+}
+
+#[tokio::test]
+async fn other_tables_are_not_emptied_by_a_condition_that_they_cannot_be_told() {
+    let lake = lake().await;
+    lake.rows("CREATE TABLE m AS SELECT * FROM t").await;
+    for change in ["DELETE FROM m", "UPDATE m SET who = 0"] {
+        assert_eq!(lake.rows(&format!("{change} WHERE false")).await, ["0"]);
+        let error = lake
+            .error(&format!("{change} WHERE who IN (SELECT k FROM gone)"))
+            .await;
+        assert_mentions(&error, &["subquery"]);
+    }
+    assert_mentions(&lake.error("DELETE FROM m LIMIT 1").await, &["LIMIT"]);
+    assert_eq!(lake.rows("DELETE FROM m WHERE who = 4").await, ["1"]);
+    assert_eq!(lake.rows("SELECT count(*), sum(who) FROM m").await, ["5|7"]);
+}
