@@ -1,7 +1,11 @@
 """Threads, Ctrl-C and fork."""
 
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from conftest import ENDLESS, rows, run_python
 
 
@@ -62,3 +66,27 @@ in_a_child(count, result.to_arrow, lambda: lake.sql("SELECT 1"), lambda: result.
 print(reader.read_all().num_rows)
 """
     assert run_python(code, folder).split() == ["10", "True", "True", "True", "True", "10"]
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_undoes_a_write_before_the_process_ends(tmp_path, name):
+    code = """
+import glob, os, signal, sys, threading, datafusion_dpp
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupt():
+    while not glob.glob(sys.argv[1] + "/t/p=*/.part-*"):
+        pass
+    os.kill(os.getpid(), getattr(signal, sys.argv[2]))
+
+lake = datafusion_dpp.connect(sys.argv[1])
+lake.sql("SET datafusion.execution.soft_max_rows_per_output_file = 1")
+threading.Thread(target=interrupt, daemon=True).start()
+lake.sql("INSERT OVERWRITE t SELECT value, 1 FROM range(1000000000000)")
+"""
+    old = tmp_path / "t/p=1/old.csv"
+    old.parent.mkdir(parents=True)
+    old.write_text("v\n1\n")
+    done = subprocess.run([sys.executable, "-c", code, tmp_path, name], timeout=120, check=False)
+    assert done.returncode == -getattr(signal, name)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [old]

@@ -1,5 +1,6 @@
 //! What differs between file formats. The rest of the crate sees only [`Format`].
 
+mod arrow_sink;
 mod byte_cache;
 mod csv;
 mod interface;
@@ -13,6 +14,7 @@ mod sinks;
 mod text;
 mod unsampled;
 
+pub(crate) use arrow_sink::use_own_arrow_sink;
 pub(crate) use byte_cache::ByteCache;
 pub(crate) use interface::Wanted;
 pub(crate) use interface::{FileReader, Format, Samples, StockFit, TextOptions};

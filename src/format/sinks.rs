@@ -8,6 +8,7 @@ use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::arrow_sink::ArrowSink;
 use super::registry::KINDS;
 
 /// A stock plan that writes one of the known formats, with its user's options.
@@ -24,6 +25,7 @@ impl FileSinks {
         let writer = KINDS
             .iter()
             .find_map(|kind| (kind.file_sink)(self.0.sink()));
+        let writer = writer.or_else(|| Some(self.0.sink().downcast_ref::<ArrowSink>()?));
         writer.ok_or_else(|| internal_datafusion_err!("The sink writes no known format"))
     }
 

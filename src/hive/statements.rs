@@ -1,4 +1,4 @@
-//! What `INSERT` and `DELETE` need of their logical plans, before those are optimized.
+//! What `INSERT`, `DELETE` and `COPY` need of their logical plans, before those are optimized.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use datafusion::optimizer::AnalyzerRule;
 use super::delete::plan_delete;
 use super::table::PartitionedListingTable;
 use super::write::KeyOrigins;
+use crate::format::use_own_arrow_sink;
 use crate::keys::value_type;
 use crate::layout::same_name;
 
@@ -22,6 +23,10 @@ pub(crate) struct PlanStatements;
 impl AnalyzerRule for PlanStatements {
     fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_down(|mut node| {
+            if let LogicalPlan::Copy(copy) = &mut node {
+                let is_changed = use_own_arrow_sink(copy);
+                return Ok(Transformed::new_transformed(node, is_changed));
+            }
             let LogicalPlan::Dml(statement) = &mut node else {
                 return Ok(Transformed::no(node));
             };

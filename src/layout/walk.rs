@@ -1,6 +1,7 @@
 //! Finds a table's files, listing only the directories that a filter keeps.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
@@ -89,8 +90,8 @@ struct FlatListing {
     /// The names of the children to take, where they have been tested and counted already.
     survivors: Arc<Covered>,
     pages: BoxStream<'static, Result<Page>>,
-    /// The partition directories of the previous file, to count each directory once.
-    previous: Vec<String>,
+    /// The hashes of the directories that have been counted.
+    counted: HashSet<u64>,
     is_empty: bool,
 }
 
@@ -170,7 +171,7 @@ impl Walker {
             parent,
             survivors,
             pages: pages.boxed(),
-            previous: vec![],
+            counted: HashSet::new(),
             is_empty: true,
         }))
     }
@@ -480,15 +481,15 @@ impl Walker {
             let Some(values) = layout.values_of(parent, &object.location)? else {
                 continue;
             };
-            let shared = folders()
-                .zip(&listing.previous)
-                .take_while(|(a, b)| a == b)
-                .count();
-            if shared < levels {
-                let new = levels - shared.max(counted_levels);
+            let (mut path, mut new) = (DefaultHasher::new(), 0);
+            for (level, name) in folders().enumerate() {
+                name.hash(&mut path);
+                new +=
+                    usize::from(level >= counted_levels && listing.counted.insert(path.finish()));
+            }
+            if new > 0 {
                 self.count_seen(new)?;
                 self.metrics.directories_kept.add(new);
-                listing.previous = folders().map(str::to_owned).collect();
             }
             files.push(DataFile { object, values });
         }

@@ -65,9 +65,39 @@ async fn each_query_reads_the_newest_version() {
     assert_eq!(lake.rows("SELECT * FROM five").await, ["2"]);
     std::fs::rename(aside, last).unwrap();
     assert_eq!(lake.rows("SELECT * FROM five").await, [""; 0]);
-    lake.rows("INSERT INTO t VALUES (9, 5, DATE '2024-03-05', 'Oslo')")
-        .await;
-    assert_eq!(lake.rows("SELECT * FROM five").await, ["9"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_route_writes_into_the_table() {
+    let (lake, _folder) = delta_lake().await;
+    let before = lake.files().await;
+    let row = "SELECT 9 AS v, 5 AS p";
+    let by_force = "STORED AS PARQUET OPTIONS ('dpp.ignore_table_format' 'true')";
+    lake.rows(&format!(
+        "CREATE EXTERNAL TABLE forced {by_force} LOCATION 'spy://lake/t/'"
+    ))
+    .await;
+    let stock = lake
+        .ctx
+        .register_parquet("stock", "spy://lake/t/", Default::default());
+    stock.await.unwrap();
+    for sql in [
+        "INSERT INTO t SELECT * FROM t".to_owned(),
+        "INSERT OVERWRITE t SELECT * FROM t".to_owned(),
+        "DELETE FROM t".to_owned(),
+        "UPDATE t SET v = 0".to_owned(),
+        "INSERT INTO forced SELECT * FROM forced".to_owned(),
+        "DELETE FROM forced".to_owned(),
+        "INSERT INTO stock SELECT * FROM stock LIMIT 0".to_owned(),
+        format!("COPY ({row}) TO 'spy://lake/t/' STORED AS PARQUET PARTITIONED BY (p)"),
+        format!("COPY ({row}) TO 'spy://lake/t/p=77/' STORED AS PARQUET"),
+        format!("COPY ({row}) TO 'spy://lake/t/p=77/one.parquet'"),
+        format!("COPY ({row}) TO 'spy://lake/t/_delta_log/9.json'"),
+        format!("COPY ({row}) TO 'spy://lake/t/one.arrow'"),
+    ] {
+        assert_mentions(&lake.error(&sql).await, &["Delta", "writer"]);
+    }
+    assert_eq!(lake.files().await, before);
 }
 
 #[tokio::test(flavor = "multi_thread")]

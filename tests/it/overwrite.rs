@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::physical_plan::collect;
+use datafusion_dpp::SessionContextExt;
 use object_store::memory::InMemory;
 
-use crate::support::files::{batch_of, parquet, put};
+use crate::support::files::{batch_of, parquet, paths, put};
 use crate::support::flaky::{Fault, Flaky};
-use crate::support::{Lake, assert_mentions, in_time};
+use crate::support::{Lake, assert_mentions, in_time, try_rows};
 
 async fn with_table(lake: Lake) -> Lake {
     for (path, v) in [
@@ -129,24 +130,193 @@ async fn a_glob_cannot_be_overwritten() {
 }
 
 #[tokio::test]
-async fn an_old_file_that_changes_meanwhile_is_kept_and_named() {
-    let store = Arc::new(InMemory::new());
-    let flaky = Flaky::new(Arc::clone(&store) as _);
-    let lake = with_table(Lake::with(flaky.store(), |builder| builder)).await;
-    flaky.arm(2, Fault::Stall);
-    let (error, ()) = tokio::join!(lake.error("INSERT OVERWRITE t VALUES (20, 2)"), async {
-        flaky.struck().await;
-        put(
-            store.as_ref(),
-            "t/p=2/d",
-            parquet(&batch_of("SELECT 100 AS v").await),
-        )
-        .await;
-        flaky.heal();
-    });
-    assert_mentions(&error, &["changed", "t/p=2/d"]);
+async fn an_old_file_that_changes_at_any_step_keeps_its_new_rows() {
+    let newer = parquet(&batch_of("SELECT * FROM (VALUES (100), (100)) r(v)").await);
+    let mut refusals = 0;
+    for step in 0.. {
+        let store = Arc::new(InMemory::new());
+        let flaky = Flaky::new(Arc::clone(&store) as _);
+        let lake = with_table(Lake::with(flaky.store(), |builder| builder)).await;
+        flaky.arm(step, Fault::Stall);
+        let intrude = async {
+            flaky.struck().await;
+            let is_committed = paths(store.as_ref())
+                .await
+                .iter()
+                .any(|f| f.ends_with(".outcome"));
+            put(store.as_ref(), "t/p=2/d", newer.clone()).await;
+            flaky.heal();
+            is_committed
+        };
+        let (outcome, is_committed) = tokio::join!(
+            try_rows(&lake.ctx, "INSERT OVERWRITE t SELECT * FROM t"),
+            intrude
+        );
+        // No store can delete only one version, so the last moment is beyond help.
+        if is_committed {
+            break;
+        }
+        if let Err(error) = outcome {
+            assert_mentions(&error.to_string(), &["t/p=2/d", "again"]);
+            refusals += 1;
+        }
+        assert_eq!(
+            lake.rows("SELECT count(*) FROM t WHERE v = 100").await,
+            ["2"],
+            "step {step}"
+        );
+    }
+    assert!(refusals > 0);
+}
+
+#[tokio::test]
+async fn a_rewrite_that_would_drop_a_column_key_or_digit_is_refused() {
+    for (name, content, columns, format) in [
+        ("a.csv", &b"v,coupon\n1,spring\n2,\n"[..], "v BIGINT", "CSV"),
+        (
+            "a.csv",
+            b"v,zip\n1,00417\n2,00418\n",
+            "v BIGINT, zip BIGINT",
+            "CSV",
+        ),
+        (
+            "a.json",
+            br#"{"v":1,"rare":true}{"v":2}"#,
+            "v BIGINT",
+            "JSON",
+        ),
+        (
+            "a.json",
+            br#"{"v":1,"s":{"a":1,"b":2}}{"v":2}"#,
+            "v BIGINT, s STRUCT<a BIGINT>",
+            "JSON",
+        ),
+        (
+            "a.parquet",
+            &parquet(&batch_of("SELECT unnest([1, 2]) AS v, 2 AS w").await),
+            "v BIGINT",
+            "PARQUET",
+        ),
+        (
+            "a.parquet",
+            &parquet(&batch_of("SELECT unnest([1, 2]) AS v, 2.5 AS w").await),
+            "v BIGINT, w INT",
+            "PARQUET",
+        ),
+    ] {
+        let lake = Lake::new();
+        lake.put_bytes(&format!("t/p=1/{name}"), content).await;
+        let clauses = format!("({columns}, p BIGINT) STORED AS {format} PARTITIONED BY (p)");
+        lake.open("t/", &clauses).await.unwrap();
+        for sql in [
+            "INSERT OVERWRITE t SELECT * FROM t",
+            "INSERT OVERWRITE t SELECT * REPLACE (0 AS v) FROM t",
+            "DELETE FROM t WHERE v = 2",
+        ] {
+            assert_mentions(&lake.learning(sql).await.expect_err(columns), &[name]);
+        }
+        assert_eq!(lake.files().await, [format!("t/p=1/{name}")]);
+    }
+}
+
+#[tokio::test]
+async fn a_rewrite_learns_a_column_that_was_not_sampled() {
+    for sql in [
+        "INSERT OVERWRITE t SELECT * FROM t WHERE p = 2",
+        "DELETE FROM t WHERE p = 2 AND v = 0",
+    ] {
+        let lake = Lake::new();
+        for p in 1..8 {
+            let coupon = if p == 2 { ", 'spring' AS coupon" } else { "" };
+            lake.put(
+                &format!("t/p={p}/a.parquet"),
+                &format!("SELECT unnest([0, 1]) AS v{coupon}"),
+            )
+            .await;
+        }
+        lake.create("t", "").await.unwrap();
+        lake.learning(sql).await.unwrap();
+        assert!(!lake.files().await.contains(&"t/p=2/a.parquet".to_owned()));
+        assert_eq!(
+            lake.rows("SELECT coupon FROM t WHERE p = 2 AND v = 1")
+                .await,
+            ["spring"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_file_of_another_format_is_never_removed() {
+    for sql in [
+        "INSERT OVERWRITE t VALUES (9, 2)",
+        "DELETE FROM t WHERE p = 2",
+    ] {
+        let lake = with_table(Lake::new()).await;
+        lake.put_bytes("t/p=2/report.xlsx", "PK a workbook").await;
+        lake.rows(sql).await;
+        let files = lake.files().await;
+        assert!(
+            files.contains(&"t/p=2/report.xlsx".to_owned())
+                && !files.contains(&"t/p=2/d".to_owned())
+        );
+
+        lake.put_bytes("u/p=2/a.csv", "v\n1\n").await;
+        lake.put_bytes("u/p=2/notes.txt", "v\n2\n").await;
+        lake.open("u/", "STORED AS CSV").await.unwrap();
+        assert_mentions(&lake.error(sql).await, &["notes.txt"]);
+        assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["2"]);
+    }
+}
+
+#[tokio::test]
+async fn an_integer_never_lands_beside_its_padded_text() {
+    let lake = Lake::new();
+    for hour in ["09", "10"] {
+        lake.put(&format!("t/hour={hour}/a.parquet"), "SELECT 1 AS v")
+            .await;
+    }
+    lake.create("t", "").await.unwrap();
+    for source in [
+        "VALUES (2, 10), (2, 9)",
+        "SELECT 2, 9",
+        "(hour, v) VALUES (9, 2)",
+    ] {
+        let error = lake.error(&format!("INSERT OVERWRITE t {source}")).await;
+        assert_mentions(&error, &["'hour'", "hour=09"]);
+    }
+    lake.rows("INSERT OVERWRITE t VALUES (2, 10)").await;
+    lake.rows("INSERT OVERWRITE t VALUES (3, '9')").await;
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["1|09", "2|10", "3|9"]);
+}
+
+#[tokio::test]
+async fn columns_in_another_order_go_by_name_or_are_refused() {
+    let lake = with_table(Lake::new()).await;
+    for query in ["SELECT 2 AS p, 20 AS v", "SELECT 2 AS p, count(*) FROM t"] {
+        assert_mentions(
+            &lake.error(&format!("INSERT OVERWRITE t {query}")).await,
+            &["BY NAME"],
+        );
+    }
+    let run = async |sql| {
+        let statement = lake.ctx.parse_statements(sql).remove(0)?;
+        lake.ctx.execute_statement(statement).await?.collect().await
+    };
+    run(r#"INSERT OVERWRITE t BY NAME SELECT 2 AS "P", 20 AS v"#)
+        .await
+        .unwrap();
+    run("INSERT INTO t by name (SELECT name AS p FROM (SELECT 3 AS name) ORDER BY name)")
+        .await
+        .unwrap();
+    run("INSERT INTO t (p, v) SELECT 4 AS p, 40 AS v")
+        .await
+        .unwrap();
+    let unknown = run("INSERT INTO t BY NAME SELECT 1 AS w")
+        .await
+        .unwrap_err();
+    assert_mentions(&unknown.to_string(), &["'w'"]);
     assert_eq!(
-        lake.rows("SELECT v FROM t WHERE p = 2").await,
-        ["100", "20"]
+        lake.rows("SELECT * FROM t WHERE p > 1").await,
+        ["20|2", "40|4", "∅|3"]
     );
 }

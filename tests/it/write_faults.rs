@@ -7,6 +7,7 @@ use std::time::Duration;
 use datafusion::prelude::SessionContext;
 use datafusion_dpp::SessionContextExt;
 use object_store::ObjectStore;
+use object_store::aws::S3ConditionalPut;
 use object_store::local::LocalFileSystem;
 use tempfile::TempDir;
 
@@ -92,36 +93,36 @@ impl Table {
         rows(&self.healthy, "SELECT * FROM t").await
     }
 
-    /// The error must name every file that differs from the table as it was, or as it should be.
-    async fn check_failure(&self, error: &str) {
+    /// The write has all of its effect or none, as its error says, and the next write tidies up.
+    async fn check_failure(&self, error: &str, expected: &[&str]) {
         assert_mentions(error, &["lake/t", "injected fault"]);
-        let (old, new): (Vec<_>, Vec<_>) = self
-            .files()
-            .await
-            .into_iter()
-            .partition(|file| OLD_FILES.iter().any(|(old, _)| old == file));
-        if error.contains("All new files are visible") {
-            let rows = self.rows().await;
-            assert!(
-                OVERWRITTEN
-                    .iter()
-                    .all(|row| rows.contains(&row.to_string())),
-                "{rows:?}: {error}"
-            );
-            old.iter()
-                .filter(|file| file.contains("old"))
-                .for_each(|file| assert_mentions(error, &[file]));
-        } else {
-            assert_eq!(old.len(), OLD_FILES.len(), "{error}");
-            new.iter().for_each(|file| assert_mentions(error, &[file]));
-            assert!(
-                error.contains("visible") || self.rows().await == OLD_ROWS,
-                "{error}"
-            );
+        let rows = self.rows().await;
+        match (
+            error.contains("has taken effect, so"),
+            error.contains("whole or not at all"),
+        ) {
+            (true, _) => assert_eq!(rows, expected),
+            (_, true) => assert!(rows == expected || rows == OLD_ROWS, "{rows:?}"),
+            _ => assert_eq!(rows, OLD_ROWS, "{error}"),
         }
         assert!(
-            self.flaky.open_uploads() == 0 || error.contains("unfinished"),
+            self.flaky.open_uploads() == 0
+                || error.contains("next write")
+                || error.contains("at all"),
             "{error}"
+        );
+    }
+
+    async fn check_next_write_tidies_up(&self) {
+        let before = self.rows().await;
+        rows(&self.healthy, "DELETE FROM t WHERE false").await;
+        assert_eq!(self.rows().await, before);
+        let files = self.files().await;
+        let is_kept = |file: &&String| file.ends_with(".outcome") || file.ends_with(".manifest");
+        assert_eq!(
+            files.len() - files.iter().filter(is_kept).count(),
+            before.len(),
+            "{files:?}"
         );
     }
 }
@@ -129,6 +130,7 @@ impl Table {
 async fn session(store: Arc<dyn ObjectStore>, url: &str) -> SessionContext {
     let ctx = SessionContext::new().with_dynamic_partition_pruning();
     ctx.register_object_store(&url.parse().unwrap(), store);
+    rows(&ctx, "SET dpp.write_timeout = 0").await;
     let columns = "(v BIGINT, p BIGINT) PARTITIONED BY (p)";
     rows(
         &ctx,
@@ -150,9 +152,10 @@ async fn fail_at_every_step(sql: &str, expected: &[&str]) {
                     Ok(_) => assert_eq!(table.rows().await, expected),
                     Err(error) => {
                         failures += 1;
-                        table.check_failure(&error.to_string()).await;
+                        table.check_failure(&error.to_string(), expected).await;
                     }
                 }
+                table.check_next_write_tidies_up().await;
                 if !table.flaky.heal() {
                     assert_eq!(
                         table.flaky.uploads_begun(),
@@ -168,12 +171,12 @@ async fn fail_at_every_step(sql: &str, expected: &[&str]) {
 }
 
 #[tokio::test]
-async fn a_failed_insert_changes_nothing_or_names_its_files() {
+async fn a_failed_insert_has_all_of_its_effect_or_none() {
     fail_at_every_step(INSERT, &["1|1", "20|2", "2|2", "30|3", "3|2"]).await;
 }
 
 #[tokio::test]
-async fn a_failed_overwrite_loses_no_row_and_names_its_files() {
+async fn a_failed_overwrite_has_all_of_its_effect_or_none() {
     fail_at_every_step(OVERWRITE, &OVERWRITTEN).await;
 }
 
@@ -199,10 +202,9 @@ async fn a_killed_overwrite_loses_no_row_and_can_be_run_again() {
                 break;
             };
             // Requests that were sent before the kill may still land.
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
             let left = table.rows().await;
-            let has_all = |rows: [&str; 3]| rows.iter().all(|row| left.contains(&row.to_string()));
-            assert!(has_all(OLD_ROWS) || has_all(OVERWRITTEN), "{left:?}");
+            assert!(left == OLD_ROWS || left == OVERWRITTEN, "{left:?}");
             rows(&table.healthy, OVERWRITE).await;
             assert_eq!(table.rows().await, OVERWRITTEN);
         }
@@ -236,4 +238,21 @@ async fn a_cancelled_overwrite_is_taken_back_or_finished() {
             .await;
         }
     }
+}
+
+#[tokio::test]
+async fn a_store_without_conditional_writes_takes_inserts_only() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("lake")).unwrap();
+    let server = S3Server::start(folder.path()).await;
+    let store = server
+        .builder("lake")
+        .with_conditional_put(S3ConditionalPut::Disabled);
+    let ctx = session(Arc::new(store.build().unwrap()), "s3://lake/t/").await;
+    rows(&ctx, INSERT).await;
+    for sql in [OVERWRITE, "DELETE FROM t"] {
+        let error = try_rows(&ctx, sql).await.unwrap_err();
+        assert_mentions(&error.to_string(), &["lake/t", "conditional writes"]);
+    }
+    assert_eq!(rows(&ctx, "SELECT * FROM t").await, ["20|2", "30|3"]);
 }

@@ -4,4 +4,6 @@
 mod cluster;
 mod generate;
 mod queries;
+#[cfg(unix)]
+mod signals;
 mod support;

@@ -9,9 +9,11 @@
 mod gate;
 mod statement;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::Result;
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -121,7 +123,9 @@ impl Schedule {
             .push(format!("{}: {} {fate:?}", request.actor, request.text));
         let (running, ended) = oneshot::channel();
         drop(request.turn.send((fate, running)));
-        let _ = ended.await;
+        // A scan leaves a read waiting while nobody takes its rows.
+        let patience = Duration::from_millis(if request.writes { u64::MAX } else { 20 });
+        let _ = tokio::time::timeout(patience, ended).await;
         if !request.writes || fate == Fate::Dropped {
             return;
         }
@@ -268,9 +272,8 @@ async fn run_schedule(seed: u64, root: &Path, store: &Arc<dyn ObjectStore>, url:
                 is_disk,
             }),
         );
-        if random.random_ratio(1, 4)
-            && matches!(statement, Statement::Insert(_) | Statement::Overwrite(_))
-        {
+        let partitions = BTreeSet::from_iter(statement.added().into_iter().map(|(p, _)| p));
+        if partitions.len() == 3 {
             // A file of one row then comes in parts, of which S3 allows only the last to be so small.
             rows(
                 &ctx,

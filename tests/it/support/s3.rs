@@ -90,12 +90,15 @@ impl S3Server {
     }
 
     pub(crate) fn client(&self, bucket: &str) -> AmazonS3 {
-        let builder = AmazonS3Builder::new()
+        self.builder(bucket).build().unwrap()
+    }
+
+    pub(crate) fn builder(&self, bucket: &str) -> AmazonS3Builder {
+        AmazonS3Builder::new()
             .with_endpoint(&self.endpoint)
             .with_allow_http(true)
             .with_bucket_name(bucket)
             .with_access_key_id(ACCESS_KEY)
-            .with_secret_access_key(SECRET_KEY);
-        builder.build().unwrap()
+            .with_secret_access_key(SECRET_KEY)
     }
 }
