@@ -9,6 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use super::date_plus_time::KeepTimeOfDay;
 use super::ignored_clauses::RefuseIgnoredClauses;
 use super::integer_overflow::{CheckArithmetic, FUNCTIONS};
+use super::null_in_subquery::KeepNullOfIn;
 use super::set_operation_counts::count_copies;
 use super::sum_overflow::checked_sum;
 
@@ -38,7 +39,9 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         .relation_planners()
         .get_or_insert_default()
         .push(Arc::new(RefuseIgnoredClauses));
-    builder.with_analyzer_rule(Arc::new(CheckArithmetic))
+    builder
+        .with_analyzer_rule(Arc::new(CheckArithmetic))
+        .with_analyzer_rule(Arc::new(KeepNullOfIn))
 }
 
 /// Corrects a `plan` that has just been made from SQL, if the session is strict.

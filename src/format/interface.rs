@@ -95,6 +95,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     fn obstacle_to_writing(&self) -> Option<String> {
         None
     }
+
+    /// Fails if a new file of these `rows` would not read back as they are.
+    fn check_writable(&self, _rows: &RecordBatch) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[async_trait]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 
@@ -45,6 +45,13 @@ pub(super) fn check_none_is_new(file: &Schema, table: &TableSchema) -> Result<()
         ))),
         None => Ok(()),
     }
+}
+
+/// The error for a file whose rows cannot be written again without loss.
+pub(super) fn stored_key(name: &str) -> DataFusionError {
+    exec_datafusion_err!(
+        "The file has a column '{name}' of its own, which a rewrite would drop for the directory's value"
+    )
 }
 
 /// A type that holds the values of both `a` and `b`, if they are of one kind.

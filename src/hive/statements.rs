@@ -7,7 +7,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, WriteOp};
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Projection, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::delete::plan_delete;
@@ -64,8 +64,8 @@ fn source_of(column: &Expr) -> &Expr {
 
 /// Fails if the query's columns go by position to others than their names suggest.
 ///
-/// That is when they are the table's in another order, or when one has the name of a partition column
-/// that another fills. A table has its keys last, wherever the query that started it had them.
+/// That is when two have the names of columns that others fill, or one has that of a partition column.
+/// A table has its keys last, wherever the query that started it had them.
 fn check_order(table: &PartitionedListingTable, columns: &Projection) -> Result<()> {
     let (source, files) = (columns.input.schema(), &table.files);
     let is_in_place = |(at, column): (usize, &Expr)| match source_of(column) {
@@ -86,7 +86,7 @@ fn check_order(table: &PartitionedListingTable, columns: &Projection) -> Result<
     }
     let is_given = |name: &&String| given.iter().any(|given| same_name(given, name));
     let is_misplaced = |at: &usize| is_given(&wanted[*at]) && !same_name(given[*at], wanted[*at]);
-    let first = match wanted.iter().all(is_given) {
+    let first = match (0..wanted.len()).filter(is_misplaced).count() > 1 {
         true => 0,
         false => files.file_columns(),
     };
@@ -105,21 +105,57 @@ fn check_order(table: &PartitionedListingTable, columns: &Projection) -> Result<
 
 /// For each partition column of text, the type of the values that it is given, if that is not text.
 fn key_origins(table: &PartitionedListingTable, columns: &Projection) -> KeyOrigins {
-    let input = columns.input.as_ref();
-    let is_typed = |found: &DataType| !value_type(found).is_string() && !found.is_null();
-    let origin = |column: &Expr| match (source_of(column), input) {
-        // The planner has cast these to the table's types already.
-        (Expr::Column(column), LogicalPlan::Values(values)) => {
-            let at = values.schema.maybe_index_of_column(column)?;
-            let cells = values.values.iter().map(|row| source_of(&row[at]));
-            cells
-                .flat_map(|cell| cell.get_type(&values.schema))
-                .find(is_typed)
-        }
-        (source, _) => source.get_type(input.schema()).ok().filter(is_typed),
-    };
     let keys = table.files.layout.columns().iter();
     let keys = keys.zip(columns.expr.iter().skip(table.files.file_columns()));
-    keys.map(|(key, column)| origin(column).filter(|_| value_type(&key.data_type).is_string()))
-        .collect()
+    keys.map(|(key, column)| {
+        typed_origin(column, &columns.input).filter(|_| value_type(&key.data_type).is_string())
+    })
+    .collect()
+}
+
+/// The type of a `column` of `input`, unless it is text. The planner has cast every `VALUES` in the
+/// statement to the table's types already, so this looks for the cells that the text comes from.
+fn typed_origin(column: &Expr, input: &LogicalPlan) -> Option<DataType> {
+    let is_typed = |found: &DataType| !value_type(found).is_string() && !found.is_null();
+    let source = source_of(column);
+    source
+        .get_type(input.schema())
+        .ok()
+        .filter(is_typed)
+        .or_else(|| {
+            let mut places = vec![(
+                input,
+                input.schema().maybe_index_of_column(source.try_as_col()?)?,
+            )];
+            while let Some((node, at)) = places.pop() {
+                match node {
+                    LogicalPlan::Values(values) => {
+                        let cells = values.values.iter().map(|row| source_of(&row[at]));
+                        if let Some(found) = cells
+                            .flat_map(|cell| cell.get_type(&values.schema))
+                            .find(is_typed)
+                        {
+                            return Some(found);
+                        }
+                    }
+                    LogicalPlan::Projection(Projection { expr, input, .. }) => {
+                        let column = expr[at].clone().unalias();
+                        let below = column
+                            .try_as_col()
+                            .and_then(|column| input.schema().maybe_index_of_column(column));
+                        places.extend(below.map(|at| (input.as_ref(), at)));
+                    }
+                    LogicalPlan::SubqueryAlias(_)
+                    | LogicalPlan::Limit(_)
+                    | LogicalPlan::Sort(_)
+                    | LogicalPlan::Filter(_)
+                    | LogicalPlan::Distinct(Distinct::All(_))
+                    | LogicalPlan::Union(_) => {
+                        places.extend(node.inputs().into_iter().map(|input| (input, at)));
+                    }
+                    _ => {}
+                }
+            }
+            None
+        })
 }

@@ -13,6 +13,12 @@ impl FileList {
         Self(files)
     }
 
+    pub(super) fn contains(&self, path: &Path) -> bool {
+        self.0
+            .binary_search_by_key(&path.as_ref(), |file| file.location.as_ref())
+            .is_ok()
+    }
+
     pub(crate) fn below(&self, folder: &Path) -> &[ObjectMeta] {
         let prefix = match folder.is_root() {
             true => String::new(),

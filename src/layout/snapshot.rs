@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::directory::DataFile;
 use super::disk::Covered;
 use super::file_list::FileList;
 use super::lister::Lister;
@@ -40,6 +41,28 @@ impl Snapshot {
         location.url().object_store() == own.url().object_store()
             && location.file().is_none()
             && location.root().prefix_matches(own.root())
+    }
+
+    /// Whether any file of a table at `location` may be among these.
+    pub(crate) fn overlaps(&self, location: &Location) -> bool {
+        let (own, other) = (self.layout.location.url(), location.url());
+        own.object_store() == other.object_store()
+            && (own.prefix().prefix_matches(other.prefix())
+                || other.prefix().prefix_matches(own.prefix()))
+    }
+
+    /// Drops those of `files` that lie in this table, and have come since its listing.
+    pub(crate) async fn drop_newer(
+        &self,
+        files: &mut Vec<DataFile>,
+        context: &TaskContext,
+    ) -> Result<()> {
+        let (known, layout) = (self.files(context).await?, &self.layout);
+        files.retain(|DataFile { object, .. }| {
+            !object.location.prefix_matches(layout.location.root())
+                || known.contains(&object.location)
+        });
+        Ok(())
     }
 
     /// Lets the plan's next run list afresh.

@@ -49,6 +49,7 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     ///
     /// - Integer `+`, `-`, `*` and `sum` fail when they overflow, and do not wrap around.
     /// - A date plus hours is a timestamp.
+    /// - `NOT IN (SELECT …)` minds NULL under `OR` too.
     /// - `VERSION AS OF` and `TABLESAMPLE` are errors, and are not ignored.
     /// - `EXCEPT ALL` and `INTERSECT ALL` count duplicates, in statements that go through
     ///   [`execute_statement`](SessionContextExt::execute_statement).

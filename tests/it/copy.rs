@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::prelude::SessionContext;
-use datafusion_dpp::SessionContextExt;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 
@@ -113,23 +113,30 @@ const FAILING: &str = "SELECT 1 / (value - 20000) AS v FROM generate_series(1, 3
 #[tokio::test]
 async fn a_failure_leaves_the_old_file_and_no_other() {
     let (lake, folder) = (Lake::new(), tempfile::tempdir().unwrap());
-    let _ = lake.ctx.clone().with_path_tables();
     for root in [ORIGIN.to_owned(), folder.path().display().to_string()] {
         for ending in ["parquet", "csv", "json", "arrow"] {
             let file = format!("{root}/report.{ending}");
             lake.rows(&format!("COPY (SELECT 7 AS v) TO '{file}'"))
                 .await;
+            let url = ListingTableUrl::parse(&file).unwrap();
+            let store = lake.ctx.runtime_env().object_store(&url).unwrap();
+            let content = async || {
+                store
+                    .get(url.prefix())
+                    .await
+                    .unwrap()
+                    .bytes()
+                    .await
+                    .unwrap()
+            };
+            let before = content().await;
             assert_mentions(
                 &lake.error(&format!("COPY ({FAILING}) TO '{file}'")).await,
                 &["zero"],
             );
             let into_folder = format!("COPY ({FAILING}) TO '{root}/t/' STORED AS {ending}");
             assert_mentions(&lake.error(&into_folder).await, &["zero"]);
-            lake.rows(&format!(
-                "CREATE OR REPLACE EXTERNAL TABLE r STORED AS {ending} LOCATION '{file}'"
-            ))
-            .await;
-            assert_eq!(lake.rows("SELECT * FROM r").await, ["7"]);
+            assert_eq!(content().await, before);
         }
     }
     assert_eq!(lake.files().await.len(), 4);

@@ -140,3 +140,54 @@ async fn other_tables_are_not_emptied_by_a_condition_that_they_cannot_be_told() 
     assert_eq!(lake.rows("DELETE FROM m WHERE who = 4").await, ["1"]);
     assert_eq!(lake.rows("SELECT count(*), sum(who) FROM m").await, ["5|7"]);
 }
+
+#[tokio::test]
+async fn a_null_from_a_subquery_keeps_its_row_wherever_it_stands() {
+    for (condition, count) in [
+        ("who = 7 OR who NOT IN (SELECT k FROM gone)", "0"),
+        ("p < 0 OR p NOT IN (SELECT q + 5 FROM gone)", "0"),
+        ("who = 7 OR who NOT IN (SELECT 1)", "3"),
+        ("NOT (who IN (SELECT k FROM gone))", "0"),
+        ("(who IN (SELECT k FROM gone)) IS FALSE", "0"),
+        ("who = 2 OR who IN (SELECT k FROM gone)", "4"),
+        ("who NOT IN (SELECT k FROM gone WHERE q = p)", "2"),
+    ] {
+        let deleted = lake()
+            .await
+            .rows(&format!("DELETE FROM t WHERE {condition}"))
+            .await;
+        assert_eq!(deleted, [count], "{condition}");
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_would_not_read_back_is_never_written() {
+    for (cell, option) in [
+        ("#a", "'format.comment' '#'"),
+        (r"a\\b", r"'format.escape' '\'"),
+        ("", "'format.null_value' 'NULL'"),
+        ("a", "'format.date_format' '%d/%m/%Y'"),
+    ] {
+        let lake = Lake::new();
+        lake.put_bytes("t/a.csv", format!("s,v\nx,1\n\"{cell}\",2\n"))
+            .await;
+        lake.open("t/", &format!("STORED AS CSV OPTIONS ({option})"))
+            .await
+            .unwrap();
+        assert_mentions(
+            &lake.error("DELETE FROM t WHERE v = 1").await,
+            &["spy://lake/t", "format"],
+        );
+        assert_eq!(lake.files().await, ["t/a.csv"]);
+    }
+}
+
+#[tokio::test]
+async fn a_file_may_repeat_its_directory_s_key() {
+    let lake = Lake::new();
+    lake.put("t/p=1/a.parquet", "SELECT unnest([1, 2]) AS v, 1 AS p")
+        .await;
+    lake.create("t", "").await.unwrap();
+    lake.rows("DELETE FROM t WHERE v = 1").await;
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["2|1"]);
+}

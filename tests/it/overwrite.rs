@@ -203,6 +203,40 @@ async fn a_rewrite_that_would_drop_a_column_key_or_digit_is_refused() {
             "v BIGINT, w INT",
             "PARQUET",
         ),
+        (
+            "a.csv",
+            b"v,w\n1,1.23456\n2,1\n",
+            "v BIGINT, w DECIMAL(5, 2)",
+            "CSV",
+        ),
+        ("a.csv", b"v,w\n1,008\n2,1\n", "v BIGINT, w INT", "CSV"),
+        (
+            "a.csv",
+            b"v,w\n1,1.23456789012\n2,1\n",
+            "v BIGINT, w FLOAT",
+            "CSV",
+        ),
+        (
+            "a.csv",
+            b"v,w\n1,123456789012345678.91\n2,1\n",
+            "v BIGINT, w DOUBLE",
+            "CSV",
+        ),
+        ("a.csv", b",v\nr1,1\nr2,2\n", "v BIGINT", "CSV"),
+        ("a.csv", b"v,p\n1,5\n2,6\n", "v BIGINT", "CSV"),
+        ("a.json", br#"{"v":1,"p":5}{"v":2}"#, "v BIGINT", "JSON"),
+        (
+            "a.json",
+            br#"{"v":1,"w":"2024-03-01T00:00:00.123"}{"v":2}"#,
+            "v BIGINT, w TIMESTAMP(0)",
+            "JSON",
+        ),
+        (
+            "a.parquet",
+            &parquet(&batch_of("SELECT unnest([1, 2]) AS v, 5 AS p").await),
+            "v BIGINT",
+            "PARQUET",
+        ),
     ] {
         let lake = Lake::new();
         lake.put_bytes(&format!("t/p=1/{name}"), content).await;
@@ -279,6 +313,7 @@ async fn an_integer_never_lands_beside_its_padded_text() {
     for source in [
         "VALUES (2, 10), (2, 9)",
         "SELECT 2, 9",
+        "SELECT * FROM (VALUES (2, 9)) LIMIT 1",
         "(hour, v) VALUES (9, 2)",
     ] {
         let error = lake.error(&format!("INSERT OVERWRITE t {source}")).await;
@@ -319,4 +354,23 @@ async fn columns_in_another_order_go_by_name_or_are_refused() {
         lake.rows("SELECT * FROM t WHERE p > 1").await,
         ["20|2", "40|4", "∅|3"]
     );
+}
+
+#[tokio::test]
+async fn reading_the_files_through_another_table_drops_no_column_either() {
+    let lake = Lake::new();
+    lake.put("t/p=1/a.parquet", "SELECT 1 AS v, 2 AS w").await;
+    for (name, place) in [
+        ("whole", "t/"),
+        ("part", "t/p=1/"),
+        ("one", "t/p=1/a.parquet"),
+    ] {
+        lake.rows(&format!("CREATE EXTERNAL TABLE {name} (v BIGINT) STORED AS PARQUET LOCATION 'spy://lake/{place}'")).await;
+    }
+    for source in ["whole", "one"] {
+        let error = lake
+            .error(&format!("INSERT OVERWRITE part SELECT v FROM {source}"))
+            .await;
+        assert_mentions(&error, &["a.parquet", "'w'"]);
+    }
 }

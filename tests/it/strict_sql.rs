@@ -132,3 +132,18 @@ async fn ignored_clauses() {
     ];
     check(&cases, true).await;
 }
+
+#[tokio::test]
+async fn not_in_minds_null_under_or() {
+    let cases = [
+        (
+            "SELECT v FROM t WHERE v = 7 OR v NOT IN (SELECT 1)",
+            Ok(&["2"][..]),
+        ),
+        (
+            "SELECT v FROM t WHERE v = 2 OR v NOT IN (SELECT v + 5 FROM t)",
+            Ok(&["2"]),
+        ),
+    ];
+    check(&cases, true).await;
+}

@@ -15,10 +15,12 @@ use regex::Regex;
 
 use super::header::{SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
-use crate::format::interface::Batches;
+use crate::format::interface::{Batches, Wanted};
 use crate::format::pinned::PinnedFile;
-use crate::format::schema::check_none_is_new;
-use crate::format::text::{Guesses, TextDecoder, TextScan, infer_type, parse_column};
+use crate::format::schema::{check_none_is_new, stored_key};
+use crate::format::text::{
+    Guesses, TextDecoder, TextScan, infer_type, is_carried_whole, parse_column,
+};
 use crate::format::unsampled::unsampled;
 use crate::layout::same_name;
 
@@ -60,6 +62,13 @@ impl TextDecoder for Arc<CsvDecoder> {
             let has_more = places.iter().flatten().count() < header.fields().len();
             if has_more && scan.wanted.keeps_columns(options.is_inferred) {
                 check_none_is_new(&header, table)?;
+            }
+            if has_more && scan.wanted == Wanted::Everything {
+                let unread = (0..header.fields().len()).find(|at| !places.contains(&Some(*at)));
+                return match unread.map_or("", |at| header.field(at).name()) {
+                    "" => exec_err!("A rewrite would drop a column that has no name"),
+                    key => Err(stored_key(key)),
+                };
             }
         }
         let width = *rows.width.get_or_insert(columns.len());
@@ -135,6 +144,16 @@ impl CsvDecoder {
             texts.try_for_each(|text| self.guesses.check(name, text))?;
         }
         let keeps_values = scan.wanted.keeps_values(self.options.is_inferred);
+        if scan.wanted == Wanted::Everything
+            && let Some(cell) = cells
+                .iter()
+                .flatten()
+                .find(|cell| !is_carried_whole(cell, data_type))
+        {
+            return exec_err!(
+                "Column '{name}' has '{cell}', which a rewrite as {data_type} would change"
+            );
+        }
         let row = match parse_column(cells.clone(), data_type, keeps_values)? {
             Ok((values, is_plain)) => {
                 scan.note_plain(is_plain);

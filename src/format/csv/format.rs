@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::config::{ConfigOptions, CsvOptions};
 use datafusion::common::{Result, config_datafusion_err, exec_err, internal_err};
@@ -18,6 +20,7 @@ use super::rows::{RowOptions, Rows};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::pinned::PinnedFile;
 use crate::format::text::{Guesses, TextReader, infer_type};
+use crate::keys::value_type;
 use crate::layout::same_name;
 
 pub(in crate::format) const CSV: FormatKind = FormatKind {
@@ -121,9 +124,60 @@ impl Format for Csv {
         Some(format!("its option 'format.{option}'"))
     }
 
+    /// The writer neither quotes a cell that would begin a comment, nor escapes the escape character.
+    fn check_writable(&self, rows: &RecordBatch) -> Result<()> {
+        let csv = &self.options;
+        let escape = csv.escape.filter(|escape| *escape != csv.quote);
+        let null = self.decoder.as_ref().and_then(|csv| csv.null.as_ref());
+        for (at, column) in rows.columns().iter().enumerate() {
+            let comment = csv.comment.filter(|_| at == 0);
+            if !value_type(column.data_type()).is_string()
+                || (comment.or(escape).is_none() && null.is_none())
+            {
+                continue;
+            }
+            for cell in cast(column, &DataType::Utf8View)?
+                .as_string_view()
+                .iter()
+                .flatten()
+            {
+                let option = match cell.as_bytes() {
+                    [first, ..] if Some(*first) == comment => "comment",
+                    bytes if escape.is_some_and(|escape| bytes.contains(&escape)) => "escape",
+                    _ if null.is_some_and(|null| null.is_match(cell)) => "null_regex",
+                    _ => continue,
+                };
+                return exec_err!(
+                    "The text '{cell}' would not read back under the table's 'format.{option}'"
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn obstacle_to_writing(&self) -> Option<String> {
         if self.options.terminator.is_some_and(|end| end != b'\n') {
             return Some("cannot write files with its option 'format.terminator'".to_owned());
+        }
+        let csv = &self.options;
+        let null = self.decoder.as_ref().and_then(|csv| csv.null.as_ref());
+        let is_null =
+            |text: &String| text.is_empty() || null.is_some_and(|null| null.is_match(text));
+        if !csv.null_value.as_ref().is_none_or(is_null) {
+            return Some(
+                "would read its 'format.null_value' as text. Set 'format.null_regex' too"
+                    .to_owned(),
+            );
+        }
+        let forms = [
+            &csv.date_format,
+            &csv.datetime_format,
+            &csv.timestamp_format,
+            &csv.timestamp_tz_format,
+            &csv.time_format,
+        ];
+        if forms.iter().any(|form| form.is_some()) {
+            return Some("could not read times that it writes in a format of their own".to_owned());
         }
         self.is_partly_renamed.then(|| {
             "would write headers unlike those of its files. Declare the columns under the \

@@ -12,8 +12,11 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::format::interface::Wanted;
 use crate::format::schema::{children, element, map_parts};
-use crate::format::text::{Guesses, TextScan, is_kept_whole, respelled_date, tidy};
+use crate::format::text::{
+    Guesses, TextScan, is_carried_whole, is_kept_whole, respelled_date, tidy,
+};
 use crate::format::unsampled::with_advice;
 
 /// What to look for in the values of one column or member. The default checks only the syntax.
@@ -22,6 +25,8 @@ pub(super) struct Check {
     /// Empty for a whole record, and for a column that is not read.
     name: String,
     is_inferred: bool,
+    /// Whether the values are to be written again.
+    is_carried: bool,
     /// `None` for a nested type.
     leaf: Option<DataType>,
     /// For a column of text whose samples were all numbers or dates.
@@ -42,11 +47,25 @@ impl Check {
         for (name, column) in &mut record.members {
             column.guesses = guesses.doubts(name).then(|| Arc::clone(guesses));
         }
-        for column in scan.table.table_schema().fields() {
+        // A rewrite would drop a key that is also a partition column.
+        let columns = match scan.wanted {
+            Wanted::Everything => scan.table.file_schema(),
+            _ => scan.table.table_schema(),
+        };
+        if scan.wanted == Wanted::Everything {
+            record.carry();
+        }
+        for column in columns.fields() {
             record.members.entry(column.name().clone()).or_default();
         }
         record.is_closed = scan.wanted.keeps_columns(is_inferred);
         record
+    }
+
+    fn carry(&mut self) {
+        self.is_carried = true;
+        let items = self.items.as_deref_mut();
+        self.members.values_mut().chain(items).for_each(Self::carry);
     }
 
     fn add_members(&mut self, members: &[FieldRef], is_inferred: bool) {
@@ -122,6 +141,7 @@ impl Check {
                     .map_err(|e| e.message().into()),
                 date => Ok(date.map(quoted)),
             },
+            _ if self.is_carried && !is_carried_whole(cell, data_type) => Err(misfit()),
             _ if self.is_inferred && !is_kept_whole(cell, data_type) => Err(misfit()),
             (DataType::Boolean, _) => Ok(text.map(|word| word.trim().to_lowercase())),
             _ if data_type.is_integer() && cell.parse::<i128>().is_err() => {

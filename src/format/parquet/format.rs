@@ -106,7 +106,7 @@ impl Format for Parquet {
             is_inferred: wanted.keeps_values(self.is_inferred),
             takes_every_column: wanted >= Wanted::EveryColumn,
         };
-        let reader = ParquetReader::try_new(config, footers, adapter, partition, context);
+        let reader = ParquetReader::try_new(config, footers, adapter, wanted, partition, context);
         Ok(Box::new(reader?))
     }
 

@@ -10,6 +10,7 @@ mod foreign;
 mod format;
 mod int96;
 mod reader;
+mod stored_keys;
 mod widening;
 
 pub(crate) use backoff::without_hint;

@@ -17,7 +17,8 @@ use super::adapter::ByNameAdapterFactory;
 use super::backoff::{Backoff, without_hint};
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
 use super::footers::{Footers, row_count};
-use crate::format::interface::{Batches, FileReader, StockFit};
+use super::stored_keys::check_stored_keys;
+use crate::format::interface::{Batches, FileReader, StockFit, Wanted};
 use crate::format::other::read_morsels;
 use crate::format::pinned::PinnedFile;
 use crate::prunable::file_scan_outputs;
@@ -32,6 +33,7 @@ pub(super) struct ParquetReader {
     backoff: Backoff,
     /// The output schema, if the query wants only the number of rows.
     count_only: Option<SchemaRef>,
+    wanted: Wanted,
 }
 
 impl ParquetReader {
@@ -39,6 +41,7 @@ impl ParquetReader {
         config: &FileScanConfig,
         footers: Footers,
         adapter: ByNameAdapterFactory,
+        wanted: Wanted,
         partition: usize,
         context: &TaskContext,
     ) -> Result<Self> {
@@ -63,6 +66,7 @@ impl ParquetReader {
             backoff: Backoff::default(),
             morselizer: source.create_morselizer(store, &config, partition)?,
             count_only: (schema.fields().is_empty() && source.filter().is_none()).then_some(schema),
+            wanted,
             config,
             adapter,
             footers,
@@ -73,6 +77,15 @@ impl ParquetReader {
 #[async_trait]
 impl FileReader for ParquetReader {
     async fn read(&self, file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches> {
+        let keys = self
+            .config
+            .file_source
+            .table_schema()
+            .table_partition_cols();
+        if self.wanted == Wanted::Everything && !keys.is_empty() {
+            let footer = self.footers.fetch(pinned).await?;
+            check_stored_keys(&footer, keys, &file.partition_values)?;
+        }
         // On failure the reader gets its turn: it can decrypt, and it words errors better.
         if let (Some(schema), None) = (&self.count_only, &file.range)
             && let Ok(rows) = self.footers.row_count(pinned).await

@@ -11,4 +11,5 @@ pub(super) use file::{Author, TextFile};
 pub(super) use guesses::{Guesses, looks_typed};
 pub(crate) use reader::unopened_reader;
 pub(super) use reader::{TextDecoder, TextReader, TextScan};
+pub(crate) use values::is_carried_whole;
 pub(super) use values::{infer_type, is_kept_whole, parse_column, respelled_date, tidy};

@@ -132,6 +132,45 @@ pub(crate) fn is_kept_whole(cell: &str, data_type: &DataType) -> bool {
     }
 }
 
+/// Whether writing `cell` again as a `data_type`, which may be declared, would keep all its digits.
+pub(crate) fn is_carried_whole(cell: &str, data_type: &DataType) -> bool {
+    let cell = cell.trim();
+    let decimals = || {
+        let fraction = cell.split_once('.').unwrap_or_default().1;
+        let digits = fraction.split(|c: char| !c.is_ascii_digit()).next();
+        digits.unwrap_or_default().trim_end_matches('0').len()
+    };
+    let number = || cell.parse::<BigDecimal>().ok().map(|n| n.normalized());
+    match data_type {
+        _ if data_type.is_numeric() && !is_kept_whole(cell, &DataType::Int64) => false,
+        // Programs print a double with up to 17 digits, of which fewer may read back the same.
+        DataType::Float64 => number().is_none_or(|n| n.digits() <= 17) || !cell.contains('.'),
+        DataType::Float32 => {
+            number()
+                == cell
+                    .parse::<f32>()
+                    .ok()
+                    .and_then(|n| n.to_string().parse().ok())
+        }
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) => {
+            number().is_none_or(|n| n.fractional_digit_count() <= i64::from(*scale))
+        }
+        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
+            decimals()
+                <= match unit {
+                    TimeUnit::Second => 0,
+                    TimeUnit::Millisecond => 3,
+                    TimeUnit::Microsecond => 6,
+                    TimeUnit::Nanosecond => 9,
+                }
+        }
+        _ => true,
+    }
+}
+
 /// False for a whole number that a `DOUBLE` would change, such as 9007199254740993.
 fn is_exact_double(number: &str) -> bool {
     const ALWAYS_EXACT_DIGITS: usize = 15;

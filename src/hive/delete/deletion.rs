@@ -11,6 +11,7 @@ use datafusion::common::{Column, Result, ScalarValue, exec_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -18,6 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::condition::{Condition, Verdicts, encoded};
+use crate::compat::KeepNullOfIn;
 use crate::format::{FileStore, Wanted};
 use crate::hive::scan::{FileSet, with_file};
 use crate::hive::table::PartitionedListingTable;
@@ -235,7 +237,8 @@ impl Deletion {
         let outputs = (0..)
             .zip(outputs)
             .map(|(at, output)| output.alias(format!("__output_{at}")));
-        let query = state.optimize(&query.project(Vec::from_iter(outputs))?.build()?)?;
+        let query = query.project(Vec::from_iter(outputs))?.build()?;
+        let query = state.optimize(&KeepNullOfIn.analyze(query, state.config_options())?)?;
         DefaultPhysicalPlanner::default()
             .create_physical_plan(&query, &state)
             .await

@@ -40,7 +40,14 @@ impl ScanSpec {
         );
         let mut lister = self.table.lister(&metrics, context)?;
         match &self.files {
-            FileSet::Snapshot(snapshot) => lister.snapshot = Some(snapshot.files(context).await?),
+            FileSet::Snapshot(snapshot) if snapshot.covers(&layout.location) => {
+                lister.snapshot = Some(snapshot.files(context).await?);
+            }
+            // A table around the overwritten one must list after it, to miss none of its files.
+            FileSet::Snapshot(snapshot) => {
+                snapshot.files(context).await?;
+                lister = lister.afresh();
+            }
             FileSet::Noted(_) => lister = lister.afresh(),
             FileSet::Listed | FileSet::One(_) => {}
         }
@@ -124,10 +131,13 @@ impl ScanSpec {
     /// The files on which every exact filter has held. Fails if another has any rows.
     async fn decided(
         &self,
-        files: Vec<DataFile>,
+        mut files: Vec<DataFile>,
         filters: &LevelFilters,
         context: &TaskContext,
     ) -> Result<Vec<PartitionedFile>> {
+        if let FileSet::Snapshot(snapshot) = &self.files {
+            snapshot.drop_newer(&mut files, context).await?;
+        }
         let mut decided = Vec::with_capacity(files.len());
         for file in files {
             let Err(error) = filters.check_decided(&file.values) else {

@@ -189,10 +189,9 @@ impl Target for Insert {
         )?;
         self.table.derived.check(&rows)?;
         let (data, keys) = rows.columns().split_at(self.table.file_columns());
-        Ok((
-            RecordBatch::try_new(Arc::clone(schema.file_schema()), data.to_vec())?,
-            keys.to_vec(),
-        ))
+        let data = RecordBatch::try_new(Arc::clone(schema.file_schema()), data.to_vec())?;
+        self.table.format.check_writable(&data)?;
+        Ok((data, keys.to_vec()))
     }
 
     async fn begin(&self, context: &Arc<TaskContext>) -> Result<Arc<dyn Placement>> {

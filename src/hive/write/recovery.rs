@@ -15,6 +15,14 @@ use super::running::is_awaited_here;
 use super::staging::is_hidden_name_of;
 use crate::layout::{Manifest, WriteId};
 
+/// How sure it is that a write will do nothing more.
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    PerhapsRunning,
+    Silent,
+    LongGone,
+}
+
 /// Ends every dead write in the journal. The write `own` has just taken its lease there.
 pub(super) async fn end_dead_writes(journal: &Journal, own: &WriteId) -> Result<()> {
     let records = journal.store.list(Some(&journal.folder()));
@@ -28,13 +36,13 @@ pub(super) async fn end_dead_writes(journal: &Journal, own: &WriteId) -> Result<
         let has_lease = records.iter().any(|other| other.location == lease);
         Some(async move {
             if record.location == outcome && !has_lease && age > OUTCOME_LIFE {
-                end_everywhere(journal, &id, true).await?;
+                end_everywhere(journal, &id, Writer::LongGone).await?;
                 journal.remove(&outcome).await?;
             } else if record.location == lease
                 && !is_awaited_here(&id)
                 && Lease::is_dead(journal, record, age).await?
             {
-                end_everywhere(journal, &id, false).await?;
+                end_everywhere(journal, &id, Writer::Silent).await?;
             }
             Ok(())
         })
@@ -68,14 +76,14 @@ pub(super) async fn end_rival(
         }
         if start.elapsed() >= patience {
             let outcome = theirs.decide(rival, Outcome::Aborted, PutMode::Create);
-            end_in_directory(&theirs, path, outcome.await?, false).await?;
+            end_in_directory(&theirs, path, outcome.await?, Writer::PerhapsRunning).await?;
             if rival < own {
-                end_everywhere(&theirs, rival, false).await?;
+                end_everywhere(&theirs, rival, Writer::Silent).await?;
             }
             break;
         }
         if let Some(outcome) = theirs.outcome_of(rival).await? {
-            end_in_directory(&theirs, path, outcome, false).await?;
+            end_in_directory(&theirs, path, outcome, Writer::PerhapsRunning).await?;
             break;
         }
         tokio::time::sleep(POLL).await;
@@ -86,7 +94,7 @@ pub(super) async fn end_rival(
 /// Aborts a write unless it has committed, and finds what it left by a listing of the whole table.
 ///
 /// The outcome stays. Without it, a writer that was merely slow could still commit.
-async fn end_everywhere(journal: &Journal, id: &WriteId, has_expired: bool) -> Result<()> {
+async fn end_everywhere(journal: &Journal, id: &WriteId, writer: Writer) -> Result<()> {
     let outcome = journal
         .decide(id, Outcome::Aborted, PutMode::Create)
         .await?;
@@ -102,7 +110,7 @@ async fn end_everywhere(journal: &Journal, id: &WriteId, has_expired: bool) -> R
     let endings = left.iter().map(|path| async move {
         match is_hidden_name_of(path, id) {
             true => journal.remove_with_folders(path).await,
-            false => end_in_directory(journal, path, outcome, has_expired).await,
+            false => end_in_directory(journal, path, outcome, writer).await,
         }
     });
     journal.each(endings).await?;
@@ -115,14 +123,20 @@ async fn end_in_directory(
     journal: &Journal,
     path: &Path,
     outcome: Outcome,
-    has_expired: bool,
+    writer: Writer,
 ) -> Result<()> {
     let Some(manifest) = Manifest::read(&journal.store, &journal.location, path).await? else {
         return Ok(());
     };
     journal.remove_dead_files(path, &manifest, outcome).await?;
-    // A slow writer could still complete an upload, and then only the manifest hides the file.
-    if outcome == Outcome::Aborted && manifest.has_uploads && !has_expired {
+    // An object store's copy may be under way, and an upload can be completed at any time. Then only
+    // the manifest hides the file.
+    let may_still_reveal = match writer {
+        Writer::PerhapsRunning => !journal.location.is_local() && !manifest.added.is_empty(),
+        Writer::Silent => manifest.has_uploads,
+        Writer::LongGone => false,
+    };
+    if outcome == Outcome::Aborted && may_still_reveal {
         return Ok(());
     }
     journal.remove_with_folders(path).await

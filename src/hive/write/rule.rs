@@ -59,7 +59,7 @@ impl PhysicalOptimizerRule for PlanWrites {
 pub(super) fn share_snapshot(plan: Plan, snapshot: &Arc<Snapshot>) -> Result<Plan> {
     with_scans(plan, |scan| {
         snapshot
-            .covers(&scan.table.layout.location)
+            .overlaps(&scan.table.layout.location)
             .then(|| ScanSpec {
                 files: FileSet::Snapshot(Arc::clone(snapshot)),
                 wanted: Wanted::Everything,
