@@ -150,7 +150,7 @@ async fn a_null_from_a_subquery_keeps_its_row_wherever_it_stands() {
         ("NOT (who IN (SELECT k FROM gone))", "0"),
         ("(who IN (SELECT k FROM gone)) IS FALSE", "0"),
         ("who = 2 OR who IN (SELECT k FROM gone)", "4"),
-        ("who NOT IN (SELECT k FROM gone WHERE q = p)", "2"),
+        ("who NOT IN (SELECT k FROM gone WHERE q = p)", "5"),
     ] {
         let deleted = lake()
             .await

@@ -17,7 +17,7 @@ use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use super::disk;
 use super::journal::{Journal, OUTCOME_LIFE, Outcome};
 use super::lease::Lease;
-use super::recovery::{end_dead_writes, end_rival};
+use super::recovery::{end_dead_writes, end_rivals};
 use super::staging::StagedFile;
 use crate::layout::{FileVersion, Manifest, WriteId, beside};
 
@@ -139,6 +139,10 @@ impl Commit {
         let hidden = files.iter().filter_map(|file| file.hidden().cloned());
         (journal.sync(Vec::from_iter(hidden.chain(manifests.keys().cloned())))).await?;
         if self.id.is_exclusive() {
+            let directories = Vec::from_iter(manifests.keys().filter_map(Path::parent));
+            if !end_rivals(journal, &self.id, directories.into_iter()).await? {
+                return exec_err!("{LOST}");
+            }
             let checks = (manifests.iter()).map(|(path, m)| self.check(path, m, replacement));
             journal.each(checks).await?;
         }
@@ -162,15 +166,7 @@ impl Commit {
             store, location, ..
         } = &self.journal;
         let directory = path.parent().unwrap_or_default();
-        for file in store.list_with_delimiter(Some(&directory)).await?.objects {
-            let rival = WriteId::of_manifest(&file.location);
-            if let Some(rival) = rival.filter(|id| id.is_exclusive() && *id != self.id)
-                && !end_rival(&self.journal, &self.id, &rival, &file.location).await?
-            {
-                return exec_err!("{LOST}");
-            }
-        }
-        // The first listing may have been torn by a rival that was just finishing.
+        // The listing that showed the rivals may have been torn by one that was just finishing.
         let files = store.list_with_delimiter(Some(&directory)).await?.objects;
         let mut files: HashMap<_, _> = files.iter().map(|f| (&f.location, f)).collect();
         for (name, version) in &manifest.replaced {

@@ -85,7 +85,11 @@ pub(super) async fn remove_unfinished(root: Path, id: String) -> Result<()> {
         let root = on_disk(&root)?.to_string_lossy().into_owned();
         let pattern = format!("{}/**/*{id}*#[0-9]*", glob::Pattern::escape(&root));
         for file in glob::glob(&pattern).map_err(io::Error::other)?.flatten() {
-            fs::remove_file(&file)?;
+            match fs::remove_file(&file) {
+                // Another write may be at the same work.
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
             let folders = file.ancestors().skip(1).take_while(|up| *up != &root);
             let _ = folders.map(fs::remove_dir).collect::<io::Result<()>>();
         }

@@ -1,12 +1,14 @@
 //! Finishes or undoes the writes of others: those that have died, and those that are in the way.
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use datafusion::common::Result;
 use futures::TryStreamExt;
 use futures::future::ready;
 use object_store::path::Path;
 use object_store::{ObjectMeta, PutMode};
+use parking_lot::Mutex;
 
 use super::disk;
 use super::journal::{Journal, OUTCOME_LIFE, Outcome, POLL};
@@ -50,43 +52,79 @@ pub(super) async fn end_dead_writes(journal: &Journal, own: &WriteId) -> Result<
     journal.each(endings).await
 }
 
-/// Ends the write whose manifest is at `path`, in the way of the write `own`.
-///
-/// The one that began first aborts the other at once. The other waits for it, up to the timeout. So of
-/// two that meet, one commits. Returns false if `own` has itself been aborted.
-pub(super) async fn end_rival(
+/// Ends the other exclusive writes that have a manifest in the `directories` of the write `own`.
+/// Returns false if `own` has itself been aborted.
+pub(super) async fn end_rivals(
+    journal: &Journal,
+    own: &WriteId,
+    directories: impl Iterator<Item = Path>,
+) -> Result<bool> {
+    let rivals = &Mutex::new(BTreeMap::<_, Vec<_>>::new());
+    let looks = directories.map(|directory| async move {
+        for file in journal
+            .store
+            .list_with_delimiter(Some(&directory))
+            .await?
+            .objects
+        {
+            let id = WriteId::of_manifest(&file.location);
+            if let Some(id) = id.filter(|id| id.is_exclusive() && id != own) {
+                rivals.lock().entry(id).or_default().push(file.location);
+            }
+        }
+        Ok(())
+    });
+    journal.each(looks).await?;
+    let rivals = std::mem::take(&mut *rivals.lock());
+    for (rival, manifests) in rivals {
+        if !end_rival(journal, own, &rival, &manifests).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The write that began first aborts the other at once. The other waits for it, up to the timeout. So of
+/// two that meet, one commits.
+async fn end_rival(
     journal: &Journal,
     own: &WriteId,
     rival: &WriteId,
-    path: &Path,
+    mut manifests: &[Path],
 ) -> Result<bool> {
-    let read = || Manifest::read(&journal.store, &journal.location, path);
-    let (start, patience) = match rival < own {
-        true => (Instant::now(), journal.timeout),
-        false => (Instant::now(), Duration::ZERO),
-    };
-    while let Some(manifest) = read().await? {
-        // The rival may have opened one partition as its table, or the other way round.
-        let theirs = Journal {
-            root: manifest.root(path),
-            ..journal.clone()
+    let start = Instant::now();
+    while let [path, others @ ..] = manifests {
+        let Some(manifest) = Manifest::read(&journal.store, &journal.location, path).await? else {
+            manifests = others;
+            continue;
         };
         if journal.outcome_of(own).await?.is_some() {
             return Ok(false);
         }
-        if start.elapsed() >= patience {
-            let outcome = theirs.decide(rival, Outcome::Aborted, PutMode::Create);
-            end_in_directory(&theirs, path, outcome.await?, Writer::PerhapsRunning).await?;
-            if rival < own {
-                end_everywhere(&theirs, rival, Writer::Silent).await?;
-            }
-            break;
+        // The rival may have opened one partition as its table, or the other way round.
+        let theirs = &Journal {
+            root: manifest.root(path),
+            ..journal.clone()
+        };
+        let is_late = rival < own && start.elapsed() >= journal.timeout;
+        let outcome = match is_late || own < rival {
+            true => Some(
+                theirs
+                    .decide(rival, Outcome::Aborted, PutMode::Create)
+                    .await?,
+            ),
+            false => theirs.outcome_of(rival).await?,
+        };
+        let Some(outcome) = outcome else {
+            tokio::time::sleep(POLL).await;
+            continue;
+        };
+        let end = |path| end_in_directory(theirs, path, outcome, Writer::PerhapsRunning);
+        theirs.each(manifests.iter().map(end)).await?;
+        if is_late {
+            end_everywhere(theirs, rival, Writer::Silent).await?;
         }
-        if let Some(outcome) = theirs.outcome_of(rival).await? {
-            end_in_directory(&theirs, path, outcome, Writer::PerhapsRunning).await?;
-            break;
-        }
-        tokio::time::sleep(POLL).await;
+        break;
     }
     Ok(true)
 }
