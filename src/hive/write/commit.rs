@@ -133,7 +133,8 @@ impl Commit {
         self.lease.begin_commit(journal, &self.id).await?;
         let claims = manifests.iter().map(|(path, manifest)| async move {
             let text = serde_json::to_vec(manifest).map_err(std::io::Error::from)?;
-            Ok(drop(journal.store.put(path, text.into()).await?))
+            journal.store.put(path, text.into()).await?;
+            Ok(())
         });
         journal.each(claims).await?;
         let hidden = files.iter().filter_map(|file| file.hidden().cloned());

@@ -90,8 +90,8 @@ pub(super) async fn remove_unfinished(root: Path, id: String) -> Result<()> {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
-            let folders = file.ancestors().skip(1).take_while(|up| *up != &root);
-            let _ = folders.map(fs::remove_dir).collect::<io::Result<()>>();
+            let mut folders = file.ancestors().skip(1).take_while(|up| *up != &root);
+            let _ = folders.try_for_each(fs::remove_dir);
         }
         Ok(())
     })
