@@ -15,6 +15,7 @@ use super::manifest::{WriteId, live_files};
 use super::table_layout::Layout;
 
 pub(super) const MAX_LISTINGS: usize = 32;
+const EXACT_LISTINGS: usize = 8;
 
 const CHANGED: &str = "The table changed while it was being read. Run the query again";
 
@@ -44,7 +45,7 @@ pub(super) async fn settle(
     mut first: Option<Vec<ObjectMeta>>,
 ) -> Result<Vec<ObjectMeta>> {
     let (mut previous, mut committed) = (None::<HashSet<Path>>, HashSet::new());
-    for _ in 0..MAX_LISTINGS {
+    for listings in 0..MAX_LISTINGS {
         let listed = match first.take() {
             Some(listed) => listed,
             None => lister.all_below(directories).await?,
@@ -59,7 +60,7 @@ pub(super) async fn settle(
         for file in &live {
             current.extend(layout.is_data(file)?.then(|| file.location.clone()));
         }
-        if let Some(previous) = previous.filter(|previous| agree(previous, &current)) {
+        if let Some(previous) = previous.filter(|previous| agree(previous, &current, listings)) {
             live.retain(|f| previous.contains(&f.location) || !current.contains(&f.location));
             return Ok(live);
         }
@@ -68,12 +69,17 @@ pub(super) async fn settle(
     Err(changed_directory(layout, &directories[0]))
 }
 
-/// Whether `previous` is whole. Whole inserts may have come since, or a steady feed would starve readers.
-pub(super) fn agree(previous: &HashSet<Path>, current: &HashSet<Path>) -> bool {
+/// Whether `previous` will do, after so many `listings`.
+///
+/// Files of other writers may have come since. A steady feed of our own inserts would starve readers, so
+/// in the end those may too. `previous` then has each insert whole, but perhaps not in the order of commits.
+pub(super) fn agree(previous: &HashSet<Path>, current: &HashSet<Path>, listings: usize) -> bool {
     let arrivals = current.difference(previous).filter_map(WriteId::of_file);
     let arrivals: HashSet<_> = arrivals.collect();
-    let mut known = previous.iter().filter_map(WriteId::of_file);
+    let are_whole_inserts = || {
+        let mut known = previous.iter().filter_map(WriteId::of_file);
+        !arrivals.iter().any(WriteId::is_exclusive) && !known.any(|id| arrivals.contains(&id))
+    };
     previous.is_subset(current)
-        && !arrivals.iter().any(WriteId::is_exclusive)
-        && (arrivals.is_empty() || !known.any(|id| arrivals.contains(&id)))
+        && (arrivals.is_empty() || (listings >= EXACT_LISTINGS && are_whole_inserts()))
 }

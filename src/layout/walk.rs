@@ -248,14 +248,16 @@ impl Walker {
         });
         let paths = |files: &[DataFile]| files.iter().map(|f| f.object.location.clone()).collect();
         let mut previous: Option<Vec<DataFile>> = None;
-        for _ in 0..MAX_LISTINGS {
+        for walks in 0..MAX_LISTINGS {
             let (walker, mut files) = (previous.as_ref().map_or(self, |_| &again), vec![]);
             for directory in twins {
                 files.extend(walker.files(directory.clone(), None).try_concat().await?);
             }
             match previous {
                 None if self.lister.snapshot.is_some() => return Ok(files),
-                Some(previous) if agree(&paths(&previous), &paths(&files)) => return Ok(previous),
+                Some(previous) if agree(&paths(&previous), &paths(&files), walks) => {
+                    return Ok(previous);
+                }
                 _ => previous = Some(files),
             }
         }
