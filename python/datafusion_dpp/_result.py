@@ -113,7 +113,7 @@ class Result:
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{note}"
 
     def _run(self, read: Callable[[_native.Run], T], limit: int | None = None) -> T:
-        """Starts again whenever a table learns a column, or loses a file, while `read` has the rows."""
+        """Starts again if a table learns a column, or loses a file, while `read` has the rows."""
         while True:
             run = self._query.start(limit)
             if limit is None:
