@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import lakes
-from engines import OURS, PACKAGE, ROOT, STOCK, Engine, Store, run_in_one_process, s3
+from engines import OURS, PACKAGE, ROOT, STOCK, Engine, Store, run_in_one_process, s3, two_workers
 from lakes import Q6, Q6_TABLES
-from report import Report, allowance
+from report import Report, allowance, same_answer
 
 
 def large_files(report: Report) -> None:
@@ -50,11 +50,17 @@ def tenants(report: Report) -> None:
 
 
 def delta(report: Report) -> None:
-    """q6 at scale 1 on S3 with its sales in a Delta table, wrapped and not."""
-    unwrapped = STOCK.plus(name="unwrapped")
-    with s3(lakes.with_delta_sales(lakes.tpcds(1, tables=Q6_TABLES))) as store:
-        _, ours = report.measure("q6, Delta", [unwrapped, OURS], store, Q6)
+    """q6 at scale 1 on S3 with its sales in a Delta table, beside plain directories."""
+    plain_lake = lakes.tpcds(1, tables=Q6_TABLES)
+    with s3(plain_lake) as plain_store, s3(lakes.with_delta_sales(plain_lake)) as store:
+        [plain] = report.measure("q6, plain", [OURS], plain_store, Q6)
+        [ours] = report.measure("q6, Delta", [OURS], store, Q6)
+        with two_workers(store) as workers:
+            [spread] = report.measure("q6, Delta", [OURS.plus(workers, name="workers")], store, Q6)
+    answers = [timing.cold.runs[0].rows for timing in (plain, ours, spread)]
+    report.check("q6, Delta", all(same_answer(answers[0], rows) for rows in answers))
     report.at_most("partitions", ours.cold.count("partitions_read"), 31)
+    report.at_most("cold, Delta / plain", ours.cold.seconds / plain.cold.seconds, 1.25)
 
 
 def planning(report: Report) -> None:

@@ -10,51 +10,62 @@
 //!
 //! - [`SessionStateBuilderExt`] and [`SessionContextExt`] install everything in one call. The
 //!   latter also opens tables, lakes and paths, and converts the tables that a session has.
-//! - [`PartitionedListingTable`] reads partition directories, [`PrunableTable`] wraps any other
+//! - [`PartitionedListingTable`] reads partition directories and Delta tables, [`PrunableTable`] wraps any other
 //!   provider, and [`DynamicPartitionPruning`] is the rule that prunes both.
 //! - [`DppOptions`] holds the settings. [`PruningReport`] tells what one query pruned, and
 //!   [`PruningMonitor`] what a session did.
 //! - [`Replanner`] lets a table learn the columns that its samples lacked.
+//! - [`ErrorKind`] and [`TableError`] tell failures apart.
 //! - [`ResolvingQueryPlanner`] prunes on the coordinator of a cluster.
 //!
 //! | feature | adds |
 //! | --- | --- |
 //! | `cloud` | `CloudStores`, which makes S3, GCS and Azure stores from their URLs |
-//! | `delta` | Delta Lake tables; needs Rust 1.95 |
+//! | `delta` | Delta Lake tables |
 //! | `distributed` | installation together with datafusion-distributed |
 
 #![warn(missing_docs)]
 
+mod catalog;
 mod collect;
 mod compat;
+mod derived;
+mod dml;
+mod error;
 mod format;
-mod hive;
+mod index;
+mod io;
 mod keys;
-mod layout;
 mod memory;
 mod metrics;
+mod names;
 mod optimizer;
 mod provider;
 mod prunable;
 mod report;
 mod resolve;
 mod rule;
+mod scan;
 mod session;
 mod settings;
+mod table;
+mod write;
 
+pub use catalog::Conversion;
 pub use collect::KeyCollectExec;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
-pub use hive::{
-    PartitionedListingOptions, PartitionedListingTable, Replanner, stop_writes,
-    wait_for_cancelled_writes,
-};
+pub use error::{ErrorKind, TableError, error_message};
+pub use index::{PartitionedListingOptions, Replanner};
+#[cfg(feature = "cloud")]
+pub use io::CloudStores;
 pub use metrics::{PruningMonitor, PruningSummary};
 pub use provider::PrunableTable;
 pub use report::{PruningReport, TableReport};
 pub use resolve::ResolvingQueryPlanner;
 pub use rule::DynamicPartitionPruning;
-#[cfg(feature = "cloud")]
-pub use session::CloudStores;
-pub use session::{Conversion, SessionContextExt, SessionStateBuilderExt};
+pub use scan::TableVersion;
+pub use session::{SessionContextExt, SessionStateBuilderExt};
 pub use settings::DppOptions;
+pub use table::PartitionedListingTable;
+pub use write::{stop_writes, wait_for_cancelled_writes};

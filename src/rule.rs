@@ -7,9 +7,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::hive::DeferredScan;
 use crate::provider::LateScanExec;
 use crate::prunable::{PrunableScan, RULE_NAME, has_scan};
+use crate::scan::DeferredScan;
 use crate::{compat, optimizer};
 
 /// The one place that names each kind of prunable scan.
@@ -26,7 +26,7 @@ pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableSc
 /// in a [`KeyCollectExec`](crate::KeyCollectExec), and makes the scan of `sales` wait for those days before it lists
 /// any partition.
 ///
-/// It belongs after DataFusion's own rules, when join sides and limits are settled. It changes no
+/// It belongs after DataFusion's own rules, when join sides and limits are final. It changes no
 /// node's schema, ordering or partitioning. Added on its own, it prunes just as well, but
 /// DataFusion then chooses join sides without the tables' estimated value ranges, and some of its
 /// own faults are not prevented.

@@ -51,7 +51,7 @@ fn main() {
     let status = match outcome {
         Ok(()) => 0,
         Err(error) => {
-            eprintln!("error: {}", error.strip_backtrace());
+            eprintln!("error: {}", datafusion_dpp::error_message(&error));
             1
         }
     };

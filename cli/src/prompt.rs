@@ -47,7 +47,7 @@ pub(crate) async fn run(runner: &Runner, style: Style) -> Result<()> {
         tokio::select! {
             outcome = runner.run_script(&sql, style) => {
                 if let Err(error) = outcome {
-                    eprintln!("error: {}", error.strip_backtrace());
+                    eprintln!("error: {}", datafusion_dpp::error_message(&error));
                 }
             }
             _ = tokio::signal::ctrl_c() => eprintln!("Cancelled"),

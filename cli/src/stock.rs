@@ -71,9 +71,12 @@ impl StockTables {
 impl SchemaProvider for StockTables {
     async fn table(&self, name: &str) -> Result<Option<Table>> {
         let table = self.lake.table(name).await?;
-        match table.as_ref().and_then(|table| table.downcast_ref()) {
-            Some(ours) => self.stock_twin(ours).await.map(Some),
-            None => Ok(table),
+        match table
+            .as_ref()
+            .and_then(|table| table.downcast_ref::<PartitionedListingTable>())
+        {
+            Some(ours) if ours.is_plain_files() => self.stock_twin(ours).await.map(Some),
+            _ => Ok(table),
         }
     }
 

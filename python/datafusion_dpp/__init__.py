@@ -10,7 +10,27 @@
 """
 
 from ._connection import Connection, connect
-from ._native import Error
+from ._native import (
+    Error,
+    SchemaConflictError,
+    StoreError,
+    TableChangedError,
+    TableNotFoundError,
+    UnsupportedError,
+    WriteConflictError,
+)
 from ._result import Pruning, Result
 
-__all__ = ["Connection", "Error", "Pruning", "Result", "connect"]
+__all__ = [
+    "Connection",
+    "Error",
+    "Pruning",
+    "Result",
+    "SchemaConflictError",
+    "StoreError",
+    "TableChangedError",
+    "TableNotFoundError",
+    "UnsupportedError",
+    "WriteConflictError",
+    "connect",
+]

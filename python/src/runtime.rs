@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
-use crate::Error;
+use crate::errors::{Error, exception};
 
 /// How often a waiting thread looks for Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
@@ -76,7 +76,7 @@ fn wait_or_cancel<T: Send + 'static>(
     loop {
         let receiver = &mut receiver;
         match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
-            Ok(outcome) => return outcome.map_err(|error| Error::new_err(error.strip_backtrace())),
+            Ok(outcome) => return outcome.map_err(|error| exception(py, &error)),
             Err(RecvTimeoutError::Timeout) => {
                 if let Err(signal) = py.check_signals() {
                     task.abort();

@@ -9,7 +9,7 @@ from conftest import ROOT, run_python
 import datafusion_dpp
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/errors.md", "docs/python.md"])
 def test_a_page_prints_what_its_comments_say(page):
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", code, re.MULTILINE)

@@ -52,7 +52,7 @@ struct Budget {
     hit: watch::Sender<Option<Limit>>,
 }
 
-/// Reads all `streams` side by side, since a join among them may wait for every partition.
+/// Reads all `streams` concurrently, since a join among them may wait for every partition.
 pub(super) async fn drain(
     streams: Vec<SendableRecordBatchStream>,
     pool: Arc<dyn MemoryPool>,

@@ -23,7 +23,7 @@ pub(crate) fn with_declared_schema(batch: RecordBatch, schema: &SchemaRef) -> Re
     )?)
 }
 
-/// The same cure in a stock node, for a stock `scan`: a projection labels batches with its schema.
+/// The same fix in a stock node, for a stock `scan`: a projection labels batches with its schema.
 pub(crate) fn under_projection(scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let schema = scan.schema();
     let fields = schema.fields().iter().enumerate();

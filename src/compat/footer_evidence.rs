@@ -20,6 +20,7 @@ use datafusion::parquet::file::metadata::{
 };
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
 use datafusion::parquet::file::statistics::Statistics;
+use datafusion::parquet::schema::types::SchemaDescPtr;
 
 /// How far a scan goes by one column's statistics.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,11 +47,11 @@ pub(crate) fn without_false_evidence(
                 .file_metadata()
                 .column_orders()
                 .and_then(|all| all.get(leaf));
-            let name = chunk
-                .column_path()
-                .parts()
-                .first()
-                .map_or("", String::as_str);
+            let name = footer
+                .file_metadata()
+                .schema_descr()
+                .get_column_root(leaf)
+                .name();
             if misleads_from(chunk, order).is_some_and(|least| reliance(name) >= least) {
                 misleading.push((group, leaf));
             }
@@ -129,13 +130,22 @@ fn misleads_from(chunk: &ColumnChunkMetaData, order: Option<&ColumnOrder>) -> Op
 
 /// `footer` with other `keys`, and with the total of its row groups.
 pub(crate) fn with_keys(footer: &ParquetMetaData, keys: Option<Vec<KeyValue>>) -> ParquetMetaData {
+    with_schema(footer, footer.file_metadata().schema_descr_ptr(), keys)
+}
+
+/// As [`with_keys`], and with a `schema` that has the same leaves under other names.
+pub(crate) fn with_schema(
+    footer: &ParquetMetaData,
+    schema: SchemaDescPtr,
+    keys: Option<Vec<KeyValue>>,
+) -> ParquetMetaData {
     let file = footer.file_metadata();
     let file = FileMetaData::new(
         file.version(),
         rows_in_groups(footer),
         file.created_by().map(str::to_owned),
         keys,
-        file.schema_descr_ptr(),
+        schema,
         file.column_orders().cloned(),
     );
     ParquetMetaDataBuilder::new(file)

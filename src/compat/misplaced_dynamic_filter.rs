@@ -3,6 +3,7 @@
 //! DataFusion 55 pushes these filters down by column name. Where two columns share a name, as
 //! after `f JOIN f2`, a filter can land on the other one and drop rows that the query needs.
 //! A dynamic filter only saves time, so one that tracing by position cannot confirm is removed.
+//! So is one that a sort has put into a `FilterExec`, because the scan below would not take it.
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/25244>,
 //! <https://github.com/apache/datafusion/issues/25296>
@@ -16,6 +17,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 
 use super::aggregate_dynamic_filter::neglects_a_function;
 use super::float_dynamic_filter::{joins_on_floats, reads_float_key};
@@ -30,6 +32,9 @@ type Landings = HashMap<u64, Vec<(NodeId, Exprs)>>;
 pub(super) fn remove_unsound(tree: &Tree) -> Result<Arc<dyn ExecutionPlan>> {
     let landings = landings(tree);
     tree.rebuild(|id, plan| {
+        if let Some(filter) = plan.downcast_ref().and_then(without_dynamic_parts) {
+            return filter;
+        }
         let config = file_scan(&plan, tree.find_scan);
         let Some(config) = config.and_then(|config| corrected(config, id, &landings)) else {
             return plan;
@@ -39,6 +44,16 @@ pub(super) fn remove_unsound(tree: &Tree) -> Result<Arc<dyn ExecutionPlan>> {
             None => DataSourceExec::from_data_source(config),
         }
     })
+}
+
+fn without_dynamic_parts(filter: &FilterExec) -> Option<Arc<dyn ExecutionPlan>> {
+    let (dynamic, fixed): (Vec<_>, Vec<_>) = split_conjunction(filter.predicate())
+        .into_iter()
+        .partition(|part| part.is::<DynamicFilterPhysicalExpr>());
+    dynamic.first()?;
+    let predicate = conjunction(fixed.into_iter().cloned());
+    let filter = FilterExecBuilder::from(filter).with_predicate(predicate);
+    Some(Arc::new(filter.build().ok()?))
 }
 
 fn file_scan(plan: &Arc<dyn ExecutionPlan>, find_scan: FindScan) -> Option<&FileScanConfig> {

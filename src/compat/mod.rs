@@ -1,7 +1,7 @@
 //! Workarounds for faults of DataFusion 55, one a file.
 //!
-//! Each has a test that names it, most in `tests/it/compat.rs`, which shows the fault in stock
-//! DataFusion. When that half of the test fails, the fault is fixed and the file can go.
+//! Each has a test that names it, in `tests/it/compat.rs` or `tests/sql`. Nearly all show the fault in stock
+//! DataFusion too. When that half of the test fails, the fault is fixed and the file can go.
 
 mod aggregate_dynamic_filter;
 mod batch_nullability;
@@ -13,6 +13,7 @@ mod fence;
 mod float_dynamic_filter;
 mod footer_evidence;
 mod footer_versions;
+mod forgotten_order;
 mod huge_limit;
 mod ignored_clauses;
 mod integer_overflow;
@@ -27,15 +28,15 @@ mod padded_constant;
 mod piecewise_outer_join;
 mod rules;
 mod set_operation_counts;
-mod shared_threshold;
 mod strict_sql;
 mod sum_overflow;
 mod unfiltered_change;
+mod union_constant;
 
 pub(crate) use batch_nullability::{under_projection, with_declared_schema};
 pub(crate) use empty_byte_ranges::get_ranges_that_may_be_empty;
 pub(crate) use expressions::rewrite_expressions;
-pub(crate) use footer_evidence::{Reliance, with_keys, without_false_evidence};
+pub(crate) use footer_evidence::{Reliance, with_keys, with_schema, without_false_evidence};
 pub(crate) use footer_versions::{footers_of_version, forget_other_version};
 pub(crate) use nested_row_filter::may_skip_its_filter;
 pub(crate) use null_in_subquery::KeepNullOfIn;

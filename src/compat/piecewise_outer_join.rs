@@ -26,7 +26,7 @@ fn as_nested_loop(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn Ex
     let Some(join) = join.filter(|join| join.join_type != JoinType::Inner) else {
         return Ok(Transformed::no(plan));
     };
-    // The filter sees every column of both inputs, side by side.
+    // The filter sees every column of both inputs, concurrently.
     let (mut fields, mut columns) = (vec![], vec![]);
     for (side, input) in [
         (JoinSide::Left, &join.buffered),

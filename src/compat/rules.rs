@@ -13,6 +13,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -20,8 +21,8 @@ use super::huge_limit::DropUnreachableLimits;
 use super::nanosecond_overflow::CompareInMicroseconds;
 use super::unfiltered_change::RefuseUnfilteredChanges;
 use super::{
-    estimated_bounds, huge_limit, merge_join_projection, misplaced_dynamic_filter,
-    misplaced_static_filter, padded_constant, piecewise_outer_join, shared_threshold,
+    estimated_bounds, forgotten_order, huge_limit, merge_join_projection, misplaced_dynamic_filter,
+    misplaced_static_filter, padded_constant, piecewise_outer_join, union_constant,
 };
 use crate::optimizer::Tree;
 use crate::prunable::FindScan;
@@ -42,6 +43,8 @@ pub(crate) fn install(rules: &mut Vec<Rule>, find_scan: FindScan) {
             |plan, _, rule| misplaced_static_filter::with_shared_names_fenced(plan, rule)
         } else if rule.name() == TopKAggregation::new().name() {
             |plan, _, rule| huge_limit::unless_limit_is_large(plan, rule)
+        } else if rule.name() == SanityCheckPlan::new().name() {
+            |plan, _, rule| rule(forgotten_order::restore_sorts(plan)?)
         } else {
             continue;
         };
@@ -77,7 +80,7 @@ pub(crate) fn is_installed(rules: &[Rule]) -> bool {
 pub(crate) fn repair(plan: Plan, find_scan: FindScan) -> Result<Plan> {
     let plan = padded_constant::FENCE.remove(plan)?;
     let plan = merge_join_projection::FENCE.remove(plan)?;
-    let plan = shared_threshold::sort_by_every_key(plan)?;
+    let plan = union_constant::FENCE.remove(plan)?;
     misplaced_dynamic_filter::remove_unsound(&Tree::new(plan, find_scan))
 }
 
@@ -88,7 +91,7 @@ impl PhysicalOptimizerRule for AddFences {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
         let plan = piecewise_outer_join::use_nested_loops(plan)?;
         plan.transform_up(|node| {
-            let node = padded_constant::hide_constants(node)?;
+            let node = union_constant::hide_constants(padded_constant::hide_constants(node)?);
             Ok(Transformed::yes(
                 merge_join_projection::hold_back_projections(node),
             ))

@@ -19,8 +19,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
-use super::pinned::{FileStore, PinnedFile};
-use crate::layout::Location;
+use crate::io::{FileStore, Location, PinnedFile};
 use crate::settings::DppOptions;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -31,11 +30,11 @@ pub(super) struct FormatKind {
     /// In lower case, and without any ending of a compression.
     pub(super) endings: &'static [&'static str],
     pub(super) create: fn(TableOptions, FileCompressionType) -> Arc<dyn FileFormat>,
-    /// Our side of a stock format, if that is of this kind.
+    /// Our [`Format`] for one of DataFusion's, or `None` if that is of another kind.
     pub(super) adopt: Adopt,
-    /// The file writer inside a stock sink, if that is of this kind.
+    /// The file writer inside one of DataFusion's sinks, or `None` if that writes another kind.
     pub(super) file_sink: fn(&dyn DataSink) -> Option<&dyn FileSink>,
-    /// A copy of a sink that stores `schema`, if it is of a kind that stores types.
+    /// A copy of a sink that writes the types of `schema`. `None` for text, which stores no types.
     pub(super) typed_sink: fn(&dyn DataSink, &SchemaRef) -> Option<Arc<dyn DataSink>>,
 }
 
@@ -46,7 +45,7 @@ pub(crate) trait Format: Debug + Send + Sync {
     fn stock(&self) -> &Arc<dyn FileFormat>;
 
     /// Looks at the samples, and returns the declared or inferred columns of the files.
-    async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema>;
+    async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema>;
 
     /// The inferred columns in which no sample had a value, so that their types are guesses.
     fn blank_columns(&self) -> &[String] {
@@ -81,8 +80,8 @@ pub(crate) trait Format: Debug + Send + Sync {
         false
     }
 
-    /// Why a cluster's workers, which run stock scans, must not read this table at all.
-    fn obstacle_to_workers(&self, _config: &ConfigOptions) -> Option<String> {
+    /// An option of this table that does not survive the trip to a cluster's workers.
+    fn option_that_workers_lose(&self, _config: &ConfigOptions) -> Option<&'static str> {
         None
     }
 
@@ -118,11 +117,11 @@ pub(crate) trait FileReader: Send + Sync {
     }
 
     /// Whether a stock scan, such as a cluster's worker runs, would give our rows for `file`.
-    async fn check_for_stock_scan(
+    async fn fit_for_workers(
         &self,
         file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
-    ) -> Result<StockFit>;
+    ) -> Result<WorkerFit>;
 }
 
 /// What a scan wants of its files.
@@ -151,7 +150,7 @@ impl Wanted {
 
 /// How a stock scan would fare with one file.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum StockFit {
+pub(crate) enum WorkerFit {
     /// The file has no rows, and can be left out.
     Empty,
     Right,
@@ -172,7 +171,7 @@ pub(crate) struct TextOptions {
     pub(crate) stands_in_for_stock: bool,
 }
 
-/// The files from which a table's columns are settled.
+/// The files from which a table's columns are resolved.
 pub(crate) struct Samples<'a> {
     pub(crate) session: &'a dyn Session,
     pub(crate) location: &'a Location,
@@ -209,7 +208,7 @@ impl Samples<'_> {
         }
     }
 
-    /// Reads the files side by side, and hands each result to `take` in their order.
+    /// Reads the files concurrently, and hands each result to `take` in their order.
     ///
     /// A damaged file should fail only the queries that need it, so it is passed over as long as
     /// the columns can be known without it.

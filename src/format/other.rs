@@ -13,9 +13,9 @@ use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::{Morsel, MorselPlanner};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::interface::{Batches, FileReader, Format, Samples, StockFit, Wanted};
-use super::pinned::PinnedFile;
+use super::interface::{Batches, FileReader, Format, Samples, Wanted, WorkerFit};
 use super::schema::merge;
+use crate::io::PinnedFile;
 
 #[derive(Debug)]
 pub(super) struct OtherFormat(pub(super) Arc<dyn FileFormat>);
@@ -26,7 +26,7 @@ impl Format for OtherFormat {
         &self.0
     }
 
-    async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
+    async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         stock_columns(&self.0, samples, |_| ()).await
     }
 
@@ -57,12 +57,8 @@ impl FileReader for StockReader {
         Ok(read_morsels(morselizer.plan_file(file)?))
     }
 
-    async fn check_for_stock_scan(
-        &self,
-        _: &PartitionedFile,
-        _: &Arc<PinnedFile>,
-    ) -> Result<StockFit> {
-        Ok(StockFit::Right)
+    async fn fit_for_workers(&self, _: &PartitionedFile, _: &Arc<PinnedFile>) -> Result<WorkerFit> {
+        Ok(WorkerFit::Right)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 
 use super::unsampled::unsampled;
-use crate::layout::same_name;
+use crate::names::same_name;
 
 /// The field of `schema` for the column `name` of `owner`: the one of that name, or else one
 /// that differs in case and that no other column of `owner` claims.
@@ -116,7 +117,7 @@ pub(super) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
 
 /// `data_type` with room for what other files may hold: NULL in any member, and more distinct values
 /// than a narrow dictionary can number.
-fn roomy(data_type: &DataType) -> DataType {
+pub(crate) fn roomy(data_type: &DataType) -> DataType {
     let loosen = |field: &Field, is_nullable| {
         let data_type = roomy(field.data_type());
         field
@@ -166,7 +167,7 @@ pub(super) fn map_parts(map: &DataType) -> &[FieldRef] {
 }
 
 /// `data_type` with `change` applied to each of its [`children`], in order.
-pub(super) fn map_children(
+pub(crate) fn map_children(
     data_type: &DataType,
     change: &mut dyn FnMut(&Field) -> Field,
 ) -> DataType {
@@ -222,12 +223,12 @@ pub(super) fn merge(merged: &mut Schema, next: &Schema, fallback: Option<&DataTy
         let data_type = widen(known.data_type(), field.data_type())
             .or(fallback.cloned())
             .ok_or_else(|| {
-                plan_datafusion_err!(
+                ArrowError::SchemaError(format!(
                     "Column '{}' is {} here, but {} in other files. Declare the schema",
                     field.name(),
                     field.data_type(),
                     known.data_type()
-                )
+                ))
             })?;
         // SQL folds names to lower case, so that spelling is the easiest to query.
         let is_lower_case = *field.name() == field.name().to_lowercase();

@@ -44,7 +44,8 @@ impl FileSinks {
         )))
     }
 
-    /// A sink to drop after one file, where the format's would otherwise remember them all.
+    /// A sink for one file. Parquet's sink keeps the footer of every file that it writes, so one that
+    /// served a whole write would grow with the number of files.
     pub(crate) fn for_one_file(&self) -> Self {
         // A copy would lose the order that the footers declare.
         let copy = self

@@ -1,6 +1,6 @@
 //! The error for a column or a value that an inferred schema has no room for.
 //!
-//! A scan that raises it can be cured: the table is opened again with that file among its samples.
+//! It is fixed by opening the table again, with that file among its samples.
 
 use std::fmt::Display;
 

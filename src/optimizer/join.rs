@@ -253,7 +253,7 @@ impl Join {
             && pair.iter().all(reads_columns)
     }
 
-    /// Each output column, as a column of the two inputs laid side by side.
+    /// Each output column, as a column of the two inputs laid concurrently.
     fn output_columns(&self) -> Exprs {
         let (_, inputs) = build_join_schema(&self.schemas[LEFT], &self.schemas[RIGHT], &self.kind);
         let column_at = |at: usize| {

@@ -20,9 +20,9 @@ use datafusion_distributed::SessionStateBuilderExt;
 
 use super::planner::ResolvingQueryPlanner;
 use crate::format;
-use crate::hive::{PartitionedListingTable, UnfitForWorkers};
 use crate::metrics::PruningMonitor;
 use crate::provider::PrunableTable;
+use crate::scan::UnfitForWorkers;
 
 /// Marks a session in which the planners are installed.
 #[derive(Debug)]
@@ -92,7 +92,7 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
             }
             LogicalPlan::Sort(sort) => sort.fetch > Some(i32::MAX as usize),
             LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
-                .is_ok_and(|table| is_unfit_for_workers(table.as_ref(), config)),
+                .is_ok_and(|table| is_stock_table_that_workers_misread(table.as_ref(), config)),
             _ => false,
         };
         Ok(if stays {
@@ -104,21 +104,14 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
     Ok(search? == TreeNodeRecursion::Stop)
 }
 
-fn is_unfit_for_workers(table: &dyn TableProvider, config: &ConfigOptions) -> bool {
+/// Our own scans answer for themselves, when the plan is resolved.
+fn is_stock_table_that_workers_misread(table: &dyn TableProvider, config: &ConfigOptions) -> bool {
     if let Some(wrapper) = table.downcast_ref::<PrunableTable>() {
-        return is_unfit_for_workers(wrapper.inner().as_ref(), config);
+        return is_stock_table_that_workers_misread(wrapper.inner().as_ref(), config);
     }
-    // Its plans have nodes that stock workers do not know.
-    #[cfg(feature = "delta")]
-    if table.is::<crate::provider::DeltaProvider>() {
-        return true;
-    }
-    if let Some(stock) = table.downcast_ref::<ListingTable>() {
-        let format = format::for_stock_format(&stock.options().format);
-        return format.obstacle_to_workers(config).is_some();
-    }
-    let ours = table.downcast_ref::<PartitionedListingTable>();
-    ours.is_some_and(|ours| ours.files.format.obstacle_to_workers(config).is_some())
+    let stock = table.downcast_ref::<ListingTable>();
+    let format = stock.map(|stock| format::for_stock_format(&stock.options().format));
+    format.is_some_and(|format| format.option_that_workers_lose(config).is_some())
 }
 
 impl Coordinator {

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, plan_err};
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
@@ -16,11 +15,11 @@ use futures::future::BoxFuture;
 use super::stock;
 use crate::collect::KeyCollectExec;
 use crate::format::without_hint;
-use crate::hive::DeferredScan;
 use crate::optimizer::stored_size;
 use crate::provider::LateScanExec;
 use crate::prunable::{PrunableScan, Pruning};
 use crate::rule::find_scan;
+use crate::scan::{DeferredScan, WorkerScan};
 use crate::settings::DppOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -29,12 +28,12 @@ type Rows = Arc<Vec<Vec<RecordBatch>>>;
 pub(super) struct Resolver {
     context: Arc<TaskContext>,
     options: DppOptions,
-    /// Collectors by id, until they are settled.
-    unsettled: HashMap<usize, Plan>,
+    /// Collectors by id, until their sources have run or been ruled out.
+    pending: HashMap<usize, Plan>,
     /// The rows of each source that travels in the plan.
     inlined: HashMap<usize, Rows>,
-    /// The files of each scan, by the address of its node, and whether it may keep its filter.
-    files: HashMap<usize, (Vec<PartitionedFile>, bool)>,
+    /// The files of each scan, by the address of its node.
+    files: HashMap<usize, WorkerScan>,
     /// Providers' plans, kept so that no other node comes to have one of their addresses.
     late_plans: Vec<Plan>,
     abandoned_a_source: bool,
@@ -42,12 +41,12 @@ pub(super) struct Resolver {
 
 impl Resolver {
     pub(super) fn try_new(plan: &Plan, context: Arc<TaskContext>) -> Result<Self> {
-        let mut unsettled = collectors(plan)?;
+        let mut pending = collectors(plan)?;
         // Such a source may need a subquery's value, which exists only once the plan runs.
         plan.apply(|node| {
             if node.is::<ScalarSubqueryExec>() {
                 for (id, collector) in collectors(node.children()[0])? {
-                    unsettled.remove(&id);
+                    pending.remove(&id);
                     as_collector(&collector).inspect(|c| c.source().retire());
                 }
             }
@@ -56,7 +55,7 @@ impl Resolver {
         Ok(Self {
             options: DppOptions::of(context.session_config().options()),
             context,
-            unsettled,
+            pending,
             inlined: HashMap::new(),
             files: HashMap::new(),
             late_plans: vec![],
@@ -79,36 +78,34 @@ impl Resolver {
         async move {
             if let Some(collector) = as_collector(plan) {
                 let id = collector.source().id;
-                self.settle(id).await?;
+                self.run_source(id).await?;
                 return match self.inlined.get(&id) {
                     Some(rows) => stock::in_memory(rows, collector.input()),
                     None => self.resolve(collector.input(), twin.children()[0]).await,
                 };
             }
             if let Some((scan, twin)) = DeferredScan::of(plan).zip(DeferredScan::of(twin)) {
-                let (scan, config) = (&scan.0, self.context.session_config().options());
-                if let Some(obstacle) = scan.table.format.obstacle_to_workers(config) {
-                    let location = &scan.table.layout.location;
-                    return plan_err!(
-                        "A cluster's workers would misread {location} because of {obstacle}. Run \
-                         the query in one process"
-                    );
-                }
+                let scan = &scan.0;
                 let address = Arc::as_ptr(plan).addr();
                 if !self.files.contains_key(&address) {
-                    self.settle_sources_of(&scan.pruning).await?;
+                    self.run_sources_of(&scan.pruning).await?;
                     self.files
-                        .insert(address, scan.select_for_stock_scan(&self.context).await?);
+                        .insert(address, scan.for_workers(&self.context).await?);
                 }
-                let (mut config, (files, keeps_filter)) =
-                    (twin.0.config.clone(), &self.files[&address]);
+                let (
+                    mut config,
+                    WorkerScan {
+                        files,
+                        keeps_filter,
+                    },
+                ) = (twin.0.config.clone(), &self.files[&address]);
                 if !keeps_filter && let Some(unfiltered) = without_hint(&config.file_source) {
                     config.file_source = Arc::new(unfiltered);
                 }
                 return stock::file_scan(&config, files.clone(), &self.context);
             }
             if let Some(scan) = plan.downcast_ref::<LateScanExec>() {
-                self.settle_sources_of(scan.pruning()).await?;
+                self.run_sources_of(scan.pruning()).await?;
                 let late = scan.plan(&self.context).await?;
                 self.late_plans.push(Arc::clone(&late));
                 return Ok(stock::kept_together(
@@ -132,10 +129,10 @@ impl Resolver {
         .boxed()
     }
 
-    async fn settle_sources_of(&mut self, pruning: &Pruning) -> Result<()> {
+    async fn run_sources_of(&mut self, pruning: &Pruning) -> Result<()> {
         for filter in &pruning.filters {
             for source in filter.sources() {
-                self.settle(source.id).await?;
+                self.run_source(source.id).await?;
             }
         }
         Ok(())
@@ -144,8 +141,8 @@ impl Resolver {
     /// Runs a source, or decides that it stays distributed and prunes nothing.
     ///
     /// Its keys are good only together with its rows: a second run could give other rows.
-    async fn settle(&mut self, id: usize) -> Result<()> {
-        let plan = self.unsettled.remove(&id);
+    async fn run_source(&mut self, id: usize) -> Result<()> {
+        let plan = self.pending.remove(&id);
         let Some(collector) = plan.as_ref().and_then(as_collector) else {
             return Ok(());
         };

@@ -2,28 +2,30 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::{DynamicFileCatalog, TableFunction};
-use datafusion::common::{ParamValues, Result, TableReference, plan_datafusion_err};
+use datafusion::catalog::TableFunction;
+use datafusion::common::{ParamValues, Result, TableReference};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 
-use super::convert::{self, Conversion};
-use super::lake::Lake;
-use super::open::{Owner, open_table};
-use super::unopened::ReportUnopened;
-use super::{factory, other_tables, script, statement};
-use crate::compat;
-use crate::format::ByteCache;
-use crate::hive::{
-    CompareByMeaning, Lessons, OpenFiles, PartitionedListingOptions, PartitionsFunction,
-    PlanStatements, PlanWrites,
+use super::other_tables;
+use crate::catalog::Conversion;
+use crate::catalog::{
+    convert_all, enable_paths, execute_statement, install_table_factories, parse_script,
+    register_lake,
 };
+use crate::compat;
+use crate::dml::PlanStatements;
+use crate::index::{Lessons, PartitionedListingOptions};
+use crate::io::ByteCache;
 use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
+use crate::scan::OpenFiles;
 use crate::settings::DppOptions;
+use crate::table::{CompareByMeaning, PartitionedListingTable, PartitionsFunction};
+use crate::write::PlanWrites;
 
 /// Installs dynamic partition pruning while a session is built.
 pub trait SessionStateBuilderExt: sealed::Sealed {
@@ -50,7 +52,7 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// - Integer `+`, `-`, `*` and `sum` fail when they overflow, and do not wrap around.
     /// - A date plus hours is a timestamp.
     /// - `NOT IN (SELECT …)` minds NULL under `OR` too.
-    /// - `VERSION AS OF` and `TABLESAMPLE` are errors, and are not ignored.
+    /// - `TABLESAMPLE`, and a `VERSION AS OF` that nothing applies, are errors, and are not ignored.
     /// - `EXCEPT ALL` and `INTERSECT ALL` count duplicates, in statements that go through
     ///   [`execute_statement`](SessionContextExt::execute_statement).
     ///
@@ -84,11 +86,13 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         keep_or_add::<OpenFiles>(config);
         keep_or_add::<ByteCache>(config);
         keep_or_add::<Lessons>(config);
+        #[cfg(feature = "delta")]
+        keep_or_add::<crate::index::DeltaLogs>(config);
         let extensions = &mut config.options_mut().extensions;
         if extensions.get::<DppOptions>().is_none() {
             extensions.insert(DppOptions::default());
         }
-        factory::install(self.table_factories().get_or_insert_default());
+        install_table_factories(self.table_factories().get_or_insert_default());
 
         let function = TableFunction::new(
             PartitionsFunction::NAME.to_owned(),
@@ -221,7 +225,8 @@ pub trait SessionContextExt: sealed::Sealed {
     fn convert_listing_tables(&self) -> impl Future<Output = Result<Vec<Conversion>>> + Send;
 
     /// Parses a script for [`execute_statement`](Self::execute_statement), up to and including its
-    /// first faulty statement. Beside DataFusion's SQL, it knows `INSERT … BY NAME`.
+    /// first faulty statement. Beside DataFusion's SQL, it knows `INSERT … BY NAME`, `t VERSION AS OF 3` and
+    /// `t TIMESTAMP AS OF '…'`.
     ///
     /// ```
     /// # use datafusion_dpp::SessionContextExt;
@@ -239,7 +244,7 @@ pub trait SessionContextExt: sealed::Sealed {
     /// ```
     fn parse_statements(&self, sql: &str) -> Vec<Result<Statement>>;
 
-    /// Like `sql`, for a parsed statement, but opens a lake's tables side by side first.
+    /// Like `sql`, for a parsed statement, but first opens all its tables concurrently.
     ///
     /// Only so can `partitions('t')` be the first use of a lake's table, and `CREATE TABLE` take the
     /// name of one of its files. With `dpp.reuse_opening_listings`, the data frame keeps the listings
@@ -273,7 +278,7 @@ impl SessionContextExt for SessionContext {
                 .get::<DppOptions>()
                 .is_some()
         {
-            factory::install(state.table_factories_mut());
+            install_table_factories(state.table_factories_mut());
         } else {
             *state = SessionStateBuilder::new_from_existing(state.clone())
                 .with_session_id(state.session_id().to_owned())
@@ -285,11 +290,7 @@ impl SessionContextExt for SessionContext {
     }
 
     fn with_path_tables(self) -> Self {
-        let (shared, paths) = (self.state_ref(), Arc::new(Owner(self.state_weak_ref())));
-        let mut state = shared.write();
-        let catalogs = DynamicFileCatalog::new(Arc::clone(state.catalog_list()), paths);
-        state.register_catalog_list(Arc::new(catalogs));
-        drop(state);
+        enable_paths(&self);
         self
     }
 
@@ -298,7 +299,8 @@ impl SessionContextExt for SessionContext {
         url: &str,
         options: PartitionedListingOptions,
     ) -> Result<DataFrame> {
-        self.read_table(open_table(&self.state(), url, options).await?)
+        let table = PartitionedListingTable::open_with_options(&self.state(), url, options).await?;
+        self.read_table(Arc::new(table))
     }
 
     async fn register_partitioned(
@@ -307,30 +309,24 @@ impl SessionContextExt for SessionContext {
         url: &str,
         options: PartitionedListingOptions,
     ) -> Result<()> {
-        self.register_table(name, open_table(&self.state(), url, options).await?)
-            .map(drop)
+        let table = PartitionedListingTable::open_with_options(&self.state(), url, options).await?;
+        self.register_table(name, Arc::new(table)).map(drop)
     }
 
     async fn register_lake(&self, url: &str) -> Result<()> {
-        let names = self.copied_config().options().catalog.clone();
-        let missing = || plan_datafusion_err!("A lake needs the session's default schema to exist");
-        let catalog = self.catalog(&names.default_catalog).ok_or_else(missing)?;
-        let tables = catalog.schema(&names.default_schema).ok_or_else(missing)?;
-        let lake = Lake::open(self, url, tables).await?;
-        catalog.register_schema(&names.default_schema, Arc::new(lake))?;
-        self.register_relation_planner(Arc::new(ReportUnopened))
+        register_lake(self, url).await
     }
 
     async fn convert_listing_tables(&self) -> Result<Vec<Conversion>> {
-        convert::convert_all(self).await
+        convert_all(self).await
     }
 
     fn parse_statements(&self, sql: &str) -> Vec<Result<Statement>> {
-        script::parse(&self.state(), sql)
+        parse_script(&self.state(), sql)
     }
 
     async fn execute_statement(&self, statement: Statement) -> Result<DataFrame> {
-        statement::execute(self, statement, None).await
+        execute_statement(self, statement, None).await
     }
 
     async fn execute_statement_with_params(
@@ -338,7 +334,7 @@ impl SessionContextExt for SessionContext {
         statement: Statement,
         params: impl Into<ParamValues> + Send,
     ) -> Result<DataFrame> {
-        statement::execute(self, statement, Some(params.into())).await
+        execute_statement(self, statement, Some(params.into())).await
     }
 }
 

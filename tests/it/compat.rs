@@ -239,7 +239,7 @@ async fn estimated_bounds() {
 }
 
 #[tokio::test]
-async fn shared_threshold() {
+async fn union_constant() {
     let lake = one_at_a_time().await;
     lake.set("datafusion.execution.batch_size = 1").await;
     let sql = "SELECT * FROM (SELECT id, 2 AS side FROM f WHERE p < 3 UNION ALL SELECT id, 1 FROM f WHERE p > 38)
@@ -248,6 +248,25 @@ async fn shared_threshold() {
         assert_eq!(lake.rows(sql).await, ["391|1", "392|1"]);
     }
     assert_only_stock_errs(&lake, sql, &["391|1", "392|1"]).await;
+
+    let three = sql.replace("LIMIT 2", "LIMIT 3");
+    let sql =
+        format!("SELECT DISTINCT id, id + 0 FROM (SELECT id FROM ({three}) ORDER BY id LIMIT 2)");
+    assert_eq!(lake.rows(&sql).await, ["391|391", "392|392"]);
+}
+
+#[tokio::test]
+async fn forgotten_order() {
+    let lake = Lake::shapes().await;
+    lake.set("datafusion.optimizer.prefer_hash_join = false")
+        .await;
+    let sql = "SELECT low FROM (SELECT low FROM d RIGHT JOIN (SELECT min(p) low FROM f) ON k = low)
+        JOIN d ON k = low";
+    assert_eq!(lake.rows(sql).await, ["1"]);
+    let sql =
+        "SELECT low FROM (SELECT min(p) low FROM f) JOIN (SELECT k FROM d WHERE k = 1) ON k = low
+        WHERE low IN (SELECT p FROM f2)";
+    assert_eq!(lake.rows(sql).await, ["1"]);
 }
 
 #[tokio::test]

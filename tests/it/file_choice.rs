@@ -9,8 +9,6 @@ const SUM: &str = "SELECT sum(v) FROM t";
 #[tokio::test]
 async fn a_table_format_is_refused_by_name_unless_an_option_says_otherwise() {
     for (marker, data, location, name) in [
-        ("t/_delta_log/0.json", "t/p=1/f", "t/", "Delta"),
-        ("t/_delta_log/0.json", "t/f", "t/", "Delta"),
         ("t/_delta_log/0.json", "t/p=1/q=2/f", "t/p=1/", "Delta"),
         ("t/_delta_log/0.json", "t/p=1/f", "t/*/*", "Delta"),
         ("t/.hoodie/hoodie.properties", "t/2024/03/f", "t/", "Hudi"),

@@ -9,19 +9,22 @@ use petgraph::graphmap::DiGraphMap;
 use regex::Regex;
 
 /// Each module may import only from later rows.
-const LAYERS: [&[&str]; 12] = [
+const LAYERS: [&[&str]; 15] = [
     &["session"],
-    &["resolve", "report"],
-    &["rule"],
-    &["hive", "provider"],
-    &["format"],
-    &["layout"],
+    &["catalog"],
+    &["resolve", "report", "dml"],
+    &["rule", "table"],
+    &["write", "provider"],
+    &["index"],
+    &["scan"],
+    &["format", "derived"],
+    &["io"],
     &["compat"],
     &["optimizer"],
     &["prunable"],
     &["collect"],
     &["metrics", "keys"],
-    &["memory", "settings"],
+    &["memory", "settings", "error", "names"],
 ];
 
 type Module = Vec<String>;
@@ -146,4 +149,19 @@ fn no_folder_has_a_circle_of_imports() {
     let mut circles = tarjan_scc(&graph);
     circles.retain(|modules| modules.len() > 1);
     assert_eq!(circles, Vec::<Vec<&str>>::new());
+}
+
+#[test]
+fn no_index_knows_another() {
+    let kind = |module: &Module| match &module[..] {
+        [index, kind, _, ..] if index == "index" => Some(kind.clone()),
+        _ => None,
+    };
+    for (module, target) in imports()
+        .iter()
+        .filter(|(module, _)| kind(module).is_some())
+    {
+        let is_own = target.first() != module.first() || target.get(1) == module.get(1);
+        assert!(is_own, "{module:?} imports {target:?}");
+    }
 }

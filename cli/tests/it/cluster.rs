@@ -337,3 +337,47 @@ async fn workers_check_arithmetic_and_get_no_file_that_they_would_misread() {
     let (_, reads) = cluster.check(&["SELECT sum(id) FROM f"]);
     assert!(reads.0.iter().all(BTreeSet::is_empty), "{reads:?}");
 }
+
+#[cfg(feature = "delta")]
+#[tokio::test(flavor = "multi_thread")]
+async fn workers_read_a_delta_table_but_for_its_files_with_deleted_rows() {
+    use crate::support::delta_log::{DeltaLog, deleting};
+    let cluster = Cluster::start().await;
+    let lake = cluster.folder.path().join("lake");
+    let store = &object_store::local::LocalFileSystem::new_with_prefix(lake).unwrap();
+    let (log, rows) = (
+        DeltaLog {
+            store,
+            root: "logged",
+        },
+        &shapes::tables().await[0].1,
+    );
+    log.write_table(rows, 1).await;
+    let sql = FOUR_DAYS.replace("FROM f", "FROM logged");
+    let (_, reads) = cluster.check(&[&sql]);
+    assert_eq!(reads.partitions(), 4);
+    assert!(reads.by_both_workers());
+
+    let more = rows.slice(0, 2).project(&[0, 1]).unwrap();
+    let more = log
+        .add("p=3/more.parquet", serde_json::json!({"p": "3"}), &more)
+        .await;
+    log.commit(1, [deleting(&[0], more)]).await;
+    assert_eq!(cluster.check(&[&sql]).1.partitions(), 0);
+
+    // A stock table of this folder would count the deleted row.
+    let mut stock = dpp(&[
+        "--stock",
+        "--format",
+        "csv",
+        "-c",
+        "SELECT count(v) AS n FROM logged",
+        "--lake",
+    ]);
+    assert_eq!(
+        run(stock.arg(cluster.folder.path().join("lake")))
+            .success()
+            .stdout,
+        "n\n121\n"
+    );
+}

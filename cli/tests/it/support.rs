@@ -1,6 +1,10 @@
 //! Runs `dpp` as a process.
 
 // Shared with the library's tests, which use more of them.
+#[cfg(all(feature = "delta", feature = "distributed"))]
+#[allow(dead_code)]
+#[path = "../../../tests/it/support/delta_log.rs"]
+pub(crate) mod delta_log;
 #[allow(dead_code)]
 #[path = "../../../tests/it/support/files.rs"]
 pub(crate) mod files;

@@ -16,13 +16,13 @@ use regex::Regex;
 use super::header::{SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
 use crate::format::interface::{Batches, Wanted};
-use crate::format::pinned::PinnedFile;
 use crate::format::schema::{check_none_is_new, stored_key};
 use crate::format::text::{
     Guesses, TextDecoder, TextScan, infer_type, is_carried_whole, parse_column,
 };
 use crate::format::unsampled::unsampled;
-use crate::layout::same_name;
+use crate::io::PinnedFile;
+use crate::names::same_name;
 
 /// A batch ends early at this size, well before the offsets of a string column overflow.
 const MAX_BATCH_BYTES: usize = 512 << 20;

@@ -18,10 +18,10 @@ use super::decoder::CsvDecoder;
 use super::header::{NO_COMMON_NAME, SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
-use crate::format::pinned::PinnedFile;
 use crate::format::text::{Guesses, TextReader, infer_type};
+use crate::io::PinnedFile;
 use crate::keys::value_type;
-use crate::layout::same_name;
+use crate::names::same_name;
 
 pub(in crate::format) const CSV: FormatKind = FormatKind {
     endings: &["csv", "tsv"],
@@ -45,7 +45,7 @@ pub(in crate::format) const CSV: FormatKind = FormatKind {
 struct Csv {
     stock: Arc<dyn FileFormat>,
     options: CsvOptions,
-    /// Known once the columns are settled.
+    /// Known once the columns are resolved.
     decoder: Option<Arc<CsvDecoder>>,
     is_partly_renamed: bool,
 }
@@ -56,7 +56,7 @@ impl Format for Csv {
         &self.stock
     }
 
-    async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
+    async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         let by_default = samples.session.config_options().catalog.has_header;
         let mut csv = self.options.clone();
         csv.has_header.get_or_insert(by_default);
@@ -98,7 +98,7 @@ impl Format for Csv {
     ) -> Result<Box<dyn FileReader>> {
         match &self.decoder {
             Some(decoder) => TextReader::boxed(Arc::clone(decoder), config, wanted, context),
-            None => internal_err!("A CSV table is read before its columns are settled"),
+            None => internal_err!("A CSV table is read before its columns are resolved"),
         }
     }
 
@@ -106,7 +106,7 @@ impl Format for Csv {
         self.decoder.as_ref().map_or(&[], |csv| &csv.guesses.blank)
     }
 
-    fn obstacle_to_workers(&self, config: &ConfigOptions) -> Option<String> {
+    fn option_that_workers_lose(&self, config: &ConfigOptions) -> Option<&'static str> {
         let csv = &self.options;
         let by_default = config.catalog.newlines_in_values;
         let option = if csv.compression.is_compressed() {
@@ -121,7 +121,7 @@ impl Format for Csv {
         } else {
             return None;
         };
-        Some(format!("its option 'format.{option}'"))
+        Some(option)
     }
 
     /// The writer neither quotes a cell that would begin a comment, nor escapes the escape character.

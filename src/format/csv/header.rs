@@ -5,7 +5,7 @@ use datafusion::common::{Result, exec_err};
 use datafusion::datasource::table_schema::TableSchema;
 
 use crate::format::schema::find_field;
-use crate::layout::same_name;
+use crate::names::same_name;
 
 pub(super) const NO_COMMON_NAME: &str = "The file's first line names none of the table's columns. \
     If a title stands above the header, remove it. If the files have no headers, set the table \

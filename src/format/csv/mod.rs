@@ -1,7 +1,7 @@
 //! CSV, as programs write it and as people save it.
 //!
 //! DataFusion's reader takes one dialect and one order of columns for a whole table. This one
-//! settles both for each file.
+//! decides both for each file.
 
 mod decoder;
 mod format;

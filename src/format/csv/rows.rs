@@ -12,9 +12,9 @@ use futures::{StreamExt, stream};
 use super::records::Records;
 use super::top::Top;
 use crate::format::interface::TextOptions;
-use crate::format::pinned::PinnedFile;
 use crate::format::schema::find_field;
 use crate::format::text::{Author, TextFile, looks_typed};
+use crate::io::PinnedFile;
 
 const NOT_A_HEADER: &str = "If a title or another line stands above the header, remove it";
 

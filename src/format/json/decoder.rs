@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::check::Check;
 use super::pieces::Pieces;
 use crate::format::interface::Batches;
-use crate::format::pinned::PinnedFile;
 use crate::format::text::{Author, Guesses, TextDecoder, TextScan};
+use crate::io::PinnedFile;
 
 pub(super) struct JsonDecoder {
     pub(super) is_inferred: bool,
@@ -49,9 +49,9 @@ impl TextDecoder for JsonDecoder {
                 .with_batch_size(scan.batch_size)
                 .build(Cursor::new(piece?))?;
             Ok::<_, DataFusionError>(stream::iter(reader).map_err(|error| {
-                let cure =
+                let advice =
                     "A value does not fit its column. Declare the schema, with a type for all";
-                DataFusionError::from(error).context(cure)
+                DataFusionError::from(error).context(advice)
             }))
         });
         Ok(batches.try_flatten().boxed())

@@ -17,9 +17,9 @@ use super::check::{Check, respelled};
 use super::decoder::JsonDecoder;
 use super::pieces::Pieces;
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
-use crate::format::pinned::PinnedFile;
 use crate::format::schema::respelled_member;
 use crate::format::text::{Author, Guesses, TextReader};
+use crate::io::PinnedFile;
 
 pub(in crate::format) const JSON: FormatKind = FormatKind {
     endings: &["json", "jsonl", "ndjson"],
@@ -53,7 +53,7 @@ impl Format for Json {
         &self.stock
     }
 
-    async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
+    async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         self.is_inferred = samples.declared.is_none();
         let is_exact = samples.text.is_exact || !self.is_inferred;
         let (declared, mut merged) = (samples.declared.as_deref(), Guesses::default());
@@ -94,12 +94,11 @@ impl Format for Json {
         &self.guesses.blank
     }
 
-    fn obstacle_to_workers(&self, _config: &ConfigOptions) -> Option<String> {
-        let option = match self.options.compression.is_compressed() {
+    fn option_that_workers_lose(&self, _config: &ConfigOptions) -> Option<&'static str> {
+        match self.options.compression.is_compressed() {
             true => Some("compression"),
             false => (!self.options.newline_delimited).then_some("newline_delimited"),
-        };
-        option.map(|name| format!("its option 'format.{name}'"))
+        }
     }
 
     fn obstacle_to_writing(&self) -> Option<String> {

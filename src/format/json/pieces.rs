@@ -10,8 +10,8 @@ use datafusion_datasource_json::utils::JsonArrayToNdjsonReader;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::check::Check;
-use crate::format::pinned::PinnedFile;
 use crate::format::text::{Chunks, TextFile};
+use crate::io::PinnedFile;
 
 const PIECE_BYTES: usize = 1 << 20;
 

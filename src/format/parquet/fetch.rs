@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 
 use super::footers::Footers;
 use crate::compat::get_ranges_that_may_be_empty;
-use crate::format::pinned::PinnedFile;
+use crate::io::PinnedFile;
 
 /// Up to this size, one request for the file beats one for its footer and more for its pages.
 pub(crate) const SMALL_FILE: u64 = 1 << 20;

@@ -26,15 +26,17 @@ use object_store::ObjectMeta;
 
 use super::calendar::LegacyCalendar;
 use super::int96::{unit_named, with_listed_int96_in_micros};
+use super::stored_names::StoredNames;
 use crate::compat::{Reliance, footers_of_version, without_false_evidence};
-use crate::format::pinned::PinnedFile;
+use crate::io::PinnedFile;
 use crate::keys::{Columns, is_repeatable};
-use crate::layout::same_name;
+use crate::names::same_name;
 
 /// One scan's access to the session's caches.
 #[derive(Debug)]
 pub(super) struct Footers {
     size_hint: Option<usize>,
+    pub(super) stored_names: Option<Arc<StoredNames>>,
     footers: Arc<FileMetadataCache>,
     statistics: Option<Arc<FileStatisticsCache>>,
     /// The file columns in the scan's filter. Only their statistics are worth the time and room.
@@ -52,6 +54,7 @@ impl Footers {
     pub(super) fn try_new(
         config: &FileScanConfig,
         size_hint: Option<usize>,
+        stored_names: Option<Arc<StoredNames>>,
         runtime: &RuntimeEnv,
     ) -> Result<Self> {
         let columns = config.file_source.filter().map(|f| collect_columns(&f));
@@ -60,8 +63,11 @@ impl Footers {
         filtered.sort_unstable();
         let filtered_schema = Arc::new(config.file_schema().project(&filtered)?);
         let fingerprint = Arc::new(SchemaFingerprint::from_schema(&filtered_schema));
-        let scope = BuildHasherDefault::<DefaultHasher>::default()
-            .hash_one((config.object_store_url.as_str(), &fingerprint));
+        let scope = BuildHasherDefault::<DefaultHasher>::default().hash_one((
+            config.object_store_url.as_str(),
+            &fingerprint,
+            &stored_names,
+        ));
         let parquet = config.file_source.downcast_ref::<ParquetSource>();
         let int96_unit =
             parquet.and_then(|p| p.table_parquet_options().global.coerce_int96.as_deref());
@@ -73,6 +79,7 @@ impl Footers {
                 .collect(),
             int96_unit: int96_unit.map(unit_named),
             size_hint,
+            stored_names,
             footers: runtime.cache_manager.get_file_metadata_cache(),
             statistics: runtime.cache_manager.get_file_statistic_cache(),
             filtered,
@@ -92,7 +99,7 @@ impl Footers {
         &self,
         footer: Arc<ParquetMetaData>,
     ) -> ParquetResult<Arc<ParquetMetaData>> {
-        let footer = without_false_evidence(footer, &|name| {
+        let footer = without_false_evidence(self.renamed(footer)?, &|name| {
             let columns = self.filtered.iter().zip(self.filtered_schema.fields());
             let alike = columns.filter(|(_, field)| same_name(field.name(), name));
             let reliance = alike.map(|(at, _)| match self.reject_nan.contains(at) {
@@ -104,6 +111,13 @@ impl Footers {
         match self.int96_unit {
             Some(TimeUnit::Microsecond) => with_listed_int96_in_micros(footer),
             _ => Ok(footer),
+        }
+    }
+
+    fn renamed(&self, footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<ParquetMetaData>> {
+        match &self.stored_names {
+            Some(names) => names.apply(&footer).map(Arc::new),
+            None => Ok(footer),
         }
     }
 
@@ -163,8 +177,7 @@ impl Footers {
 
     fn cached(&self, object: &ObjectMeta) -> Option<Arc<Statistics>> {
         let cached = self.statistics.as_ref()?.get(&self.key(object))?;
-        let is_current =
-            cached.is_valid_for(object, &self.fingerprint) && cached.meta.e_tag == object.e_tag;
+        let is_current = cached.meta == *object && cached.is_valid_for(object, &self.fingerprint);
         is_current.then_some(cached.statistics)
     }
 
@@ -188,13 +201,14 @@ impl Footers {
                 Statistics::new_unknown(columns).with_num_rows(Precision::Exact(row_count(footer)))
             );
         }
-        let footer = without_false_evidence(Arc::clone(footer), &|name| match columns
-            .fields()
-            .find(name)
-        {
-            Some(_) => Reliance::ForNumbers,
-            None => Reliance::None,
-        })?;
+        let footer =
+            without_false_evidence(self.renamed(Arc::clone(footer))?, &|name| match columns
+                .fields()
+                .find(name)
+            {
+                Some(_) => Reliance::ForNumbers,
+                None => Reliance::None,
+            })?;
         let physical = self.arrow_schema(&footer, columns)?;
         let calendar = LegacyCalendar::of(physical.metadata());
         let mut statistics = DFParquetMetadata::statistics_from_parquet_metadata(&footer, columns)?;
@@ -261,9 +275,13 @@ fn rejects_nan(config: &FileScanConfig, column: usize) -> bool {
 
 /// DataFusion takes the bounds of some row groups for those of the file.
 fn bounds_every_row_group(footer: &ParquetMetaData, column: &str) -> bool {
-    let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
-    chunks
-        .filter(|chunk| chunk.column_path().parts() == [column])
+    let leaves = footer.file_metadata().schema_descr().columns();
+    let leaf = leaves
+        .iter()
+        .position(|leaf| leaf.path().parts() == [column]);
+    let groups = footer.row_groups().iter();
+    groups
+        .filter_map(|group| group.columns().get(leaf?))
         .all(|chunk| {
             chunk.statistics().is_some_and(|known| {
                 let is_all_null = known.null_count_opt() == u64::try_from(chunk.num_values()).ok();

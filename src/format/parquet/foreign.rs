@@ -1,4 +1,4 @@
-//! Corrects the stock Parquet scans inside another provider's plan, such as Delta's. They then trust
+//! Corrects the stock Parquet scans inside another provider's plan. They then trust
 //! no misleading statistics, and heed the marks of Spark's legacy calendar.
 
 use std::ops::Range;

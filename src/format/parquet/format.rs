@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::config::ConfigOptions;
+use datafusion::common::config::{ConfigOptions, TableParquetOptions};
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
@@ -17,11 +17,12 @@ use super::adapter::ByNameAdapterFactory;
 use super::footers::Footers;
 use super::int96::MICROSECONDS;
 use super::reader::ParquetReader;
+use super::stored_names::StoredNames;
 use crate::compat::forget_other_version;
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::other::stock_columns;
-use crate::format::pinned::PinnedFile;
 use crate::format::schema::blank_columns;
+use crate::io::PinnedFile;
 
 pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     endings: &["parquet", "parq", "pq"],
@@ -39,24 +40,33 @@ pub(in crate::format) const PARQUET: FormatKind = FormatKind {
         )))
     },
     adopt: |stock| {
-        let format = stock.downcast_ref::<ParquetFormat>()?;
-        let mut options = format.options().clone();
-        (options.global.coerce_int96).get_or_insert_with(|| MICROSECONDS.to_owned());
-        Some(Box::new(Parquet {
-            stock: Arc::new(ParquetFormat::default().with_options(options)),
-            blank_columns: vec![],
-            footer_size_hint: format.metadata_size_hint(),
-            pushes_filters_down: format.options().global.pushdown_filters,
-            is_inferred: false,
-        }))
+        let options = stock.downcast_ref::<ParquetFormat>()?.options();
+        Some(parquet_format(options.clone(), None))
     },
 };
+
+/// Parquet files whose columns go by their `stored_names`, or else by the table's own.
+pub(crate) fn parquet_format(
+    mut options: TableParquetOptions,
+    stored_names: Option<StoredNames>,
+) -> Box<dyn Format> {
+    (options.global.coerce_int96).get_or_insert_with(|| MICROSECONDS.to_owned());
+    Box::new(Parquet {
+        footer_size_hint: options.global.metadata_size_hint,
+        pushes_filters_down: options.global.pushdown_filters,
+        stock: Arc::new(ParquetFormat::default().with_options(options)),
+        stored_names: stored_names.map(Arc::new),
+        blank_columns: vec![],
+        is_inferred: false,
+    })
+}
 
 #[derive(Debug)]
 struct Parquet {
     stock: Arc<dyn FileFormat>,
     footer_size_hint: Option<usize>,
     pushes_filters_down: bool,
+    stored_names: Option<Arc<StoredNames>>,
     is_inferred: bool,
     blank_columns: Vec<String>,
 }
@@ -67,7 +77,7 @@ impl Format for Parquet {
         &self.stock
     }
 
-    async fn settle_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
+    async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         self.is_inferred = samples.declared.is_none();
         let runtime = samples.session.runtime_env();
         let forget = |file: &PinnedFile| forget_other_version(runtime, file.object());
@@ -100,7 +110,12 @@ impl Format for Parquet {
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
-        let footers = Footers::try_new(config, self.footer_size_hint, &context.runtime_env())?;
+        let footers = Footers::try_new(
+            config,
+            self.footer_size_hint,
+            self.stored_names.clone(),
+            &context.runtime_env(),
+        )?;
         let adapter = ByNameAdapterFactory {
             table: config.file_source.table_schema().clone(),
             is_inferred: wanted.keeps_values(self.is_inferred),

@@ -7,20 +7,23 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::execution::TaskContext;
 use datafusion_datasource::morsel::Morselizer;
+use futures::future::try_join;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::adapter::ByNameAdapterFactory;
 use super::backoff::{Backoff, without_hint};
+use super::deleted_rows::{DeletedRows, remaining};
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
 use super::footers::{Footers, row_count};
 use super::stored_keys::check_stored_keys;
-use crate::format::interface::{Batches, FileReader, StockFit, Wanted};
+use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
 use crate::format::other::read_morsels;
-use crate::format::pinned::PinnedFile;
+use crate::io::PinnedFile;
 use crate::prunable::file_scan_outputs;
 
 pub(super) struct ParquetReader {
@@ -76,7 +79,7 @@ impl ParquetReader {
 
 #[async_trait]
 impl FileReader for ParquetReader {
-    async fn read(&self, file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches> {
+    async fn read(&self, mut file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches> {
         let keys = self
             .config
             .file_source
@@ -86,11 +89,19 @@ impl FileReader for ParquetReader {
             let footer = self.footers.fetch(pinned).await?;
             check_stored_keys(&footer, keys, &file.partition_values)?;
         }
+        let mut remaining_rows = None;
+        if let Some(DeletedRows(deleted)) = file.extension() {
+            let (total, deleted) =
+                try_join(self.footers.row_count(pinned), deleted.positions()).await?;
+            let selection = remaining(total, &deleted)?;
+            remaining_rows = Some(selection.row_count());
+            file = file.with_extension(ParquetRowSelection::new(selection));
+        }
         // On failure the reader gets its turn: it can decrypt, and it words errors better.
         if let (Some(schema), None) = (&self.count_only, &file.range)
             && let Ok(rows) = self.footers.row_count(pinned).await
         {
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            let options = RecordBatchOptions::new().with_row_count(remaining_rows.or(Some(rows)));
             let batch = RecordBatch::try_new_with_options(Arc::clone(schema), vec![], &options)?;
             return Ok(stream::iter([Ok(batch)]).boxed());
         }
@@ -130,14 +141,20 @@ impl FileReader for ParquetReader {
 
     /// A stock scan matches columns by their exact names, casts them without a check, and believes
     /// whatever a footer says.
-    async fn check_for_stock_scan(
+    async fn fit_for_workers(
         &self,
-        _file: &PartitionedFile,
+        file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
-    ) -> Result<StockFit> {
+    ) -> Result<WorkerFit> {
+        if file.extension::<DeletedRows>().is_some() {
+            return Ok(WorkerFit::Wrong("it has deleted rows"));
+        }
+        if self.footers.stored_names.is_some() {
+            return Ok(WorkerFit::Wrong("it stores its columns under other names"));
+        }
         let (source, footer) = (&self.config.file_source, self.footers.fetch(pinned).await?);
         if row_count(&footer) == 0 {
-            return Ok(StockFit::Empty);
+            return Ok(WorkerFit::Empty);
         }
         let corrected = self.footers.corrected(Arc::clone(&footer))?;
         let physical = self
@@ -153,13 +170,13 @@ impl FileReader for ParquetReader {
             are_alike &= differences.check(&expr)?;
         }
         Ok(if !are_alike {
-            StockFit::Wrong("its columns are spelled or stored unlike the table's")
+            WorkerFit::Wrong("its columns are spelled or stored unlike the table's")
         } else if Arc::ptr_eq(&corrected, &footer) {
-            StockFit::Right
+            WorkerFit::Right
         } else if self.unfiltered.is_some() && corrected.file_metadata() == footer.file_metadata() {
-            StockFit::RightUnfiltered
+            WorkerFit::RightUnfiltered
         } else {
-            StockFit::Wrong("its footer is misleading")
+            WorkerFit::Wrong("its footer is misleading")
         })
     }
 }

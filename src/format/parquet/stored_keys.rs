@@ -8,7 +8,7 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 
 use crate::format::schema::stored_key;
-use crate::layout::same_name;
+use crate::names::same_name;
 
 /// Fails unless the footer shows that such columns say no more than the directory's `values`.
 pub(super) fn check_stored_keys(

@@ -1,7 +1,8 @@
 //! Whether a column that one file stores in another type can be read as the table's.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::Result;
 
 use crate::format::schema::{element, is_list, map_parts, respelled_member, widen};
 use crate::format::unsampled::unsampled;
@@ -16,11 +17,12 @@ pub(super) fn check_readable(
     file: &DataType,
     is_inferred: bool,
 ) -> Result<()> {
+    let mismatch = |text| Err(ArrowError::SchemaError(text).into());
     if let Some((_, member)) = respelled_member(table, file) {
-        return exec_err!(
+        return mismatch(format!(
             "Column '{name}' spells a member as \"{member}\" here, and members must match in case. \
              Declare a member of each spelling, or set the table option 'dpp.merge_schemas'"
-        );
+        ));
     }
     if is_inferred && !may_fit(table, file) {
         return Err(unsampled(format_args!(
@@ -28,7 +30,9 @@ pub(super) fn check_readable(
         )));
     }
     if file.is_nested() && !table.is_nested() {
-        return exec_err!("Column '{name}' is {file} here. Declare it so, and not as {table}");
+        return mismatch(format!(
+            "Column '{name}' is {file} here. Declare it so, and not as {table}"
+        ));
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
 use regex::RegexSet;
 
 use super::codec::{Chunks, Codec};
-use crate::format::pinned::PinnedFile;
+use crate::io::PinnedFile;
 
 /// How much of a file's start is at hand for telling how it is written.
 const HEAD_BYTES: usize = 64 << 10;

@@ -15,8 +15,8 @@ use datafusion_datasource::projection::{ProjectionOpener, SplitProjection};
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use crate::format::interface::{Batches, FileReader, StockFit, Wanted};
-use crate::format::pinned::PinnedFile;
+use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
+use crate::io::PinnedFile;
 
 /// What one reading of a file is to yield.
 #[derive(Clone)]
@@ -95,11 +95,11 @@ impl<D: TextDecoder> FileReader for TextReader<D> {
     }
 
     /// Any line may hold what a stock reader would misread, so this reads them all.
-    async fn check_for_stock_scan(
+    async fn fit_for_workers(
         &self,
         _file: &PartitionedFile,
         pinned: &Arc<PinnedFile>,
-    ) -> Result<StockFit> {
+    ) -> Result<WorkerFit> {
         let scan = TextScan {
             is_plain: Arc::new(AtomicBool::new(true)),
             ..self.scan.clone()
@@ -110,9 +110,9 @@ impl<D: TextDecoder> FileReader for TextReader<D> {
             has_rows |= batch.num_rows() > 0;
         }
         Ok(match (has_rows, scan.is_plain.load(Relaxed)) {
-            (false, _) => StockFit::Empty,
-            (true, true) => StockFit::Right,
-            (true, false) => StockFit::Wrong("it is not saved as the table's options say"),
+            (false, _) => WorkerFit::Empty,
+            (true, true) => WorkerFit::Right,
+            (true, false) => WorkerFit::Wrong("it is not saved as the table's options say"),
         })
     }
 }

@@ -81,7 +81,7 @@ struct Tally {
 
 /// Faults of DataFusion that this crate does not prevent. Each ends a query with an error of this
 /// text, under the setting if one is given. A wrong row is never excused.
-const STOCK_FAULTS: [(Option<&str>, &str); 5] = [
+const STOCK_FAULTS: [(Option<&str>, &str); 4] = [
     // The sort-merge join cannot compare structs.
     (
         Some(MERGE_JOINS),
@@ -90,7 +90,6 @@ const STOCK_FAULTS: [(Option<&str>, &str); 5] = [
     // The planner panics if one side of the comparison has no column.
     (Some(PIECEWISE_JOINS), "entered unreachable code"),
     // One rule relies on a constant or an equality that a later one makes the plan forget.
-    (None, "does not satisfy order requirements"),
     (Some(MERGE_JOINS), "does not satisfy distribution"),
     (None, "All partition by columns should have an ordering"),
 ];
@@ -219,8 +218,7 @@ async fn check_drifting_lake(seed: u64, tally: &mut Tally) {
     }
 }
 
-#[test]
-fn random_queries_give_stock_s_answers() {
+fn check_seeds(seeds: impl IntoIterator<Item = u64>) -> Tally {
     // Planning a deep query in a debug build needs more than the default stack.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime
@@ -228,15 +226,28 @@ fn random_queries_give_stock_s_answers() {
         .thread_stack_size(64 << 20)
         .build()
         .unwrap();
-    let queries = from_environment("DPP_QUERIES", 200);
-    let first = from_environment("DPP_SEED", 0);
     let mut tally = Tally::default();
-    for seed in first..first + queries.div_ceil(QUERIES_PER_LAKE) {
+    for seed in seeds {
         match seed % 3 {
             2 => runtime.block_on(check_drifting_lake(seed, &mut tally)),
             _ => runtime.block_on(check_lake(seed, &mut tally)),
         }
     }
+    tally
+}
+
+/// A limit lost above a union, a dynamic filter on structs below a sort, and a sort left out of a merge join.
+#[test]
+fn seeds_that_once_failed() {
+    let tally = check_seeds([379, 513, 978]);
+    assert_eq!((tally.failures, tally.stock_faults), (0, 0), "{tally:?}");
+}
+
+#[test]
+fn random_queries_give_stock_s_answers() {
+    let queries = from_environment("DPP_QUERIES", 200);
+    let first = from_environment("DPP_SEED", 0);
+    let tally = check_seeds(first..first + queries.div_ceil(QUERIES_PER_LAKE));
     println!("{tally:?}");
     assert_eq!(tally.failures, 0);
     assert!(tally.compared * 10 >= queries * 9, "{tally:?}");

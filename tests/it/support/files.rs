@@ -80,7 +80,7 @@ pub(crate) fn partitions(
         .collect()
 }
 
-fn cells(batch: &RecordBatch, null: &str) -> Vec<Vec<String>> {
+pub(crate) fn cells(batch: &RecordBatch, null: &str) -> Vec<Vec<String>> {
     let options = FormatOptions::new().with_null(null);
     let columns: Vec<_> = (batch.columns().iter())
         .map(|column| ArrayFormatter::try_new(column, &options).unwrap())

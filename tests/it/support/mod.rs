@@ -1,5 +1,7 @@
 //! A lake on a watched store, beside a stock session that holds the same rows in memory.
 
+#[cfg(feature = "delta")]
+pub(crate) mod delta_log;
 pub(crate) mod files;
 pub(crate) mod flaky;
 pub(crate) mod footers;
@@ -43,8 +45,7 @@ pub(crate) async fn try_rows(ctx: &SessionContext, sql: &str) -> Result<Vec<Stri
 
 /// Runs `sql` as `dpp` does: again, whenever a table has learnt from a file.
 pub(crate) async fn run_learning(ctx: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
-    let state = ctx.state();
-    let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    let statement = ctx.parse_statements(sql).remove(0)?;
     let mut replanner = Replanner::new();
     loop {
         let run = async {

@@ -1,0 +1,74 @@
+//! A table of several locations: the union of one of ours for each, with columns matched by name.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::table::PartitionedListingTable;
+
+/// A view in all but its type, so that `DROP TABLE` finds it.
+#[derive(Debug)]
+pub(super) struct SeveralLocations(ViewTable);
+
+impl SeveralLocations {
+    pub(super) fn try_new(
+        tables: Vec<PartitionedListingTable>,
+        sql: Option<String>,
+    ) -> Result<Self> {
+        let (mut union, mut seen) = (None::<LogicalPlanBuilder>, HashSet::new());
+        // A location that is given twice is read once.
+        for table in tables
+            .into_iter()
+            .filter(|t| seen.insert(t.metadata().location.to_string()))
+        {
+            let scan =
+                LogicalPlanBuilder::scan("location", provider_as_source(Arc::new(table)), None)?;
+            union = Some(match union {
+                Some(others) => others.union_by_name(scan.build()?)?,
+                None => scan,
+            });
+        }
+        let union = union.ok_or_else(|| plan_datafusion_err!("A table needs a location"))?;
+        let plan = TypeCoercion::new().analyze(union.build()?, &Default::default())?;
+        Ok(Self(ViewTable::new(plan, sql)))
+    }
+}
+
+#[async_trait]
+impl TableProvider for SeveralLocations {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.0.get_table_definition()
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        self.0.get_logical_plan()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.0.scan(session, projection, filters, limit).await
+    }
+}

@@ -1,0 +1,152 @@
+//! Columns that files store under other names than the table's, as with Delta's column mapping.
+//!
+//! ```text
+//! the table                 a file                  the footer that the reader is given
+//! price → "col-7"           col-7, price, col-9     price, \0price, \0col-9
+//! ```
+//!
+//! Here the table once had another `price`, which was dropped, and so was `col-9`. Renaming the footer's
+//! columns lets everything after it, statistics included, match by the table's names.
+
+use std::sync::Arc;
+
+use datafusion::parquet::arrow::ARROW_SCHEMA_META_KEY;
+use datafusion::parquet::basic::ConvertedType;
+use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+
+use crate::compat::with_schema;
+use crate::names::same_name;
+
+/// How files name the parts of one type. A table's row is a `Struct`.
+#[derive(Debug, Hash)]
+pub(crate) enum StoredNames {
+    Struct(Vec<StoredMember>),
+    List(Box<Self>),
+    /// The key, and the value.
+    Map(Box<[Self; 2]>),
+    /// A `metadata` and a `value`. A file that has shredded it into further members is refused.
+    Variant,
+    Leaf,
+}
+
+#[derive(Debug, Hash)]
+pub(crate) struct StoredMember {
+    pub(crate) name: String,
+    pub(crate) stored_name: String,
+    /// If a file's column has a field id too, that decides, and the stored name does not.
+    pub(crate) field_id: Option<i64>,
+    pub(crate) parts: StoredNames,
+}
+
+impl StoredNames {
+    /// `footer` with the table's names.
+    pub(super) fn apply(&self, footer: &ParquetMetaData) -> Result<ParquetMetaData> {
+        let (file, root) = (footer.file_metadata(), footer.file_metadata().schema());
+        let schema = SchemaDescriptor::new(self.renamed(root, root.name())?);
+        // An embedded Arrow schema has the stored names.
+        let keys = file.key_value_metadata().into_iter().flatten();
+        let keys = keys.filter(|pair| pair.key != ARROW_SCHEMA_META_KEY);
+        Ok(with_schema(
+            footer,
+            Arc::new(schema),
+            Some(keys.cloned().collect()),
+        ))
+    }
+
+    fn renamed(&self, stored: &Type, name: &str) -> Result<TypePtr> {
+        let fields = if stored.is_group() {
+            stored.get_fields()
+        } else {
+            &[]
+        };
+        let fields = match (self, fields) {
+            (Self::Struct(members), _) => fields.iter().map(|f| as_member(f, members)).collect(),
+            (Self::List(item), [repeated]) if is_item_itself(repeated) => {
+                Ok(vec![item.renamed(repeated, repeated.name())?])
+            }
+            (Self::List(item), [repeated]) => within(repeated, std::slice::from_ref(item)),
+            (Self::Map(parts), [entry]) if entry.is_group() => within(entry, &parts[..]),
+            (Self::Variant, _) if fields.iter().any(|f| f.name() == "typed_value") => {
+                Err(ParquetError::NYI(format!(
+                    "Column '{name}' is a shredded variant (variantShredding)"
+                )))
+            }
+            _ => Ok(fields.to_vec()),
+        };
+        rebuilt(stored, name, fields?)
+    }
+}
+
+/// `stored` under the name of the member that it holds, or else under one that no column can have.
+fn as_member(stored: &Type, members: &[StoredMember]) -> Result<TypePtr> {
+    let info = stored.get_basic_info();
+    let holds = |member: &&StoredMember| match member.field_id.filter(|_| info.has_id()) {
+        Some(id) => id == i64::from(info.id()),
+        None => member.stored_name == stored.name(),
+    };
+    let in_any_case = || {
+        let mut named = members
+            .iter()
+            .filter(|m| m.field_id.is_none() || !info.has_id());
+        named.find(|member| same_name(&member.stored_name, stored.name()))
+    };
+    match members.iter().find(holds).or_else(in_any_case) {
+        Some(member) => member.parts.renamed(stored, &member.name),
+        None => StoredNames::Leaf.renamed(stored, &format!("\0{}", stored.name())),
+    }
+}
+
+/// The repeated group of a list or a map, whose fields keep their own names.
+fn within(repeated: &Type, parts: &[StoredNames]) -> Result<Vec<TypePtr>> {
+    let fields = repeated.get_fields().iter().enumerate().map(|(at, field)| {
+        (parts.get(at).unwrap_or(&StoredNames::Leaf)).renamed(field, field.name())
+    });
+    Ok(vec![rebuilt(
+        repeated,
+        repeated.name(),
+        fields.collect::<Result<_>>()?,
+    )?])
+}
+
+/// Whether a list is of the older form with two levels, by the rules of the Parquet format.
+fn is_item_itself(repeated: &Type) -> bool {
+    !repeated.is_group()
+        || repeated.get_fields().len() != 1
+        || repeated.get_basic_info().converted_type() == ConvertedType::LIST
+        || repeated.name() == "array"
+        || repeated.name().ends_with("_tuple")
+}
+
+fn rebuilt(stored: &Type, name: &str, fields: Vec<TypePtr>) -> Result<TypePtr> {
+    let info = stored.get_basic_info();
+    let (logical, converted) = (info.logical_type_ref().cloned(), info.converted_type());
+    let rebuilt = match *stored {
+        Type::PrimitiveType {
+            physical_type,
+            type_length,
+            scale,
+            precision,
+            ..
+        } => Type::primitive_type_builder(name, physical_type)
+            .with_repetition(info.repetition())
+            .with_logical_type(logical)
+            .with_converted_type(converted)
+            .with_length(type_length)
+            .with_precision(precision)
+            .with_scale(scale)
+            .build(),
+        Type::GroupType { .. } => {
+            let group = Type::group_type_builder(name)
+                .with_logical_type(logical)
+                .with_converted_type(converted)
+                .with_fields(fields);
+            match info.has_repetition() {
+                true => group.with_repetition(info.repetition()).build(),
+                false => group.build(),
+            }
+        }
+    };
+    rebuilt.map(Arc::new)
+}

@@ -1,0 +1,214 @@
+//! Replays a log into the files that are live at one version, with their partition values and deleted rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::DateTime;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::Session;
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err};
+use datafusion::datasource::listing::PartitionedFile;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::scan::state::{DvInfo, ScanFile};
+use delta_kernel::schema::StructField;
+use delta_kernel::{Engine, EngineData, KernelResult, SnapshotRef};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use url::Url;
+
+use super::kernel::Kernel;
+use super::schema::partition_fields;
+use super::version::Version;
+use crate::error::ErrorKind;
+use crate::format::{DeletedRows, ReadDeletedRows};
+use crate::io::LOGGED;
+use crate::names::same_name;
+
+pub(super) struct Replay {
+    version: u64,
+    /// The kernel's row for each live file, with its statistics. A later version's replay starts from them.
+    pub(super) rows: Vec<RecordBatch>,
+    pub(super) partitions: Vec<LoggedPartition>,
+    /// The rows of those files that have a count of them, and the bytes of those files.
+    pub(super) counted: (u64, u64),
+}
+
+pub(super) struct LoggedPartition {
+    pub(super) values: Vec<ScalarValue>,
+    pub(super) files: Vec<PartitionedFile>,
+}
+
+impl Replay {
+    pub(super) async fn of(
+        version: &Version,
+        earlier: Option<&Self>,
+        session: &dyn Session,
+    ) -> Result<Self> {
+        let (kernel, snapshot) = (version.kernel(session)?, Arc::clone(&version.snapshot));
+        let earlier = earlier.map(|earlier| (earlier.version, earlier.rows.clone()));
+        let (rows, files) = kernel
+            .call(move |engine| live_files(engine, snapshot, earlier))
+            .await?;
+
+        let mode = version.snapshot.table_configuration().column_mapping_mode();
+        let keys = partition_fields(&version.snapshot)?;
+        let (mut by_text, mut counted) = (BTreeMap::<_, Vec<_>>::new(), (0u64, 0u64));
+        for file in files {
+            let texts = keys
+                .iter()
+                .map(|key| text_of(&file, key.physical_name(mode)).cloned());
+            let readable = readable(&file, version, &kernel)?;
+            if let Some(stats) = &file.stats {
+                counted.0 = counted.0.saturating_add(stats.num_records);
+                counted.1 = counted.1.saturating_add(readable.object_meta.size);
+            }
+            by_text
+                .entry(Vec::from_iter(texts))
+                .or_default()
+                .push(readable);
+        }
+        let partitions = by_text.into_iter().map(|(texts, mut files)| {
+            let values = partition_values(&texts, &keys, version).map_err(|error| {
+                let file = version.metadata.location.describe(files[0].path());
+                error.context(format!(
+                    "Cannot read the partition values that the log gives {file}"
+                ))
+            })?;
+            files
+                .iter_mut()
+                .for_each(|file| file.partition_values.clone_from(&values));
+            Ok(LoggedPartition { values, files })
+        });
+        Ok(Self {
+            version: version.snapshot.version(),
+            partitions: partitions.collect::<Result<_>>()?,
+            rows,
+            counted,
+        })
+    }
+}
+
+fn live_files(
+    engine: &dyn Engine,
+    snapshot: SnapshotRef,
+    earlier: Option<(u64, Vec<RecordBatch>)>,
+) -> KernelResult<(Vec<RecordBatch>, Vec<ScanFile>)> {
+    let scan = snapshot.scan_builder().without_row_transforms().build()?;
+    let batches = match earlier {
+        None => Box::new(scan.scan_metadata(engine)?),
+        Some((version, rows)) => {
+            let rows = rows
+                .into_iter()
+                .map(|rows| Box::new(ArrowEngineData::new(rows)) as Box<dyn EngineData>);
+            scan.scan_metadata_from(engine, version, rows, None)?
+        }
+    };
+    let (mut rows, mut files) = (vec![], vec![]);
+    for batch in batches {
+        let batch = batch?;
+        files = batch.visit_scan_files(files, |files, file| files.push(file))?;
+        let live =
+            ArrowEngineData::try_from_engine_data(batch.scan_files.apply_selection_vector()?)?;
+        rows.extend(Some(live.record_batch().clone()).filter(|live| live.num_rows() > 0));
+    }
+    Ok((rows, files))
+}
+
+/// The log's text for one partition column of `file`. It has none for NULL.
+fn text_of<'a>(file: &'a ScanFile, key: &str) -> Option<&'a String> {
+    let values = &file.partition_values;
+    let in_any_case = || Some(values.iter().find(|(name, _)| same_name(name, key))?.1);
+    values.get(key).or_else(in_any_case)
+}
+
+fn partition_values(
+    texts: &[Option<String>],
+    keys: &[StructField],
+    version: &Version,
+) -> Result<Vec<ScalarValue>> {
+    let columns = keys
+        .iter()
+        .zip(version.metadata.schema.table_partition_cols());
+    let values = texts.iter().zip(columns).map(|(text, (key, column))| {
+        let Some(text) = text else {
+            return ScalarValue::try_new_null(column.data_type());
+        };
+        let primitive = key.data_type().as_primitive_opt();
+        let primitive =
+            primitive.ok_or_else(|| exec_datafusion_err!("'{}' is nested", key.name()))?;
+        let value = primitive
+            .parse_scalar(text)
+            .and_then(|value| value.to_array(1));
+        match value {
+            Ok(value) => ScalarValue::try_from_array(&value, 0)?.cast_to(column.data_type()),
+            // The text may be from before the column was widened, as `1.5` for a `DECIMAL(9, 2)` is.
+            Err(_) => ScalarValue::try_from_string(text.clone(), column.data_type()),
+        }
+    });
+    values.collect()
+}
+
+/// `file` as the scan takes it, but without partition values.
+fn readable(file: &ScanFile, version: &Version, kernel: &Kernel) -> Result<PartitionedFile> {
+    let (root, table) = (version.snapshot.table_root(), &version.metadata.location);
+    let invalid = || {
+        exec_datafusion_err!(
+            "The log of {table} has an invalid entry for '{}'",
+            file.path
+        )
+    };
+    let url = root.join(&file.path).map_err(|_| invalid())?;
+    // Spark spells `s3` as `s3a`.
+    let store_of = |url: &Url| {
+        (
+            url.scheme().starts_with("file"),
+            url.username().to_owned(),
+            url.host().map(|h| h.to_owned()),
+        )
+    };
+    if store_of(&url) != store_of(root) {
+        let place = format!(
+            "{}://{}{}",
+            url.scheme(),
+            url.host_str().unwrap_or_default(),
+            url.path()
+        );
+        let cause =
+            not_impl_datafusion_err!("The log of {table} names a file in another store, {place}");
+        return Err(ErrorKind::Unsupported.at(table, cause));
+    }
+    let table_id = version.snapshot.table_configuration().metadata().id();
+    let readable = PartitionedFile::new_from_meta(ObjectMeta {
+        location: Path::from_url_path(url.path()).map_err(|_| invalid())?,
+        last_modified: DateTime::from_timestamp_millis(file.modification_time).unwrap_or_default(),
+        size: file.size.try_into().map_err(|_| invalid())?,
+        e_tag: Some(format!("{LOGGED}{table_id}")),
+        version: None,
+    });
+    Ok(match file.dv_info.has_vector() {
+        false => readable,
+        true => readable.with_extension(DeletedRows(Arc::new(DeletionVector {
+            kernel: kernel.clone(),
+            vector: file.dv_info.clone(),
+            root: root.clone(),
+        }))),
+    })
+}
+
+struct DeletionVector {
+    kernel: Kernel,
+    vector: DvInfo,
+    root: Url,
+}
+
+#[async_trait]
+impl ReadDeletedRows for DeletionVector {
+    async fn positions(&self) -> Result<Vec<u64>> {
+        let (vector, root) = (self.vector.clone(), self.root.clone());
+        let positions = self
+            .kernel
+            .call(move |engine| vector.get_row_indexes(engine, &root));
+        Ok(positions.await?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,80 @@
+//! A table's size, scaled up from its samples.
+
+use std::time::Duration;
+
+use datafusion::arrow::array::new_empty_array;
+use datafusion::catalog::Session;
+use datafusion::common::instant::Instant;
+use datafusion::common::{Result, ScalarValue, Statistics};
+use futures::future::join_all;
+
+use super::layout::Layout;
+use super::sample::Sample;
+use crate::format::is_named_for;
+use crate::io::FileStore;
+use crate::scan::{Estimate, TableMetadata};
+
+/// The age at which a table is sampled again.
+const MAX_AGE: Duration = Duration::from_secs(600);
+
+#[derive(Debug)]
+pub(super) struct SampledSize {
+    pub(super) estimate: Estimate,
+    /// For each level, the directories in one parent, and the files below one of them.
+    pub(super) levels: Vec<(usize, usize)>,
+    pub(super) expiry: Instant,
+}
+
+impl SampledSize {
+    pub(super) async fn measure(
+        session: &dyn Session,
+        table: &TableMetadata,
+        layout: &Layout,
+        sample: &Sample,
+    ) -> Result<Self> {
+        let file_schema = table.schema.file_schema();
+        let values = sample.values(layout).into_iter().zip(layout.columns());
+        let values = values.map(|(values, column)| {
+            ScalarValue::iter_to_array(values)
+                .unwrap_or_else(|_| new_empty_array(&column.data_type))
+        });
+
+        let store = FileStore::try_new(&layout.location, session.runtime_env(), session.config())?;
+        let mut files = sample.files(|name| is_named_for(table.format.stock(), name));
+        if !session.config().collect_statistics() {
+            files.clear();
+        }
+        let of_file = async |file| {
+            let file = store.pin(file);
+            table.format.statistics(session, &file, file_schema).await
+        };
+        let statistics = join_all(files.iter().map(of_file)).await;
+        let (sizes, statistics): (Vec<_>, Vec<_>) = (files.iter().zip(statistics))
+            .filter_map(|(file, statistics)| Some((file.size as f64, statistics.ok()?)))
+            .unzip();
+        let sampled = Statistics::try_merge_iter(&statistics, file_schema);
+
+        let fanouts = Vec::from_iter((0..layout.grammar.depth()).map(|level| sample.fanout(level)));
+        let level = |at: usize| {
+            let files = fanouts[at + 1..].iter().product::<f64>() * sample.files_per_partition();
+            (fanouts[at].ceil() as usize, files.ceil() as usize)
+        };
+        let lifetime = if sample.is_empty() {
+            Duration::ZERO
+        } else {
+            MAX_AGE
+        };
+        Ok(Self {
+            estimate: Estimate {
+                partitions: fanouts.iter().product(),
+                values: values.collect(),
+                files_per_partition: sample.files_per_partition(),
+                bytes_per_partition: sample.bytes_per_partition(),
+                sampled: sampled.unwrap_or_else(|_| Statistics::new_unknown(file_schema)),
+                sampled_bytes: sizes.iter().sum(),
+            },
+            levels: (0..fanouts.len()).map(level).collect(),
+            expiry: Instant::now() + lifetime,
+        })
+    }
+}

@@ -1,0 +1,232 @@
+//! Directories as a [`FileIndex`]. They have no versions, so each scan lists them when it runs.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::execution::TaskContext;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{ListResult, ObjectMeta};
+use parking_lot::Mutex;
+
+use super::estimate::SampledSize;
+use super::index::DirectoryIndex;
+use super::layout::{DataFile, Directory};
+use super::lessons::{Lessons, unreadable};
+use super::listing::{Snapshot, Walker};
+use super::open::open_at;
+use crate::error::is_table_changed;
+use crate::io::{CacheAccess, Lister};
+use crate::metrics::ScanMetrics;
+use crate::scan::{
+    Estimate, FileIndex, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
+};
+use crate::settings::DppOptions;
+
+/// Where a scan's listings come from.
+#[derive(Debug, Clone)]
+pub(crate) enum ListingSource {
+    /// The store, or a cache that the settings have turned on.
+    Any,
+    /// The listing of the overwrite that the scan feeds, so that it reads the very files that are replaced.
+    Overwrite(Arc<Snapshot>),
+    /// The store. Each file that is found is added to the list, from which a `DELETE` takes its candidates.
+    Recorded(Arc<Mutex<Vec<PartitionedFile>>>),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct DirectoryFiles {
+    index: Arc<DirectoryIndex>,
+    size: Arc<SampledSize>,
+    source: ListingSource,
+}
+
+impl DirectoryFiles {
+    pub(crate) async fn new(index: Arc<DirectoryIndex>, session: &dyn Session) -> Self {
+        Self {
+            size: index.size(session).await,
+            source: ListingSource::Any,
+            index,
+        }
+    }
+
+    pub(crate) fn listed_from(&self, source: ListingSource) -> Arc<dyn FileSet> {
+        Arc::new(Self {
+            source,
+            ..self.clone()
+        })
+    }
+
+    async fn lister(&self, request: &ScanRequest) -> Result<Lister> {
+        let (location, context) = (&self.index.layout.location, &request.context);
+        let mut lister = Lister::new(location.store(&context.runtime_env())?, location);
+        lister.listings = request.metrics.listings.clone();
+        match &self.source {
+            ListingSource::Any => {
+                let cache =
+                    CacheAccess::for_scan(&self.index.listings, location, context.session_config());
+                return Ok(lister.with_cache(cache));
+            }
+            // A table around the overwritten one lists for itself, but afterwards, to miss none of its files.
+            ListingSource::Overwrite(snapshot) => {
+                let files = snapshot.files(context).await?;
+                lister.snapshot = snapshot.covers(location).then_some(files);
+            }
+            ListingSource::Recorded(_) => {}
+        }
+        Ok(lister)
+    }
+}
+
+#[async_trait]
+impl FileIndex for DirectoryIndex {
+    fn metadata(&self) -> &Arc<TableMetadata> {
+        &self.metadata
+    }
+
+    async fn snapshot(self: Arc<Self>, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
+        Ok(Arc::new(DirectoryFiles::new(self, session).await))
+    }
+
+    async fn reopen(&self, session: &dyn Session) -> Result<Option<Arc<dyn FileIndex>>> {
+        let location = &self.layout.location;
+        if Lessons::of(session, location).len() <= self.lessons {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(
+            open_at(session, location.clone(), self.options.clone()).await?,
+        )))
+    }
+}
+
+#[async_trait]
+impl FileSet for DirectoryFiles {
+    fn metadata(&self) -> &Arc<TableMetadata> {
+        &self.index.metadata
+    }
+
+    fn estimate(&self) -> &Estimate {
+        &self.size.estimate
+    }
+
+    async fn root(self: Arc<Self>, request: &ScanRequest) -> Result<Arc<dyn Partition>> {
+        let (layout, lister) = (&self.index.layout, self.lister(request).await?);
+        // Unless keys can name directories, the root must be listed whatever they are.
+        let listing = match request.waits_for_keys && !layout.grammar.can_name_directories() {
+            true => Some(lister.children(layout.location.root()).await?),
+            false => None,
+        };
+        Ok(Arc::new(DirectoryPartition {
+            directory: layout.root(),
+            listing,
+            scan: Arc::new(DirectoryScan {
+                lists_to_the_end: request.has_limit && lister.cache_limit().is_some(),
+                metrics: Arc::clone(&request.metrics),
+                context: Arc::clone(&request.context),
+                files: self,
+                lister,
+            }),
+        }))
+    }
+
+    fn describe(&self) -> Option<(&'static str, String)> {
+        Some((
+            "path_template",
+            self.index.layout.grammar.template()?.to_owned(),
+        ))
+    }
+
+    fn explain_failure(&self, file: &ObjectMeta, error: DataFusionError) -> DataFusionError {
+        if is_table_changed(&error) {
+            self.index.listings.clear();
+        }
+        let table = &self.index.metadata;
+        unreadable(&table.location, table.format.stock(), file, error)
+    }
+}
+
+/// What the partitions of one running scan share.
+struct DirectoryScan {
+    files: Arc<DirectoryFiles>,
+    lister: Lister,
+    /// Whether to finish a listing that a limit might cut short, which could then not be cached.
+    lists_to_the_end: bool,
+    metrics: Arc<ScanMetrics>,
+    context: Arc<TaskContext>,
+}
+
+impl DirectoryScan {
+    fn walker(&self, filter: &Arc<PartitionFilter>) -> Arc<Walker> {
+        Arc::new(Walker {
+            layout: Arc::clone(&self.files.index.layout),
+            lister: self.lister.clone(),
+            filter: Arc::clone(filter),
+            options: DppOptions::of(self.context.session_config().options()),
+            sizes: self.files.size.levels.clone(),
+            metrics: Arc::clone(&self.metrics),
+        })
+    }
+
+    async fn for_reading(
+        self: Arc<Self>,
+        mut found: Vec<DataFile>,
+    ) -> Result<Vec<PartitionedFile>> {
+        if let (ListingSource::Overwrite(snapshot), None) =
+            (&self.files.source, &self.lister.snapshot)
+        {
+            snapshot.drop_newer(&mut found, &self.context).await?;
+        }
+        let files = Vec::from_iter(found.into_iter().map(|file| {
+            PartitionedFile::new_from_meta(file.object).with_partition_values(file.values)
+        }));
+        if let ListingSource::Recorded(seen) = &self.files.source {
+            seen.lock().extend(files.iter().cloned());
+        }
+        Ok(files)
+    }
+}
+
+struct DirectoryPartition {
+    directory: Directory,
+    /// Its children, if they were listed while the scan waited for keys.
+    listing: Option<Arc<ListResult>>,
+    scan: Arc<DirectoryScan>,
+}
+
+#[async_trait]
+impl Partition for DirectoryPartition {
+    fn values(&self) -> &[ScalarValue] {
+        &self.directory.position.values
+    }
+
+    async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
+        let walker = self.scan.walker(filter);
+        let (children, _) = walker
+            .survivors(&self.directory, self.listing.clone())
+            .await?;
+        let partition = |directory| {
+            let (listing, scan) = (None, Arc::clone(&self.scan));
+            Arc::new(Self {
+                directory,
+                listing,
+                scan,
+            }) as _
+        };
+        Ok(children.into_iter().map(partition).collect())
+    }
+
+    fn files(&self, filter: &Arc<PartitionFilter>) -> FilePages {
+        let scan = Arc::clone(&self.scan);
+        let mut pages = scan
+            .walker(filter)
+            .files(self.directory.clone(), self.listing.clone());
+        if scan.lists_to_the_end {
+            pages = stream::once(pages.try_concat()).boxed();
+        }
+        pages
+            .and_then(move |found| Arc::clone(&scan).for_reading(found))
+            .boxed()
+    }
+}

@@ -1,0 +1,238 @@
+//! Recognises tables whose own metadata says which of their files count.
+//!
+//! These formats keep replaced and uncommitted files beside live ones, so reading every file would
+//! give wrong rows. Whether any file is dead yet cannot be told from a listing.
+
+use std::fmt;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::stream::BoxStream;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::name::{is_hidden_folder, split};
+use crate::error::ErrorKind;
+use crate::io::{Lister, Location, PAGE_SIZE};
+
+const DELTA: &str = "a Delta Lake table";
+const HUDI: &str = "an Apache Hudi table";
+const MARKER_FOLDERS: [(&str, &str); 3] = [
+    ("_delta_log", DELTA),
+    (".hoodie", HUDI),
+    ("_spark_metadata", "the output of a Spark streaming sink"),
+];
+
+/// The error for a location that holds a table format.
+#[derive(Debug)]
+pub(crate) struct ManagedTable {
+    kind: &'static str,
+    marker: String,
+    location: String,
+    /// Whether the marker is directly inside the location.
+    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
+    is_at_root: bool,
+}
+
+/// Fails if a write to `location` would put a file into a Delta, Iceberg or other managed table.
+///
+/// The table's root may be the location, or lie above it past `key=value` folders and one other.
+pub(crate) async fn check_unmanaged(location: &Location, runtime: &RuntimeEnv) -> Result<()> {
+    let lister = Lister::new(location.store(runtime)?, location);
+    let (mut folders, mut plain_names) = (vec![location.root().clone()], 0);
+    while let Some(folder) = folders.last()
+        && let (Some(name), Some(parent)) = (folder.filename(), folder.parent())
+    {
+        plain_names += usize::from(split(name).is_none());
+        // A disk is cheap to ask.
+        if plain_names > 1 && !location.is_local() {
+            break;
+        }
+        folders.push(parent);
+    }
+    let checks = folders.iter().map(|table| {
+        let names = MARKER_FOLDERS.iter().map(|(marker, _)| *marker);
+        // Beside another folder than its `data`, a `metadata` may be a table of its own.
+        let is_in = |name| location.root().prefix_matches(&table.clone().join(name));
+        let metadata =
+            (table == location.root() || is_in("data") || is_in("metadata")).then_some("metadata");
+        let markers = names
+            .chain(metadata)
+            .map(|marker| table.clone().join(marker));
+        let listings =
+            markers.map(|marker| lister.store().list(Some(&marker)).take(FEW_FILES).boxed());
+        try_join_all(Vec::from_iter(
+            listings.map(|files| check_first_page(location, table, files)),
+        ))
+    });
+    try_join_all(Vec::from_iter(checks))
+        .await
+        .map(drop)
+        .map_err(for_writing)
+}
+
+/// Enough of a marker folder's files to tell its kind.
+const FEW_FILES: usize = 100;
+
+/// Rewords a [`ManagedTable`] error for a write, since its own advice is about reading.
+pub(crate) fn for_writing(error: DataFusionError) -> DataFusionError {
+    let DataFusionError::External(cause) = error.find_root() else {
+        return error;
+    };
+    match cause.downcast_ref() {
+        Some(ManagedTable { kind, marker, location, .. }) => ErrorKind::Unsupported.at(location, DataFusionError::NotImplemented(format!(
+            "The files would be in {kind}, as {marker} shows. Only a writer of that format may change it"
+        ))),
+        None => error,
+    }
+}
+
+#[cfg(feature = "delta")]
+impl ManagedTable {
+    /// Whether `error` says that the location itself is a Delta table.
+    pub(crate) fn is_delta(error: &DataFusionError) -> bool {
+        let DataFusionError::External(cause) = error.find_root() else {
+            return false;
+        };
+        cause
+            .downcast_ref::<Self>()
+            .is_some_and(|table| table.kind == DELTA && table.is_at_root)
+    }
+}
+
+impl std::error::Error for ManagedTable {}
+
+impl fmt::Display for ManagedTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            kind,
+            marker,
+            location,
+            ..
+        } = self;
+        let reader = match *kind {
+            DELTA => "Name its root, with the `delta` feature, and declare no columns for it",
+            _ => "Use a reader of that format",
+        };
+        write!(
+            f,
+            "{location} holds {kind}, as {marker} shows, and only its own metadata tells which \
+             files count. {reader}, or to read every file regardless, set the table option \
+             'dpp.ignore_table_format' to 'true'"
+        )
+    }
+}
+
+/// Fails if `path`, a file or folder below `root`, is or lies in a marker such as `_delta_log`.
+pub(super) fn check_path(
+    location: &Location,
+    root: &Path,
+    path: &Path,
+    is_file: bool,
+) -> Result<()> {
+    let relative = path
+        .as_ref()
+        .strip_prefix(root.as_ref())
+        .unwrap_or_default();
+    let mut names = relative.split('/').filter(|name| !name.is_empty());
+    let file = if is_file { names.next_back() } else { None };
+    // A table in a folder that a glob passes by is of no concern.
+    let reach = location
+        .glob()
+        .filter(|_| root == location.root())
+        .map_or(usize::MAX, |glob| glob.reach(names.clone()));
+    let hudi_partition = file.filter(|name| name.starts_with(".hoodie_partition_metadata"));
+    for (depth, name) in names.clone().chain(hudi_partition).enumerate().take(reach) {
+        let by_folder = MARKER_FOLDERS.iter().find(|(marker, _)| *marker == name);
+        let kind = match by_folder {
+            Some((_, kind)) => *kind,
+            None if Some(name) == hudi_partition => HUDI,
+            None if is_hidden_folder(name) => break,
+            None if is_transactional(name) => "a transactional Hive table",
+            None if name == "metadata" && file.is_some_and(is_iceberg_metadata) => {
+                "an Apache Iceberg table"
+            }
+            None => continue,
+        };
+        let cause = DataFusionError::External(Box::new(ManagedTable {
+            kind,
+            marker: location.describe(path),
+            location: location.to_string(),
+            is_at_root: depth == 0 && root == location.root() && location.glob().is_none(),
+        }));
+        return Err(ErrorKind::Unsupported.at(location, cause));
+    }
+    Ok(())
+}
+
+/// `base_0000002`, `delta_0000001_0000001_0000` or `delete_delta_…`, perhaps with `_v0000123`.
+fn is_transactional(name: &str) -> bool {
+    let is_id = |part: &str| part.len() >= 7 && part.bytes().all(|c| c.is_ascii_digit());
+    if let Some(rest) = name.strip_prefix("base_") {
+        return is_id(rest.split_once("_v").map_or(rest, |(id, _)| id));
+    }
+    let ids = name
+        .strip_prefix("delete_")
+        .unwrap_or(name)
+        .strip_prefix("delta_");
+    ids.is_some_and(|ids| ids.split('_').take(2).filter(|id| is_id(id)).count() == 2)
+}
+
+fn is_iceberg_metadata(file: &str) -> bool {
+    file.trim_end_matches(".gz").ends_with(".metadata.json")
+}
+
+/// Fails if `data` is the folder of that name in an Iceberg table.
+pub(crate) async fn check_beside(location: &Location, lister: &Lister, data: &Path) -> Result<()> {
+    let table = data.parent().unwrap_or_default();
+    let metadata = table.clone().join("metadata");
+    check_first_page(location, &table, lister.store().list(Some(&metadata)))
+        .await
+        .map(drop)
+}
+
+/// Looks for the marker folders in `table` without listing all of it. On an object store, names
+/// come in order, so they are on the first page, or on the first after `_`.
+pub(crate) async fn check_unlisted(
+    location: &Location,
+    lister: &Lister,
+    table: &Path,
+    is_first_page_known: bool,
+) -> Result<()> {
+    let store = lister.store();
+    if location.is_local() {
+        for (marker, _) in MARKER_FOLDERS {
+            let marker = table.clone().join(marker);
+            check_first_page(location, table, store.list(Some(&marker))).await?;
+        }
+        return Ok(());
+    }
+    if is_first_page_known || !check_first_page(location, table, store.list(Some(table))).await? {
+        let files = store.list_with_offset(Some(table), &table.clone().join("_"));
+        check_first_page(location, table, files).await?;
+    }
+    Ok(())
+}
+
+/// Fails if the first page of `files` shows a marker in `table`. Otherwise returns whether there are no
+/// more pages.
+async fn check_first_page(
+    location: &Location,
+    table: &Path,
+    files: BoxStream<'static, object_store::Result<ObjectMeta>>,
+) -> Result<bool> {
+    let (mut files, mut count) = (files.take(PAGE_SIZE), 0);
+    // The user may have no right to look outside the location.
+    while let Some(Ok(file)) = files.next().await {
+        count += 1;
+        // Another table's folder further down says nothing about this one.
+        let mut names = file.location.prefix_match(table).into_iter().flatten();
+        let is_marker = |name: &str| name == "metadata" || is_hidden_folder(name);
+        if names.next().is_some_and(|name| is_marker(name.as_ref())) {
+            check_path(location, table, &file.location, true)?;
+        }
+    }
+    Ok(count < PAGE_SIZE)
+}

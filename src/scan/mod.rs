@@ -1,0 +1,37 @@
+//! The deferred scan, which chooses its files while the query runs. It reads the files of any [`FileIndex`].
+//!
+//! 1. `source` is the scan as DataFusion plans it: a stock file scan without files.
+//! 2. `select` waits for the join keys, and asks the index for the files that survive them.
+//! 3. `queue` hands those files to the output partitions as they are found.
+//! 4. `read` opens several at once in each partition, through `open`.
+//!
+//! On a cluster, `workers` takes the place of the last two steps.
+
+mod count;
+mod early_stop;
+mod estimate;
+mod index;
+mod metadata;
+mod needs;
+mod open;
+mod partition_filter;
+mod prefetch;
+mod queue;
+mod read;
+mod read_ahead;
+mod select;
+mod source;
+mod spec;
+mod static_filters;
+mod workers;
+
+pub(crate) use estimate::Estimate;
+pub use index::TableVersion;
+pub(crate) use index::{FileIndex, FilePages, FileSet, Partition, ScanRequest};
+pub(crate) use metadata::TableMetadata;
+pub(crate) use partition_filter::PartitionFilter;
+pub(crate) use read_ahead::OpenFiles;
+pub(crate) use source::{DeferredScan, with_file, with_scans};
+pub(crate) use spec::ScanSpec;
+pub(crate) use static_filters::{StaticFilters, filter_support};
+pub(crate) use workers::{UnfitForWorkers, WorkerScan};

@@ -1,0 +1,98 @@
+//! Opens one version of one file with its format's reader, and names the file in errors.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::execution::TaskContext;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt};
+
+use super::index::FileSet;
+use super::spec::ScanSpec;
+use crate::compat::with_declared_schema;
+use crate::format::{FileReader, Wanted, WorkerFit, unopened_reader};
+use crate::io::FileStore;
+use crate::metrics::counter;
+
+pub(super) struct FileOpener {
+    files: Arc<dyn FileSet>,
+    store: FileStore,
+    reader: Box<dyn FileReader>,
+    schema: SchemaRef,
+}
+
+impl FileOpener {
+    pub(super) fn try_new(
+        scan: &ScanSpec,
+        partition: usize,
+        context: &TaskContext,
+    ) -> Result<Self> {
+        let (table, config) = (scan.table(), &scan.config);
+        let mut store = FileStore::try_new(
+            &table.location,
+            &context.runtime_env(),
+            context.session_config(),
+        )?;
+        store.bytes_read = counter(config.file_source.metrics(), "bytes_read");
+        Ok(Self {
+            files: Arc::clone(&scan.files),
+            store,
+            reader: match scan.wanted {
+                Wanted::NoRows => unopened_reader(config, context)?,
+                wanted => table.format.reader(config, wanted, partition, context)?,
+            },
+            schema: config.projected_schema()?,
+        })
+    }
+
+    pub(super) fn open(
+        self: &Arc<Self>,
+        file: PartitionedFile,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (this, pinned, object) = (
+            Arc::clone(self),
+            self.store.pin(&file.object_meta),
+            file.object_meta.clone(),
+        );
+        let opening = {
+            let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
+            async move { this.reader.read(file, &pinned).await }
+        };
+        let finish = move |batch: Result<RecordBatch>| {
+            let batch = batch.and_then(|batch| with_declared_schema(batch, &this.schema));
+            batch.map_err(|error| this.files.explain_failure(&object, pinned.cause_of(error)))
+        };
+        opening.try_flatten_stream().map(finish).boxed()
+    }
+
+    /// How a worker's stock scan would fare with `file`.
+    pub(super) async fn fit_for_workers(&self, file: &PartitionedFile) -> Result<WorkerFit> {
+        let pinned = self.store.pin(&file.object_meta);
+        let fit = self.reader.fit_for_workers(file, &pinned).await;
+        fit.map_err(|error| {
+            self.files
+                .explain_failure(&file.object_meta, pinned.cause_of(error))
+        })
+    }
+
+    /// `file` with the bounds of its filtered columns, if those can be had.
+    pub(super) async fn with_bounds(&self, file: PartitionedFile) -> PartitionedFile {
+        match self.reader.bounds(&self.store.pin(&file.object_meta)).await {
+            Some(bounds) => file.with_statistics(Arc::new(bounds)),
+            None => file,
+        }
+    }
+
+    /// Whether reading `file` is sure to begin by fetching all of it.
+    pub(super) fn needs_whole(&self, file: &PartitionedFile) -> bool {
+        self.reader.needs_whole(&file.object_meta)
+    }
+
+    /// Puts `file` into the file cache. If that fails, its reader will try again and say why.
+    pub(super) async fn prefetch(&self, file: &PartitionedFile) {
+        let _ = self.store.pin(&file.object_meta).fill_cache().await;
+    }
+}

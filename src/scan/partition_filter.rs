@@ -1,0 +1,226 @@
+//! The test by which an index keeps or skips partitions: a scan's static filters and its join keys.
+//!
+//! Each test is filed under the last partition column that it reads. In `year=…/month=…`, `year = 2024`
+//! runs on the years and `month = 3` on the months, so the other years' months are never listed.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::metrics::Time;
+
+use super::metadata::TableMetadata;
+use crate::keys::{
+    Columns, Condition, Exprs, KeyedFilter, Keys, Matcher, columns_of, keep_failures,
+    substitute_columns,
+};
+
+/// All expressions here are over the partition columns.
+pub(crate) struct PartitionFilter {
+    schema: Schema,
+    exact: Vec<PhysicalExprRef>,
+    /// Whether an exact filter has failed on some directory, which was then kept.
+    has_failed: AtomicBool,
+    filters: Vec<KeyedFilter>,
+    levels: Vec<Level>,
+    time: Time,
+}
+
+/// What can be decided once one more column is known.
+#[derive(Default)]
+struct Level {
+    exact: Vec<PhysicalExprRef>,
+    /// Each matcher with the operands that are known here.
+    matchers: Vec<(Matcher, Exprs)>,
+    wanted: OnceLock<Option<Vec<ScalarValue>>>,
+}
+
+impl PartitionFilter {
+    /// A filter that keeps every partition.
+    pub(crate) fn keep_all() -> Self {
+        Self {
+            schema: Schema::empty(),
+            exact: vec![],
+            has_failed: AtomicBool::new(false),
+            filters: vec![],
+            levels: vec![],
+            time: Time::new(),
+        }
+    }
+
+    /// `filters` are over all the table's columns.
+    pub(crate) fn new(
+        table: &TableMetadata,
+        exact: &[PhysicalExprRef],
+        mut filters: Vec<KeyedFilter>,
+        time: &Time,
+    ) -> Self {
+        let _timer = time.timer();
+        for operand in filters.iter_mut().flat_map(|f| &mut f.operands).flatten() {
+            *operand = table.derived.in_partition_columns(operand);
+        }
+        filters.extend(table.derived.follow(&filters));
+        let schema = Schema::new(table.schema.table_partition_cols().clone());
+        let mut as_keys = vec![None; table.file_columns()];
+        as_keys.extend(columns_of(&schema));
+
+        let mut levels: Vec<_> = schema.fields().iter().map(|_| Level::default()).collect();
+        for filter in &mut filters {
+            filter.operands = substitute_columns(&filter.operands, &as_keys);
+            let KeyedFilter {
+                condition,
+                operands,
+                keys,
+            } = &*filter;
+            for (at, level) in levels.iter_mut().enumerate() {
+                let is_news = operands
+                    .iter()
+                    .flatten()
+                    .any(|e| last_column(e) == Some(at));
+                if is_news || matches!(**keys, Keys::None) {
+                    let known = operands
+                        .iter()
+                        .map(|e| e.clone().filter(|e| last_column(e) <= Some(at)));
+                    let known: Vec<_> = known.collect();
+                    let matcher = Matcher::new(condition, keys, |i| known[i].is_some());
+                    level
+                        .matchers
+                        .extend(matcher.map(|matcher| (matcher, known)));
+                }
+            }
+        }
+        for filter in exact {
+            if let Some(at) = last_column(filter) {
+                levels[at].exact.push(Arc::clone(filter));
+            }
+            filters.push(KeyedFilter {
+                condition: Condition::of_predicate(Arc::clone(filter), levels.len()),
+                operands: columns_of(&schema),
+                keys: Arc::new(Keys::unit()),
+            });
+        }
+        Self {
+            schema,
+            exact: exact.to_vec(),
+            has_failed: AtomicBool::new(false),
+            filters,
+            levels,
+            time: time.clone(),
+        }
+    }
+
+    /// Whether the exact filters that read no column let any row pass.
+    pub(super) fn constants_hold(&self) -> Result<bool> {
+        let no_columns = Columns {
+            arrays: vec![],
+            len: 1,
+        }
+        .into_batch()?;
+        let mut constants = self
+            .exact
+            .iter()
+            .filter(|filter| last_column(filter).is_none());
+        Ok(constants.all(|filter| self.passing(filter, &no_columns)[0]))
+    }
+
+    /// Fails if the query does on a row with these values, which the walk has kept.
+    ///
+    /// The walk keeps a directory on which an exact filter fails, since it may hold no rows, or
+    /// another filter may rule them out further down.
+    pub(super) fn check_decided(&self, values: &[ScalarValue]) -> Result<()> {
+        if !self.has_failed.load(Relaxed) {
+            return Ok(());
+        }
+        let arrays = values.iter().map(|value| value.to_array().map(Some));
+        let row = Columns {
+            arrays: arrays.collect::<Result<_>>()?,
+            len: 1,
+        }
+        .into_batch()?;
+        self.exact.iter().try_for_each(|filter| {
+            let context = |e: DataFusionError| {
+                e.context(format!("Cannot evaluate {}", fmt_sql(filter.as_ref())))
+            };
+            filter.evaluate(&row).map(drop).map_err(context)
+        })
+    }
+
+    fn passing(&self, exact: &PhysicalExprRef, batch: &RecordBatch) -> Vec<bool> {
+        keep_failures(0..batch.num_rows(), &|rows| {
+            let evaluate = || {
+                let passed = exact.evaluate(&batch.slice(rows.start, rows.len()))?;
+                let passed = passed.into_array(rows.len())?;
+                // An untyped NULL is a predicate too.
+                if passed.data_type().is_null() {
+                    return Ok(vec![false; rows.len()]);
+                }
+                Ok(as_boolean_array(&passed)?
+                    .iter()
+                    .map(|p| p == Some(true))
+                    .collect())
+            };
+            evaluate().inspect_err(|_| self.has_failed.store(true, Relaxed))
+        })
+    }
+
+    /// Whether any partition column from `column` on has a test.
+    pub(crate) fn tests_from(&self, column: usize) -> bool {
+        let mut deeper = self.levels.iter().skip(column);
+        deeper.any(|level| !level.exact.is_empty() || !level.matchers.is_empty())
+    }
+
+    /// Tests rows of the first partition columns. Those before `from` have passed already.
+    pub(crate) fn keep(&self, values: &[ArrayRef], from: usize) -> Result<Vec<bool>> {
+        let _timer = self.time.timer();
+        let directories = Columns {
+            arrays: values.iter().cloned().map(Some).collect(),
+            len: values[0].len(),
+        };
+        let batch = directories.into_batch()?;
+        let mut keep = vec![true; batch.num_rows()];
+        for level in self.levels.iter().take(values.len()).skip(from) {
+            let exact = level
+                .exact
+                .iter()
+                .map(|filter| self.passing(filter, &batch));
+            let matched = level.matchers.iter().map(|(matcher, operands)| {
+                keep_failures(0..batch.num_rows(), &|rows| {
+                    let operands =
+                        Columns::evaluate(operands, &batch.slice(rows.start, rows.len()))?;
+                    matcher.matches_consistently(&operands)
+                })
+            });
+            for passed in exact.chain(matched) {
+                keep.iter_mut()
+                    .zip(passed)
+                    .for_each(|(keep, passed)| *keep &= passed);
+            }
+        }
+        Ok(keep)
+    }
+
+    /// All the values of `column` that can pass, if they are single ones and not ranges.
+    pub(crate) fn wanted(&self, column: usize) -> Option<Vec<ScalarValue>> {
+        let find = || {
+            let domain = KeyedFilter::domain(&self.filters, &self.schema, column)?;
+            let values = domain
+                .values()?
+                .into_iter()
+                .chain(domain.has_null.then_some(ScalarValue::Null));
+            values
+                .map(|value| value.cast_to(self.schema.field(column).data_type()).ok())
+                .collect()
+        };
+        self.levels.get(column)?.wanted.get_or_init(find).clone()
+    }
+}
+
+fn last_column(expr: &PhysicalExprRef) -> Option<usize> {
+    collect_columns(expr).iter().map(|c| c.index()).max()
+}

@@ -1,0 +1,353 @@
+//! The scan as DataFusion and the optimizer see it.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
+use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::SortOrderPushdownResult;
+use datafusion::physical_plan::execution_plan::SchedulingType;
+use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
+
+use super::queue::Siblings;
+use super::read;
+use super::spec::ScanSpec;
+use crate::compat::may_skip_its_filter;
+use crate::format::Wanted;
+use crate::keys::Exprs;
+use crate::prunable::{Amount, Need, PrunableFileScan, PrunableScan, Pruning, file_scan_outputs};
+
+/// A file scan whose files are not known yet.
+#[derive(Debug)]
+pub(crate) struct DeferredScan(pub(crate) ScanSpec);
+
+impl DeferredScan {
+    /// The deferred scan that `plan` runs, if it runs one.
+    pub(crate) fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<&Self> {
+        plan.downcast_ref::<DataSourceExec>()?
+            .data_source()
+            .downcast_ref()
+    }
+
+    /// A copy of this scan with `config`, which DataFusion has rewritten, as its stock scan.
+    fn around(&self, config: Option<Arc<dyn DataSource>>) -> Option<Arc<dyn DataSource>> {
+        let config = config?.downcast_ref::<FileScanConfig>()?.clone();
+        Some(Arc::new(Self(ScanSpec {
+            config,
+            ..self.0.clone()
+        })))
+    }
+
+    /// The named lists that describe this scan's pruning.
+    fn descriptions(&self, verbose: bool) -> Vec<(&'static str, Vec<String>)> {
+        let ScanSpec {
+            files,
+            filters,
+            pruning,
+            ..
+        } = &self.0;
+        let exact = filters
+            .exact
+            .iter()
+            .map(|f| fmt_sql(f.as_ref()).to_string());
+        let pruned_by = pruning
+            .filters
+            .iter()
+            .map(|filter| filter.description.clone());
+        let needs = pruning.needs.iter().map(|need| self.describe(need));
+        let mut lists = Vec::from_iter(files.describe().map(|(name, fact)| (name, vec![fact])));
+        lists.extend([
+            ("derived_partitions", files.metadata().derived.describe()),
+            ("partition_filters", exact.collect()),
+            ("pruned_by", pruned_by.chain(needs).collect()),
+            (
+                "not_pruned",
+                if verbose {
+                    pruning.refusals.clone()
+                } else {
+                    vec![]
+                },
+            ),
+        ]);
+        lists.retain(|(_, list)| !list.is_empty());
+        lists
+    }
+
+    fn describe(&self, need: &Need) -> String {
+        let name = |column: &usize| {
+            self.0.table().schema.table_partition_cols()[*column]
+                .name()
+                .as_str()
+        };
+        let keys = need
+            .order
+            .iter()
+            .map(|(column, order)| format!("{} {order}", name(column)));
+        let (keys, per) = (
+            Vec::from_iter(keys).join(", "),
+            Vec::from_iter(need.per.iter().map(name)).join(", "),
+        );
+        let amount = match (need.amount, &need.order[..]) {
+            (Amount::Values(_), []) => "one row".to_owned(),
+            (Amount::Values(1), [(column, order)]) if !order.nulls_first => {
+                format!(
+                    "{}({})",
+                    if order.descending { "max" } else { "min" },
+                    name(column)
+                )
+            }
+            (Amount::Values(count), _) => format!("first {count} values of {keys}"),
+            (Amount::Rows { count, .. }, _) => format!("first {count} rows by {keys}"),
+        };
+        if per.is_empty() {
+            amount
+        } else {
+            format!("{amount} for each {per}")
+        }
+    }
+}
+
+/// `plan` with each deferred scan replaced by what `change` returns for it, if that is anything.
+pub(crate) fn with_scans(
+    plan: Arc<dyn ExecutionPlan>,
+    change: impl Fn(&ScanSpec) -> Option<ScanSpec>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    plan.transform_up(
+        |node| match DeferredScan::of(&node).and_then(|scan| change(&scan.0)) {
+            Some(scan) => Ok(Transformed::yes(
+                DataSourceExec::from_data_source(DeferredScan(scan)) as _,
+            )),
+            None => Ok(Transformed::no(node)),
+        },
+    )
+    .data()
+}
+
+/// `plan` with scans that read only `file`, and do not ask their index.
+pub(crate) fn with_file(
+    plan: Arc<dyn ExecutionPlan>,
+    file: PartitionedFile,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    with_scans(plan, |scan| {
+        let mut scan = scan.clone();
+        scan.only_file = Some(file.clone());
+        Some(scan)
+    })
+}
+
+impl PrunableScan for DeferredScan {
+    fn table_name(&self) -> String {
+        self.0.table().location.to_string()
+    }
+
+    fn table_schema(&self) -> SchemaRef {
+        Arc::clone(self.0.table().schema.table_schema())
+    }
+
+    fn outputs(&self) -> Exprs {
+        file_scan_outputs(&self.0.config)
+    }
+
+    fn is_prunable(&self, column: usize) -> bool {
+        self.0.table().is_prunable(column)
+    }
+
+    fn stored_size(&self) -> Option<(usize, usize)> {
+        Some((self.0.estimate.files, self.0.estimate.bytes))
+    }
+
+    fn pruning(&self) -> &Pruning {
+        &self.0.pruning
+    }
+
+    fn with_pruning(&self, pruning: Pruning) -> Arc<dyn ExecutionPlan> {
+        DataSourceExec::from_data_source(Self(ScanSpec {
+            pruning,
+            ..self.0.clone()
+        }))
+    }
+
+    fn as_file_scan(&self) -> Option<&dyn PrunableFileScan> {
+        Some(self)
+    }
+}
+
+impl PrunableFileScan for DeferredScan {
+    fn config(&self) -> &FileScanConfig {
+        &self.0.config
+    }
+
+    fn with_config(&self, config: FileScanConfig) -> Arc<dyn ExecutionPlan> {
+        DataSourceExec::from_data_source(Self(ScanSpec {
+            config,
+            ..self.0.clone()
+        }))
+    }
+
+    fn with_estimated_bounds(&self, visible: bool) -> Arc<dyn ExecutionPlan> {
+        let statistics = match visible {
+            true => self.0.estimate.statistics.as_ref().clone(),
+            false => self.0.estimate.without_bounds(),
+        };
+        let config = FileScanConfigBuilder::from(self.0.config.clone());
+        self.with_config(config.with_statistics(statistics).build())
+    }
+
+    fn applies_its_filter(&self, config: &ConfigOptions) -> bool {
+        self.0.table().format.applies_filters(config)
+    }
+}
+
+impl DataSource for DeferredScan {
+    fn open(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.open_with_args(OpenArgs::new(partition, context))
+    }
+
+    fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
+        let siblings = args.sibling_state.as_ref().and_then(|s| s.downcast_ref());
+        let queue = match siblings {
+            Some(siblings) => Siblings::join(siblings, &self.0, args.partition, &args.context)?,
+            None => Siblings::alone(&self.0, &args.context)?,
+        };
+        read::stream(&self.0, queue, args.partition, &args.context)
+    }
+
+    /// The order only chooses which files and row groups come first. It is never promised.
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {
+        let ordered = match self.0.config.try_pushdown_sort(order)? {
+            SortOrderPushdownResult::Inexact { inner } => Self(ScanSpec {
+                has_wanted_order: true,
+                ..self.0.clone()
+            })
+            .around(Some(inner)),
+            _ => None,
+        };
+        Ok(
+            ordered.map_or(SortOrderPushdownResult::Unsupported, |inner| {
+                SortOrderPushdownResult::Inexact { inner }
+            }),
+        )
+    }
+
+    fn create_sibling_state(&self, _config: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
+        Some(Arc::new(Siblings::default()))
+    }
+
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let location = &self.0.table().location;
+        let source = &self.0.config.file_source;
+        let descriptions = self.descriptions(format == DisplayFormatType::Verbose);
+        if format == DisplayFormatType::TreeRender {
+            writeln!(f, "table={location}\nformat={}", source.file_type())?;
+            for (name, list) in descriptions {
+                writeln!(f, "{name}={}", list.join("; "))?;
+            }
+            return source.fmt_extra(format, f);
+        }
+        write!(f, "deferred_scan={location}")?;
+        for (name, list) in descriptions {
+            write!(f, ", {name}=[{}]", list.join("; "))?;
+        }
+        let schema = self.0.config.projected_schema().map_err(|_| fmt::Error)?;
+        let names: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
+        write!(f, ", projection=[{}]", names.join(", "))?;
+        if let Some(limit) = self.0.config.limit {
+            write!(f, ", limit={limit}")?;
+        }
+        write!(f, ", file_type={}", source.file_type())?;
+        source.fmt_extra(format, f)
+    }
+
+    fn output_partitioning(&self) -> Partitioning {
+        self.0.config.output_partitioning()
+    }
+
+    fn eq_properties(&self) -> EquivalenceProperties {
+        self.0.config.eq_properties()
+    }
+
+    fn scheduling_type(&self) -> SchedulingType {
+        SchedulingType::Cooperative
+    }
+
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        let is_only_partition = self.0.config.file_groups.len() == 1;
+        self.0
+            .config
+            .partition_statistics(partition.filter(|_| !is_only_partition))
+    }
+
+    fn with_fetch(&self, limit: Option<usize>) -> Option<Arc<dyn DataSource>> {
+        self.around(self.0.config.with_fetch(limit))
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.0.config.limit
+    }
+
+    fn metrics(&self) -> ExecutionPlanMetricsSet {
+        self.0.config.metrics()
+    }
+
+    fn try_swapping_with_projection(
+        &self,
+        projection: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(self.around(self.0.config.try_swapping_with_projection(projection)?))
+    }
+
+    fn try_pushdown_filters(
+        &self,
+        filters: Vec<PhysicalExprRef>,
+        config: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
+        if self.0.wanted == Wanted::NoRows {
+            let refusals = vec![PushedDown::No; filters.len()];
+            return Ok(FilterPushdownPropagation::with_parent_pushdown_result(
+                refusals,
+            ));
+        }
+        let mut pushed = self.0.config.try_pushdown_filters(filters, config)?;
+        let updated = pushed.updated_node.as_ref().and_then(|n| n.downcast_ref());
+        if updated.is_some_and(may_skip_its_filter) {
+            pushed.filters.fill(PushedDown::No);
+        }
+        pushed.updated_node = self.around(pushed.updated_node);
+        Ok(pushed)
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.0.config.apply_expressions(f)
+    }
+
+    #[cfg(feature = "distributed")]
+    fn try_to_proto(
+        &self,
+        _context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
+    ) -> Result<Option<datafusion_proto_models::protobuf::PhysicalPlanNode>> {
+        crate::collect::refuse_to_serialise(&format!("The scan of {}", self.0.table().location))
+    }
+}

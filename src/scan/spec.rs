@@ -1,0 +1,115 @@
+//! What one scan is to read.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::{Constraints, Result, internal_err};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
+use datafusion::logical_expr::Expr;
+
+use super::estimate::ScanEstimate;
+use super::index::FileSet;
+use super::metadata::TableMetadata;
+use super::static_filters::StaticFilters;
+use crate::format::Wanted;
+use crate::prunable::{Pruning, stock_file_scan};
+
+#[derive(Debug, Clone)]
+pub(crate) struct ScanSpec {
+    pub(crate) files: Arc<dyn FileSet>,
+    /// A stock scan with one empty group for each output partition. It takes the projections,
+    /// filters and limits, so the file format's own pruning still applies.
+    pub(crate) config: FileScanConfig,
+    /// `config` as it was before it took any of those, for counting a file's rows.
+    pub(super) unprojected: Arc<FileScanConfig>,
+    pub(super) filters: StaticFilters,
+    pub(super) estimate: ScanEstimate,
+    pub(crate) pruning: Pruning,
+    /// Whether a sort above has told the scan which rows it would like first.
+    pub(super) has_wanted_order: bool,
+    pub(crate) wanted: Wanted,
+    /// A file to read in place of asking the index. It has passed the scan's partition filters.
+    pub(super) only_file: Option<PartitionedFile>,
+}
+
+impl ScanSpec {
+    /// A scan of `files`. The `projection` counts columns in the order in which queries see them.
+    pub(crate) async fn try_new(
+        session: &dyn Session,
+        files: Arc<dyn FileSet>,
+        projection: &[usize],
+        filters: &[Expr],
+        limit: Option<usize>,
+        constraints: Constraints,
+        wanted: Wanted,
+    ) -> Result<Self> {
+        let table = files.metadata();
+        let filters = StaticFilters::try_new(session, filters, table)?;
+        let estimate = files.estimate().after(&filters.exact);
+
+        let (store, format) = (table.location.url().object_store(), table.format.stock());
+        let groups = vec![FileGroup::default(); output_partitions(session, &estimate)];
+        let config = FileScanConfigBuilder::new(store, format.file_source(table.schema.clone()))
+            .with_file_groups(groups)
+            .with_statistics(estimate.without_bounds())
+            .with_constraints(constraints)
+            .build();
+        let stock = format.create_physical_plan(session, config).await?;
+        let Some(unprojected) = stock_file_scan(&stock) else {
+            return internal_err!(
+                "The file format of {} did not plan a file scan",
+                table.location
+            );
+        };
+        let in_scan = |at: &usize| {
+            table
+                .schema
+                .table_schema()
+                .index_of(table.columns.field(*at).name())
+        };
+        let projection = match table.columns == *table.schema.table_schema() {
+            true => projection.to_vec(),
+            false => projection.iter().map(in_scan).collect::<Result<_, _>>()?,
+        };
+        let config = FileScanConfigBuilder::from(unprojected.clone())
+            .with_projection_indices(Some(projection))?
+            .with_limit(limit.filter(|_| filters.are_all_exact));
+        Ok(Self {
+            config: config.build(),
+            unprojected: Arc::new(unprojected.clone()),
+            files,
+            filters,
+            estimate,
+            pruning: Pruning::default(),
+            has_wanted_order: false,
+            wanted,
+            only_file: None,
+        })
+    }
+
+    pub(crate) fn table(&self) -> &TableMetadata {
+        self.files.metadata()
+    }
+
+    /// Whether every join on a partition column prunes this scan. If one does not, its dynamic filter may
+    /// yet rule files out unopened, so no file should be fetched ahead.
+    pub(super) fn is_pruned_by_every_join(&self) -> bool {
+        let pruning = &self.pruning;
+        !pruning.filters.is_empty()
+            && pruning.refusals.is_empty()
+            && pruning.filters.iter().all(|f| f.why_idle().is_none())
+    }
+}
+
+/// One small file gets one partition, so that DataFusion spreads its rows as it would for a
+/// stock scan.
+fn output_partitions(session: &dyn Session, estimate: &ScanEstimate) -> usize {
+    let target = session.config().target_partitions().max(1);
+    let optimizer = &session.config_options().optimizer;
+    if optimizer.repartition_file_scans && estimate.bytes >= optimizer.repartition_file_min_size {
+        target
+    } else {
+        estimate.files.clamp(1, target)
+    }
+}

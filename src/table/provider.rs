@@ -1,0 +1,304 @@
+//! The table provider.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{
+    Constraints, Result, not_impl_datafusion_err, not_impl_err, plan_datafusion_err,
+};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::error::ErrorKind;
+use crate::format::Wanted;
+use crate::index::{DirectoryIndex, PartitionedListingOptions, Snapshot, open_index};
+use crate::scan::{
+    DeferredScan, FileIndex, FileSet, ScanSpec, TableMetadata, TableVersion, filter_support,
+};
+use crate::write::{Change, Insert, KeyOrigins};
+
+/// A table of files on any object store: Hive-style `key=value` directories or, with the `delta`
+/// feature, a Delta table.
+///
+/// Unlike DataFusion's `ListingTable`, it lists nothing but a few samples until a query runs, and
+/// then only the directories that the query's filters and joins leave.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion_dpp::datafusion::{self, prelude::*};
+/// # use datafusion_dpp::{PartitionedListingTable, SessionContextExt};
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// let ctx = SessionContext::new().with_dynamic_partition_pruning();
+/// let sales = PartitionedListingTable::open(&ctx.state(), "data/lake/sales").await?;
+/// assert_eq!(sales.table_partition_cols()[0].0, "day");
+///
+/// let one_day = ctx.read_table(Arc::new(sales))?.filter(col("day").eq(lit("2024-03-02")))?;
+/// assert_eq!(one_day.count().await?, 3);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+pub struct PartitionedListingTable {
+    index: Arc<dyn FileIndex>,
+    pub(crate) declaration: Declaration,
+    /// The least that any scan wants of its files.
+    wanted: Wanted,
+    /// The files that scans read, if a `DELETE` has chosen them in place of the index.
+    chosen_files: Option<Arc<dyn FileSet>>,
+    key_origins: KeyOrigins,
+}
+
+/// The parts of `CREATE EXTERNAL TABLE` that only the planner uses.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Declaration {
+    pub(crate) sql: Option<String>,
+    pub(crate) constraints: Constraints,
+    pub(crate) column_defaults: HashMap<String, Expr>,
+    /// The order in which an insert writes rows. Scans do not rely on it.
+    pub(crate) order: Vec<SortExpr>,
+}
+
+impl PartitionedListingTable {
+    /// Opens the table at a path, URL or glob, inferring its format, columns and partition levels.
+    pub async fn open(session: &dyn Session, url: impl AsRef<str>) -> Result<Self> {
+        Self::open_with_options(session, url, PartitionedListingOptions::default()).await
+    }
+
+    /// Opens the table at a path or URL, inferring whatever `options` leave open.
+    pub async fn open_with_options(
+        session: &dyn Session,
+        url: impl AsRef<str>,
+        options: PartitionedListingOptions,
+    ) -> Result<Self> {
+        open_index(session, url.as_ref(), options)
+            .await
+            .map(Self::new)
+    }
+
+    fn new(index: Arc<dyn FileIndex>) -> Self {
+        Self {
+            index,
+            declaration: Declaration::default(),
+            wanted: Wanted::Named,
+            chosen_files: None,
+            key_origins: vec![],
+        }
+    }
+
+    pub(crate) fn metadata(&self) -> &Arc<TableMetadata> {
+        self.index.metadata()
+    }
+
+    /// The table's index, if it is one of plain directories.
+    pub(crate) fn directories(&self) -> Option<Arc<DirectoryIndex>> {
+        (Arc::clone(&self.index) as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .ok()
+    }
+
+    /// The files for the statement that `session` is planning.
+    pub(super) async fn files(&self, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
+        let files = match &self.chosen_files {
+            Some(files) => Arc::clone(files),
+            None => Arc::clone(&self.index).snapshot(session).await?,
+        };
+        if !files.metadata().has_columns_of(self.metadata()) {
+            let location = &self.metadata().location;
+            let cause =
+                plan_datafusion_err!("The columns of {location} have changed. Open it again");
+            return Err(ErrorKind::SchemaConflict.at(location, cause));
+        }
+        Ok(files)
+    }
+
+    /// The table opened again, if it is now known to have other columns.
+    pub(crate) async fn reopen(&self, session: &dyn Session) -> Result<Option<Self>> {
+        let index = self.index.reopen(session).await?;
+        Ok(index.map(|index| Self {
+            index,
+            ..self.clone()
+        }))
+    }
+
+    pub(crate) async fn at_version(
+        &self,
+        session: &dyn Session,
+        version: TableVersion,
+    ) -> Result<Self> {
+        self.index.at_version(session, version).await.map(Self::new)
+    }
+
+    /// The table for a query such as `SELECT * EXCLUDE (x)`, whose scan cannot tell that it wants
+    /// any further column.
+    pub(crate) fn taking_every_column(&self) -> Self {
+        self.reading(Wanted::EveryColumn, None)
+    }
+
+    pub(crate) fn reading(&self, wanted: Wanted, chosen_files: Option<Arc<dyn FileSet>>) -> Self {
+        Self {
+            wanted,
+            chosen_files,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn with_key_origins(&self, key_origins: KeyOrigins) -> Self {
+        Self {
+            key_origins,
+            ..self.clone()
+        }
+    }
+
+    /// The index of a table that statements may change.
+    pub(crate) fn writable(&self) -> Result<Arc<DirectoryIndex>> {
+        self.directories().ok_or_else(|| {
+            let location = &self.metadata().location;
+            let cause = not_impl_datafusion_err!(
+                "{location} is a Delta Lake table. Only a writer of that format may change it"
+            );
+            ErrorKind::Unsupported.at(location, cause)
+        })
+    }
+
+    pub(crate) fn insert(&self, change: Change) -> Result<Insert> {
+        let insert = Insert {
+            table: self.writable()?,
+            order: self.declaration.order.clone(),
+            key_origins: self.key_origins.clone(),
+            change,
+        };
+        insert.checked()
+    }
+
+    /// Whether the table is just the data files below its root. A Delta table is not: its log says which of
+    /// them count, so a `ListingTable` of the same location would give other rows.
+    pub fn is_plain_files(&self) -> bool {
+        self.directories().is_some()
+    }
+
+    /// The table's root directory.
+    pub fn table_url(&self) -> &ListingTableUrl {
+        self.metadata().location.url()
+    }
+
+    /// The format of the table's files.
+    pub fn format(&self) -> &Arc<dyn FileFormat> {
+        self.metadata().format.stock()
+    }
+
+    /// The columns that come from files. A table of directories has its partition columns after them.
+    pub fn file_schema(&self) -> &SchemaRef {
+        self.metadata().schema.file_schema()
+    }
+
+    /// The name and type of each partition column, outermost first.
+    pub fn table_partition_cols(&self) -> Vec<(String, DataType)> {
+        let columns = self.metadata().schema.table_partition_cols().iter();
+        columns
+            .map(|c| (c.name().clone(), c.data_type().clone()))
+            .collect()
+    }
+}
+
+#[async_trait]
+impl TableProvider for PartitionedListingTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.metadata().columns)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        Some(&self.declaration.constraints)
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.declaration.sql.as_deref()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.declaration.column_defaults.get(column)
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(filters
+            .iter()
+            .map(|f| filter_support(f, self.metadata()))
+            .collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let all = Vec::from_iter(0..self.metadata().columns.fields().len());
+        let projection = projection.unwrap_or(&all);
+        let wanted = match self.wanted {
+            Wanted::Named if projection.len() == all.len() => Wanted::EveryColumn,
+            wanted => wanted,
+        };
+        let (files, constraints) = (
+            self.files(session).await?,
+            self.declaration.constraints.clone(),
+        );
+        let scan = ScanSpec::try_new(
+            session,
+            files,
+            projection,
+            filters,
+            limit,
+            constraints,
+            wanted,
+        );
+        Ok(DataSourceExec::from_data_source(DeferredScan(scan.await?)))
+    }
+
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        insert_op: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let layout = &self.writable()?.layout;
+        let change = match insert_op {
+            InsertOp::Append => Change::Append,
+            InsertOp::Overwrite => Change::Overwrite(Arc::new(Snapshot::new(layout))),
+            InsertOp::Replace => {
+                return not_impl_err!(
+                    "{} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE",
+                    layout.location
+                );
+            }
+        };
+        self.insert(change)?.plan(session, input).await
+    }
+
+    async fn update(
+        &self,
+        _session: &dyn Session,
+        _assignments: Vec<(String, Expr)>,
+        _filters: Vec<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let location = &self.writable()?.layout.location;
+        let cause =
+            not_impl_datafusion_err!("UPDATE of {location} is not supported. Use INSERT OVERWRITE");
+        Err(ErrorKind::Unsupported.at(location, cause))
+    }
+}
