@@ -134,6 +134,10 @@ fn partition_values(
         let Some(text) = text else {
             return ScalarValue::try_new_null(column.data_type());
         };
+        // Empty text is NULL in any other type, but writers mean it as it is in these two.
+        if column.data_type().is_string() || column.data_type().is_binary() {
+            return ScalarValue::try_from_string(text.clone(), column.data_type());
+        }
         let primitive = key.data_type().as_primitive_opt();
         let primitive =
             primitive.ok_or_else(|| exec_datafusion_err!("'{}' is nested", key.name()))?;
