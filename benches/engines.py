@@ -105,6 +105,12 @@ STOCK_CACHED = STOCK.plus(
 DUCKDB = Engine(
     "DuckDB, default threads", (sys.executable, str(ROOT / "benches/peer.py"), "duckdb")
 )
+#: As its users set it for each store. On S3 a thread makes one request at a time.
+TUNED_DUCKDB = {
+    "disk": [DUCKDB.plus(name="DuckDB")],
+    "S3": [DUCKDB.plus(f"--threads={n}", name=f"DuckDB, {n} threads") for n in (16, 64)],
+}
+DELTALAKE = Engine("deltalake", (sys.executable, str(ROOT / "benches/peer.py"), "deltalake"))
 POLARS = Engine("Polars", (sys.executable, str(ROOT / "benches/peer.py"), "polars"))
 PACKAGE = Engine("dpp, from Python", (sys.executable, str(ROOT / "benches/peer.py"), "package"))
 

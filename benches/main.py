@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 import all_queries
+import clustered
 import other_lakes
 import single_queries
 from report import Report
@@ -21,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Report], None]] = {
     "tenants": other_lakes.tenants,
     "large-files": other_lakes.large_files,
     "delta": other_lakes.delta,
+    "clustered": clustered.clustered,
     "planning": other_lakes.planning,
     "insert": other_lakes.insert,
     "python": other_lakes.python,

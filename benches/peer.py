@@ -1,4 +1,4 @@
-"""Runs queries with DuckDB or our Python package, or q6 with Polars.
+"""Runs queries with DuckDB, deltalake or our Python package, or q6 with Polars.
 
 The arguments and the output are those of dpp.
 """
@@ -14,20 +14,27 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 
+import deltalake
 import duckdb
 import polars as pl
+import pyarrow
 
 TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
 OTHER_TABLES = """call_center catalog_page catalog_returns catalog_sales customer_demographics
     household_demographics income_band inventory promotion reason ship_mode store store_returns
-    time_dim warehouse web_page web_returns web_sales web_site"""
+    time_dim warehouse web_page web_returns web_sales web_site
+    events keys_10 keys_1000 keys_100000"""
 
 Query = Callable[[str], Sequence[Sequence[object]]]
 
 
-def open_duckdb(lake: str) -> Query:
+def open_duckdb(lake: str, threads: int | None) -> Query:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")
+    if threads:
+        connection.execute(f"SET threads = {threads}")
+        connection.execute("SET parquet_metadata_cache = true")
+        connection.execute("SET enable_http_metadata_cache = true")
     if lake.startswith("s3://"):
         package = Path(str(files("duckdb_extension_httpfs")))
         connection.load_extension(str(next(package.rglob("httpfs.duckdb_extension"))))
@@ -47,6 +54,18 @@ def open_duckdb(lake: str) -> Query:
         return f"WITH {', '.join(scans)} FROM ({sql.strip().rstrip(';')})"
 
     return lambda sql: connection.execute(with_tables(sql)).fetchall()
+
+
+def open_deltalake(lake: str) -> Query:
+    """For `clustered`. The package joins only Delta tables, so the keys have a log too."""
+
+    def query(sql: str) -> Sequence[Sequence[object]]:
+        builder = deltalake.QueryBuilder()
+        for table in re.findall(r"(?:FROM|JOIN) (\w+)", sql):
+            builder.register(table, deltalake.DeltaTable(f"{lake}/{table}"))
+        return [list(row.values()) for row in pyarrow.table(builder.execute(sql)).to_pylist()]
+
+    return query
 
 
 def open_package(lake: str) -> Query:
@@ -79,10 +98,16 @@ def open_polars(lake: str) -> Query:
 
 
 def main() -> None:
-    engines = {"duckdb": open_duckdb, "polars": open_polars, "package": open_package}
+    engines: dict[str, Callable[[str], Query]] = {
+        "duckdb": lambda lake: open_duckdb(lake, args.threads),
+        "deltalake": open_deltalake,
+        "polars": open_polars,
+        "package": open_package,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", choices=engines)
     parser.add_argument("--lake", required=True)
+    parser.add_argument("--threads", type=int, help="for DuckDB; also turns on its metadata caches")
     parser.add_argument("-f", dest="files", type=Path, action="append")
     args = parser.parse_args()
     if args.engine == "package":

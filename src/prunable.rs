@@ -39,6 +39,12 @@ pub(crate) trait PrunableScan {
         true
     }
 
+    /// The bytes that a few keys of a stored `column` are likely to skip, by the statistics of files and row
+    /// groups. `None` if the scan has no such statistics.
+    fn skippable_bytes(&self, _column: usize) -> Option<f64> {
+        None
+    }
+
     /// The number of files that the scan would read unpruned, and their bytes.
     fn stored_size(&self) -> Option<(usize, usize)>;
 
@@ -75,12 +81,31 @@ pub(crate) struct Pruning {
     pub(crate) needs: Vec<Need>,
     /// Why joins on prunable columns do not prune.
     pub(crate) refusals: Vec<String>,
+    /// Why joins on stored columns skip nothing of a large scan.
+    pub(crate) stored_refusals: Vec<String>,
+    pub(crate) top: Option<Top>,
 }
 
 impl Pruning {
     pub(crate) fn is_empty(&self) -> bool {
-        self.filters.is_empty() && self.needs.is_empty() && self.refusals.is_empty()
+        self.filters.is_empty()
+            && self.needs.is_empty()
+            && self.top.is_none()
+            && self.all_refusals().next().is_none()
     }
+
+    pub(crate) fn all_refusals(&self) -> impl Iterator<Item = &String> {
+        self.refusals.iter().chain(&self.stored_refusals)
+    }
+}
+
+/// A top-n above the scan whose first sort key is a stored column.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Top {
+    pub(crate) column: usize,
+    pub(crate) order: SortOptions,
+    /// How many rows it keeps. `None` if a filter comes first, so that a file's rows may not count.
+    pub(crate) count: Option<usize>,
 }
 
 /// A question that the first partitions in some order can answer.

@@ -46,7 +46,7 @@ pub struct TableReport {
     pub name: String,
     /// The sums over its scans. Of another provider, only the files are known.
     pub counts: PruningSummary,
-    /// Each join on a partition column that did not prune, with the reason.
+    /// Each join on a partition column, or on any column of a large table, that did not prune, with the reason.
     pub not_pruned: Vec<String>,
 }
 
@@ -57,7 +57,7 @@ impl PruningReport {
         let _ = plan.apply(|node| {
             if let Some(scan) = find_scan(node) {
                 let (pruning, table) = (scan.pruning(), report.table(scan.table_name()));
-                table.not_pruned.extend(pruning.refusals.iter().cloned());
+                table.not_pruned.extend(pruning.all_refusals().cloned());
                 table.not_pruned.extend(
                     pruning
                         .filters

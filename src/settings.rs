@@ -74,10 +74,12 @@ settings! {
     enabled: bool = true, flag;
     /// Also take keys from the inputs of earlier joins on the same key.
     extended: bool = true, flag;
-    /// Most bytes of distinct keys to prune by. Past it, only their range is used.
+    /// Most bytes of distinct keys to prune by. Past it, only a few ranges of them are used.
     max_event_size: usize = MIB, size;
     /// Most bytes of rows that a source of keys may have. Past it, the source prunes nothing.
     max_data_size: usize = 100 * MIB, size;
+    /// Fewest bytes that keys must be likely to skip by statistics. Zero tries every kind of statistics.
+    min_skipped_size: usize = 4 * MIB, size;
     /// Most bytes of source rows that a cluster's coordinator puts in a plan.
     max_inline_size: usize = 8 * MIB, size;
     /// Infer integer and date partition columns. When false, undeclared ones are strings.

@@ -35,7 +35,13 @@ class Pruning:
     listings: int = 0
     #: Files handed on to be read.
     files_selected: int = 0
-    #: Each join on a partition column that did not prune, with the reason.
+    #: Files that statistics ruled out.
+    files_skipped: int = 0
+    #: Row groups that join keys or a long IN list ruled out.
+    row_groups_skipped: int = 0
+    #: The stored size of the files and row groups that were skipped.
+    bytes_skipped: int = 0
+    #: Each join on a partition column, or of a large table, that did not prune, with the reason.
     not_pruned: tuple[str, ...] = ()
 
 
@@ -89,12 +95,16 @@ class Result:
         """What this result's last run has pruned so far. All is zero before the first."""
         if self._last_run is None:
             return Pruning()
-        seen, kept, listings, files, reasons = self._last_run.pruning()
+        counts, reasons = self._last_run.pruning()
+        seen, kept, listings, files, files_skipped, row_groups_skipped, bytes_skipped = counts
         return Pruning(
             directories_seen=seen,
             directories_kept=kept,
             listings=listings,
             files_selected=files,
+            files_skipped=files_skipped,
+            row_groups_skipped=row_groups_skipped,
+            bytes_skipped=bytes_skipped,
             not_pruned=tuple(reasons),
         )
 

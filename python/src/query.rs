@@ -164,7 +164,7 @@ impl Run {
         }
     }
 
-    fn pruning(&self) -> PyResult<(usize, usize, usize, usize, Vec<String>)> {
+    fn pruning(&self) -> PyResult<([usize; 7], Vec<String>)> {
         let state = self.state.get()?.lock();
         let report = state
             .plan
@@ -178,10 +178,15 @@ impl Run {
                 .map(|reason| format!("{}: {reason}", table.name))
         });
         Ok((
-            total.directories_seen,
-            total.directories_kept,
-            total.listings,
-            total.files_selected,
+            [
+                total.directories_seen,
+                total.directories_kept,
+                total.listings,
+                total.files_selected,
+                total.files_skipped,
+                total.row_groups_skipped,
+                total.bytes_skipped,
+            ],
             reasons.collect(),
         ))
     }

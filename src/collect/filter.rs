@@ -26,6 +26,8 @@ pub(crate) struct PruningFilter {
     /// The operands of each all-NULL row that pruning could make an outer join produce.
     /// If one of them would pass, the filter must not prune.
     pub(crate) padded_rows: Vec<Columns>,
+    /// Whether it is on stored columns, and skips by their statistics and not by partition values.
+    pub(crate) by_statistics: bool,
     /// `None` for a predicate that needs no keys.
     pub(crate) input: Option<Arc<KeyInput>>,
 }
@@ -47,6 +49,7 @@ impl PruningFilter {
             condition: Condition::of_predicate(predicate, schema.fields().len()),
             operands: columns_of(schema),
             padded_rows: vec![],
+            by_statistics: false,
             input: None,
         }
     }

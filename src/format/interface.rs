@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::config::{ConfigOptions, TableOptions};
 use datafusion::common::{DataFusionError, Result, Statistics};
@@ -20,6 +20,7 @@ use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
 use crate::io::{FileStore, Location, PinnedFile};
+use crate::keys::Bounds;
 use crate::settings::DppOptions;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -66,6 +67,20 @@ pub(crate) trait Format: Debug + Send + Sync {
         .await
     }
 
+    /// Whether files have statistics by which a reader can skip parts of them.
+    fn has_statistics(&self) -> bool {
+        false
+    }
+
+    /// Those statistics of a sampled `file`, which show how well the table is clustered.
+    async fn sampled_statistics(
+        &self,
+        _session: &dyn Session,
+        _file: &PinnedFile,
+    ) -> Option<Box<dyn FileStatistics>> {
+        None
+    }
+
     /// A reader of files for one output partition of the scan `config`.
     fn reader(
         &self,
@@ -101,6 +116,13 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 }
 
+/// The statistics of one file's parts, such as Parquet's row groups.
+pub(crate) trait FileStatistics: Debug + Send + Sync {
+    fn bounds(&self, field: &Field) -> Option<Bounds>;
+
+    fn has_bloom_filter(&self, field: &Field) -> bool;
+}
+
 #[async_trait]
 pub(crate) trait FileReader: Send + Sync {
     /// The rows of `file`, or of its byte range. Every request must go through `pinned`.
@@ -109,6 +131,11 @@ pub(crate) trait FileReader: Send + Sync {
     /// Bounds of the filtered columns, if the format keeps them where a reader would look anyway.
     async fn bounds(&self, _pinned: &PinnedFile) -> Option<Statistics> {
         None
+    }
+
+    /// The byte ranges of `file` that the [`KeyFilter`](super::KeyFilter) which it carries may want.
+    async fn narrow(&self, file: PartitionedFile, _pinned: &PinnedFile) -> Vec<PartitionedFile> {
+        vec![file]
     }
 
     /// Whether reading `object` is sure to begin by fetching all of it, whatever the filter.

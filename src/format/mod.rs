@@ -4,6 +4,7 @@ mod arrow_sink;
 mod csv;
 mod interface;
 mod json;
+mod key_filter;
 mod other;
 mod parquet;
 mod registry;
@@ -13,10 +14,11 @@ mod text;
 mod unsampled;
 
 pub(crate) use arrow_sink::use_own_arrow_sink;
-pub(crate) use interface::Wanted;
 pub(crate) use interface::{FileReader, Format, Samples, TextOptions, WorkerFit};
+pub(crate) use interface::{FileStatistics, Wanted};
+pub(crate) use key_filter::KeyFilter;
 pub(crate) use parquet::{
-    DeletedRows, ReadDeletedRows, SMALL_FILE, StoredMember, StoredNames, parquet_format,
+    DeletedRows, LiveRows, ReadDeletedRows, SMALL_FILE, StoredMember, StoredNames, parquet_format,
     with_checked_footers, without_hint,
 };
 pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};

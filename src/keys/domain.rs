@@ -58,17 +58,12 @@ impl Domain {
             Keys::None => Some(Self::default()),
             Keys::Ranges(ranges) => equalities.find_map(|equality| {
                 let range = ranges.get(equality.position)?.as_ref()?;
-                let least = target
-                    .compared(Operator::GtEq, &range.bounds)?
-                    .into_iter()
-                    .next();
-                let greatest = target.compared(Operator::LtEq, &range.bounds)?.pop();
-                let within = least.zip(greatest).map(|(a, b)| a.intersect(&b));
+                let from = target.compared(Operator::GtEq, &range.bounds)?;
+                let up_to = target.compared(Operator::LtEq, &range.bounds)?;
+                let pairs = from.iter().zip(&up_to[1.min(up_to.len())..]).step_by(2);
+                let within = Self::union(pairs.map(|(from, up_to)| from.intersect(up_to)));
                 let has_null = equality.null_equals_null && range.has_null;
-                Some(Self {
-                    has_null,
-                    ..within.unwrap_or_default()
-                })
+                Some(Self { has_null, ..within })
             }),
             Keys::Tuples(tuples) => {
                 let of_equalities = equalities.filter_map(|equality| {

@@ -166,13 +166,14 @@ impl Matcher {
                 encoder.encode(&[values])?,
                 encoder.encode(&[&range.bounds])?,
             );
-            let nulls = values.logical_nulls();
+            let (nulls, ends) = (values.logical_nulls(), Vec::from_iter(&bounds));
             for (at, matched) in matched.iter_mut().enumerate() {
                 *matched &= if nulls.as_ref().is_some_and(|nulls| nulls.is_null(at)) {
                     equality.null_equals_null && range.has_null
                 } else {
-                    bounds.num_rows() == 2
-                        && (bounds.row(0)..=bounds.row(1)).contains(&rows.row(at))
+                    // The ends alternate, low and high, so an odd number lie below a value inside a range.
+                    let below = ends.partition_point(|end| *end < rows.row(at));
+                    below % 2 == 1 || ends.get(below) == Some(&rows.row(at))
                 };
             }
         }

@@ -1,5 +1,6 @@
 //! Key sets, and the test of candidate values against them. Knows nothing of plans or stores.
 
+mod bounds;
 mod casts;
 mod columns;
 mod condition;
@@ -9,6 +10,7 @@ mod keyed_filter;
 mod matcher;
 mod set;
 
+pub(crate) use bounds::{Bounds, WantedValues, has_reliable_bounds};
 pub(crate) use casts::{column_behind, is_lossless_cast, value_type};
 pub(crate) use columns::{Columns, keep_failures};
 pub(crate) use condition::{Condition, Equality};

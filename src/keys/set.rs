@@ -12,6 +12,9 @@ use datafusion::common::utils::normalize_float_zero;
 use super::columns::Columns;
 use super::condition::Condition;
 
+/// The keys' span is cut into this many equal parts, of which the empty ones are left out of its ranges.
+const SPAN_PARTS: usize = 256;
+
 #[derive(Debug)]
 pub(crate) enum Keys {
     /// Nothing is known, so everything may match.
@@ -20,13 +23,13 @@ pub(crate) enum Keys {
     None,
     /// Every distinct tuple.
     Tuples(Columns),
-    /// The tuples were too many: only the range of each equality key is left.
+    /// The tuples were too many: only a few ranges of each equality key are left.
     Ranges(Vec<Option<KeyRange>>),
 }
 
 #[derive(Debug)]
 pub(crate) struct KeyRange {
-    /// The least and the greatest value, or no rows if every value was NULL.
+    /// The two ends of each range, in ascending order. It has no rows if every value was NULL.
     pub(super) bounds: ArrayRef,
     pub(super) has_null: bool,
 }
@@ -150,29 +153,77 @@ fn distinct(batches: &[&Columns], columns: &[usize], limit: usize) -> Result<Opt
     Ok(Some(tuples))
 }
 
+/// For the keys 1 to 1,000 and 9,000 to 9,999, the two ranges with those ends. It takes two passes, and no sort.
 fn range(batches: &[&Columns], column: usize) -> Result<KeyRange> {
-    let arrays: Vec<_> = batches
+    let arrays = Vec::from_iter(
+        batches
+            .iter()
+            .filter_map(|batch| batch.get(column).cloned()),
+    );
+    let has_null = arrays.iter().any(|array| array.logical_null_count() > 0);
+    let encoder = Encoder::like(&[&arrays[0]])?;
+    let ends_of = |arrays: &[ArrayRef], part: &dyn Fn(&[u8]) -> usize| {
+        let each = arrays
+            .iter()
+            .map(|array| ends(array, &encoder, part, false));
+        ends(
+            &joined(&each.collect::<Result<Vec<_>>>()?)?,
+            &encoder,
+            part,
+            true,
+        )
+    };
+    let span = ends_of(&arrays, &|_| 0)?;
+    if span.is_empty() {
+        return Ok(KeyRange {
+            bounds: span,
+            has_null,
+        });
+    }
+    // A value's place in the span is read from the first eight bytes in which the span's ends differ.
+    let encoded = encoder.encode(&[&span])?;
+    let (least, greatest) = (encoded.row(0).data(), encoded.row(1).data());
+    let shared = least
         .iter()
-        .filter_map(|batch| batch.get(column))
-        .collect();
-    let candidates = arrays
-        .iter()
-        .map(|a| bounds(a))
-        .collect::<Result<Vec<_>>>()?;
-    Ok(KeyRange {
-        bounds: bounds(&joined(&candidates)?)?,
-        has_null: arrays.iter().any(|array| array.logical_null_count() > 0),
-    })
+        .zip(greatest)
+        .take_while(|(a, b)| a == b)
+        .count();
+    let place = |value: &[u8]| {
+        let byte = |at| value.get(shared + at).copied().unwrap_or(0);
+        u64::from_be_bytes(std::array::from_fn(byte))
+    };
+    let (start, width) = (
+        place(least),
+        (place(greatest) - place(least)) / SPAN_PARTS as u64 + 1,
+    );
+    let bounds = ends_of(&arrays, &|value| ((place(value) - start) / width) as usize)?;
+    Ok(KeyRange { bounds, has_null })
 }
 
-fn bounds(array: &ArrayRef) -> Result<ArrayRef> {
-    let rows = Encoder::like(&[array])?.encode(&[array])?;
-    let nulls = array.logical_nulls();
-    let valid = (0..array.len()).filter(|at| nulls.as_ref().is_none_or(|n| n.is_valid(*at)));
-    let least = valid.clone().min_by_key(|at| rows.row(*at));
-    let greatest = valid.max_by_key(|at| rows.row(*at));
-    let picks = least.into_iter().chain(greatest).map(|at| at as u64);
-    Ok(take(array, &UInt64Array::from_iter_values(picks), None)?)
+/// The least and the greatest value of `array` in each `part`. Neighbouring parts become one if it `merges`.
+fn ends(
+    array: &ArrayRef,
+    encoder: &Encoder,
+    part: &dyn Fn(&[u8]) -> usize,
+    merges: bool,
+) -> Result<ArrayRef> {
+    let (rows, nulls) = (encoder.encode(&[array])?, array.logical_nulls());
+    let mut parts = [None::<[usize; 2]>; SPAN_PARTS];
+    for at in (0..array.len()).filter(|at| nulls.as_ref().is_none_or(|n| n.is_valid(*at))) {
+        let [least, greatest] = parts[part(rows.row(at).data())].get_or_insert([at, at]);
+        if rows.row(at) < rows.row(*least) {
+            *least = at;
+        } else if rows.row(at) > rows.row(*greatest) {
+            *greatest = at;
+        }
+    }
+    let runs = parts.chunk_by(|a, b| merges && a.is_some() && b.is_some());
+    let picks = runs.filter_map(|run| Some([(*run.first()?)?[0], (*run.last()?)?[1]]));
+    Ok(take(
+        array,
+        &UInt64Array::from_iter_values(picks.flatten().map(|at| at as u64)),
+        None,
+    )?)
 }
 
 fn joined(pieces: &[ArrayRef]) -> Result<ArrayRef> {

@@ -1,5 +1,7 @@
 //! The metrics of one scan.
 
+use std::sync::OnceLock;
+
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet, Time,
 };
@@ -25,6 +27,10 @@ pub(crate) struct ScanMetrics {
     pub(crate) directories_kept: Count,
     pub(crate) listings: Count,
     pub(crate) files_selected: Count,
+    pub(crate) files_skipped: Count,
+    pub(crate) row_groups_skipped: Count,
+    pub(crate) bytes_skipped: Count,
+    pub(crate) advice: OnceLock<String>,
     pub(crate) key_wait_time: Time,
     pub(crate) key_test_time: Time,
 }
@@ -43,6 +49,10 @@ impl ScanMetrics {
             directories_kept: counter("directories_kept"),
             listings: counter("listings"),
             files_selected: counter("files_selected"),
+            files_skipped: counter("files_skipped"),
+            row_groups_skipped: counter("row_groups_skipped"),
+            bytes_skipped: counter("bytes_skipped"),
+            advice: OnceLock::new(),
             key_wait_time: timer(metrics, "key_wait_time"),
             key_test_time: timer(metrics, "key_test_time"),
         }
@@ -54,6 +64,10 @@ impl ScanMetrics {
             directories_kept: self.directories_kept.value(),
             listings: self.listings.value(),
             files_selected: self.files_selected.value(),
+            files_skipped: self.files_skipped.value(),
+            row_groups_skipped: self.row_groups_skipped.value(),
+            bytes_skipped: self.bytes_skipped.value(),
+            advice: self.advice.get().cloned(),
         }
     }
 }
@@ -71,6 +85,9 @@ pub(crate) fn summaries_by_table(metrics: &MetricsSet) -> Vec<(String, PruningSu
             "directories_kept" => &mut summary.directories_kept,
             "listings" => &mut summary.listings,
             "files_selected" => &mut summary.files_selected,
+            "files_skipped" => &mut summary.files_skipped,
+            "row_groups_skipped" => &mut summary.row_groups_skipped,
+            "bytes_skipped" => &mut summary.bytes_skipped,
             _ => return None,
         } = metric.value().as_usize();
         Some((table.value().to_owned(), summary))

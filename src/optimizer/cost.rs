@@ -14,7 +14,9 @@ use crate::settings::DppOptions;
 /// A source that scans no more than this is always worth starting early.
 const SMALL_SCAN: f64 = (8 << 20) as f64;
 /// The bytes that could be read in the time that opening one file takes.
-const FILE_COST: f64 = (256 << 10) as f64;
+pub(crate) const FILE_COST: f64 = (256 << 10) as f64;
+/// Skipping by statistics is less sure than by partitions, so it must save this many times what it costs.
+const STATISTICS_MARGIN: f64 = 4.0;
 /// The assumed size of a value whose type has no fixed width.
 const VARIABLE_WIDTH: usize = 16;
 
@@ -23,6 +25,16 @@ pub(super) fn remove_costly_edges(graph: &mut Graph, tree: &Tree, options: &DppO
     let Graph { sources, edges } = graph;
     for edges in edges.chunk_by_mut(|a, b| a.source == b.source) {
         let Some(id) = edges[0].source else { continue };
+        for edge in edges
+            .iter_mut()
+            .filter(|edge| edge.is_live() && options.min_skipped_size > 0)
+        {
+            if let Some(saving) = edge.traced.skippable_bytes
+                && STATISTICS_MARGIN * cost_of_keys(&sources[id], tree) > saving
+            {
+                edge.block("size: the source is too large for what its keys could skip");
+            }
+        }
         let live = edges.iter().filter(|edge| edge.is_live());
         let saving: f64 = live.map(|edge| saving_of(edge, tree, &savings)).sum();
         if !edges.iter().any(Edge::is_live) {
@@ -34,6 +46,18 @@ pub(super) fn remove_costly_edges(graph: &mut Graph, tree: &Tree, options: &DppO
         }
     }
     graph.remove_dead_links();
+}
+
+/// What it adds to a plan to take the keys of `source`: holding its rows and, unless its join reads it first
+/// anyway, waiting for its scans. A text file has no estimate of its rows, so its size stands in for them.
+fn cost_of_keys(source: &Source, tree: &Tree) -> f64 {
+    let scanned = Scanned::below(tree, source.node);
+    let rows = estimated_bytes(&tree[source.node].plan).map_or(scanned.bytes, |bytes| bytes as f64);
+    rows + if source.is_build_side {
+        0.0
+    } else {
+        scanned.cost()
+    }
 }
 
 fn objection(source: &Source, saving: f64, tree: &Tree, options: &DppOptions) -> Option<String> {
@@ -78,7 +102,9 @@ pub(super) fn usefulness(graph: &Graph, tree: &Tree) -> Vec<f64> {
 
 fn saving_of(edge: &Edge, tree: &Tree, savings: &[f64]) -> f64 {
     match edge.target {
-        Target::Scan(scan) => Scanned::below(tree, scan).cost(),
+        Target::Scan(scan) => {
+            (edge.traced.skippable_bytes).unwrap_or_else(|| Scanned::below(tree, scan).cost())
+        }
         Target::Source(lower) => savings[lower],
     }
 }

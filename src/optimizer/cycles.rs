@@ -42,7 +42,11 @@ pub(super) fn break_cycles(graph: &mut Graph, tree: &Tree) {
     });
 
     // Take the edges of cycles back, the most useful first, unless one would close a cycle.
-    in_cycles.sort_by(|a, b| usefulness[*a].total_cmp(&usefulness[*b]));
+    // An edge to partitions is surer to skip something than one to statistics.
+    let is_sure = |at: &usize| !graph.edges[*at].is_by_statistics();
+    in_cycles.sort_by(|a, b| {
+        (is_sure(a).cmp(&is_sure(b))).then(usefulness[*a].total_cmp(&usefulness[*b]))
+    });
     let mut waits = Waits::new(graph, tree, &safe);
     for at in in_cycles.into_iter().rev() {
         match waits.ends(&graph.edges[at]) {

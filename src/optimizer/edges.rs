@@ -13,6 +13,7 @@ use super::column_mapping::only_moves_rows;
 use super::extended::earlier_inputs;
 use super::join::{Join, LEFT, RIGHT, Side, other};
 use super::lineage::{Destination, follow, over_table};
+use super::stored::by_statistics;
 use super::traced_filter::TracedFilter;
 use super::tree::{NodeId, Tree};
 use crate::keys::{Condition, Exprs, columns_of};
@@ -60,6 +61,10 @@ impl Edge {
         self.traced.blocked_by.is_none()
     }
 
+    pub(super) fn is_by_statistics(&self) -> bool {
+        self.traced.skippable_bytes.is_some()
+    }
+
     pub(super) fn block(&mut self, reason: &str) {
         self.traced
             .blocked_by
@@ -88,7 +93,7 @@ impl Graph {
                 let destinations = traced
                     .into_iter()
                     .flat_map(|traced| follow(tree, node.children[0], traced.below(&node.plan)));
-                let reached = graph.targets(tree, destinations, &inputs);
+                let reached = graph.targets(tree, destinations, &inputs, options);
                 graph.add_subquery_edges(reached);
             } else if let Some(scan) = tree.scan(id) {
                 let traced = pushed_down_subqueries(scan, config);
@@ -128,6 +133,7 @@ impl Graph {
                 traced.below(&tree[id].plan),
             ),
             inputs,
+            options,
         );
         if reached.is_empty() {
             return;
@@ -180,12 +186,17 @@ impl Graph {
         tree: &Tree,
         destinations: impl IntoIterator<Item = (Destination, TracedFilter)>,
         inputs: &Inputs,
+        options: &DppOptions,
     ) -> Vec<(Target, TracedFilter)> {
         let target = |(destination, mut traced): (Destination, TracedFilter)| match destination {
             Destination::Leaf(id) => {
                 let scan = tree.scan(id)?;
                 let traced = over_table(&tree[id].plan, scan.outputs(), &traced)?;
-                Some((Target::Scan(id), usable_by(scan, &traced)?))
+                let filters = [
+                    usable_by(scan, &traced),
+                    by_statistics(scan, &traced, options),
+                ];
+                Some(filters.map(|traced| Some((Target::Scan(id), traced?))))
             }
             Destination::JoinInput(id, side) => {
                 let lower = *inputs.get(&(id, side))?;
@@ -196,10 +207,15 @@ impl Graph {
                 });
                 traced.effects.invent_rows_if(invents);
                 (!invents || traced.effects.tolerates_new_rows())
-                    .then_some((Target::Source(lower), traced))
+                    .then_some([Some((Target::Source(lower), traced)), None])
             }
         };
-        destinations.into_iter().filter_map(target).collect()
+        destinations
+            .into_iter()
+            .filter_map(target)
+            .flatten()
+            .flatten()
+            .collect()
     }
 
     pub(super) fn as_sql(&self, edge: &Edge) -> String {

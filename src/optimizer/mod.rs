@@ -16,6 +16,7 @@
 //!
 //! 1. `edges` makes such a filter for each side of each join that [`join`] allows.
 //! 2. `lineage` restates it, node by node, until it is over a scan's columns.
+//!    A filter that ends at stored columns is kept only if `stored` expects it to pay.
 //! 3. `cost` drops the edges whose source is too dear to run first.
 //! 4. `cycles` drops the edges that would make scans wait for each other.
 //! 5. `rewrite` puts a collector above each source, and the filters into the scans.
@@ -33,13 +34,15 @@ mod needs;
 mod passes;
 mod rewrite;
 mod side_effects;
+mod stored;
 mod traced_filter;
 mod tree;
 mod window;
 
-pub(crate) use cost::stored_size;
+pub(crate) use cost::{FILE_COST, stored_size};
 pub(crate) use join::Join;
 pub(crate) use lineage::{Destination, follow, over_table};
 pub(crate) use passes::{possible_filters, prune, remove_pruning, with_estimated_bounds};
+pub(crate) use stored::is_large_scan;
 pub(crate) use traced_filter::TracedFilter;
 pub(crate) use tree::{NodeId, Tree};

@@ -23,7 +23,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use super::column_mapping::{ColumnMapping, only_moves_rows};
 use super::tree::{NodeId, Tree};
 use crate::keys::{Exprs, equal_means_identical, is_repeatable, is_too_large, substitute_columns};
-use crate::prunable::{Amount, Need};
+use crate::prunable::{Amount, Need, Top};
 
 /// If node `id` is such an operator: its scan, and what it needs of it.
 pub(super) fn find(tree: &Tree, id: NodeId) -> Option<(NodeId, Vec<Need>)> {
@@ -75,7 +75,26 @@ fn of_aggregate(tree: &Tree, id: NodeId, aggregate: &AggregateExec) -> Option<(N
     Some((scanned.scan, orders.into_iter().map(need).collect()))
 }
 
-fn of_top_n(tree: &Tree, mut id: NodeId) -> Option<(NodeId, Need)> {
+/// If node `id` is a top-n of a scan's rows, first of all by a stored column: that scan, and the top-n.
+pub(super) fn stored_top(tree: &Tree, id: NodeId) -> Option<(NodeId, Top)> {
+    let (rows, directions, count) = sorted_rows(tree, id)?;
+    let scanned = rows.into_scan(tree)?;
+    let column = scanned
+        .exprs
+        .first()?
+        .as_ref()?
+        .downcast_ref::<Column>()?
+        .index();
+    let top = Top {
+        column,
+        order: *directions.first()?,
+        count: scanned.predicate.is_none().then_some(count),
+    };
+    (column < scanned.file_columns).then_some((scanned.scan, top))
+}
+
+/// If node `id` is a top-n: its sort keys over the rows below it, their directions, and its n.
+fn sorted_rows(tree: &Tree, mut id: NodeId) -> Option<(Rows, Vec<SortOptions>, usize)> {
     let ordering_of = |id: NodeId| -> Option<&LexOrdering> {
         let plan = &tree[id].plan;
         let merge = plan.downcast_ref::<SortPreservingMergeExec>();
@@ -101,12 +120,18 @@ fn of_top_n(tree: &Tree, mut id: NodeId) -> Option<(NodeId, Need)> {
             break;
         }
     }
-    let rows = Rows::of(tree, id, keys)?;
+    Some((Rows::of(tree, id, keys)?, directions().collect(), count))
+}
+
+fn of_top_n(tree: &Tree, id: NodeId) -> Option<(NodeId, Need)> {
+    let (rows, directions, count) = sorted_rows(tree, id)?;
     let (scanned, is_distinct) = match tree[rows.node].plan.is::<AggregateExec>() {
         true => (rows.below_distinct(tree)?.into_scan(tree)?, true),
         false => (rows.into_scan(tree)?, false),
     };
-    let directions = directions().chain(std::iter::repeat(SortOptions::default()));
+    let directions = directions
+        .into_iter()
+        .chain(std::iter::repeat(SortOptions::default()));
     let columns = (0..scanned.exprs.len()).map_while(|at| scanned.ordered_column(at));
     let order: Vec<_> = columns.zip(directions).collect();
     let with_ties = order.len() < scanned.exprs.len();

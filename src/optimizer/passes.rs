@@ -23,6 +23,7 @@ pub(crate) fn prune(plan: Plan, find_scan: FindScan, config: &ConfigOptions) -> 
     }
     let tree = Tree::new(Arc::clone(&plan), find_scan);
     let mut graph = edges::Graph::find(&tree, config);
+    graph.remove_dead_links();
     if graph.live_edges().any(|edge| edge.source.is_some()) {
         let sized = Tree::new(with_estimated_bounds(plan, find_scan, true)?, find_scan);
         cost::remove_costly_edges(&mut graph, &sized, &options);

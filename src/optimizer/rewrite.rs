@@ -21,6 +21,9 @@ pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Arc<dyn ExecutionPlan>
     for (scan, needs) in tree.ids().rev().filter_map(|id| needs::find(tree, id)) {
         pruning.entry(scan).or_default().needs = needs;
     }
+    for (scan, top) in tree.ids().filter_map(|id| needs::stored_top(tree, id)) {
+        pruning.entry(scan).or_default().top = Some(top);
+    }
 
     tree.rebuild(|id, mut plan| {
         if let Some((scan, pruning)) = (tree.find_scan)(&plan).zip(pruning.remove(&id)) {
@@ -123,6 +126,7 @@ impl<'a> Wiring<'a> {
             condition: edge.traced.condition.clone(),
             operands: edge.traced.operands.clone(),
             padded_rows: edge.traced.padded_rows.clone(),
+            by_statistics: edge.is_by_statistics(),
             input,
         }
     }
@@ -145,7 +149,11 @@ impl<'a> Wiring<'a> {
                 Some(_) if is_extended => {}
                 Some(reason) => {
                     let refusal = format!("{} ({reason})", self.graph.as_sql(edge));
-                    scans.entry(scan).or_default().refusals.push(refusal);
+                    let pruning = scans.entry(scan).or_default();
+                    match edge.is_by_statistics() {
+                        true => pruning.stored_refusals.push(refusal),
+                        false => pruning.refusals.push(refusal),
+                    }
                 }
             }
         }

@@ -29,6 +29,8 @@ pub(crate) struct TracedFilter {
     pub(super) effects: SideEffects,
     /// Set once the invariant is lost. The filter then goes on only to explain itself.
     pub(super) blocked_by: Option<String>,
+    /// Set for a filter on a scan's stored columns: the bytes that it is likely to skip.
+    pub(super) skippable_bytes: Option<f64>,
 }
 
 impl TracedFilter {
@@ -39,6 +41,7 @@ impl TracedFilter {
             padded_rows: vec![],
             effects: SideEffects::default(),
             blocked_by: None,
+            skippable_bytes: None,
         };
         unchecked.with_operands(operands)
     }
@@ -76,6 +79,7 @@ impl TracedFilter {
             operands,
             padded_rows: self.padded_rows.clone(),
             effects: self.effects,
+            skippable_bytes: self.skippable_bytes,
             blocked_by,
         })
     }

@@ -131,11 +131,15 @@ impl Coordinator {
             session_monitor.add(&summary);
         }
         let report = format!(
-            "directories_seen={}, directories_kept={}, listings={}, files_selected={}",
+            "directories_seen={}, directories_kept={}, listings={}, files_selected={}, \
+             files_skipped={}, row_groups_skipped={}, bytes_skipped={}",
             summary.directories_seen,
             summary.directories_kept,
             summary.listings,
-            summary.files_selected
+            summary.files_selected,
+            summary.files_skipped,
+            summary.row_groups_skipped,
+            summary.bytes_skipped
         );
         let cells = ["Pruning on the coordinator".to_owned(), report];
         let columns = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as _);

@@ -68,7 +68,10 @@ pub(super) async fn with_bounds(
     let options = DppOptions::of(context.session_config().options());
     let read_ahead = &ReadAhead::new(0, 1, &options, context);
     let bounded = stream::iter(files).map(|file| async move {
-        match is_large(&file).then(|| read_ahead.try_admit(0)).flatten() {
+        match (is_large(&file) && file.statistics.is_none())
+            .then(|| read_ahead.try_admit(0))
+            .flatten()
+        {
             Some(_permit) => opener.with_bounds(file).await,
             None => file,
         }
@@ -77,6 +80,30 @@ pub(super) async fn with_bounds(
         .buffered(options.read_concurrency.max(1))
         .collect()
         .await)
+}
+
+/// `files`, each large one as the byte ranges of the row groups that its keys may want. Read-ahead then
+/// charges only for those. A file for which the session has no connection to spare is left to its reader.
+pub(super) async fn narrowed(
+    scan: &ScanSpec,
+    files: Vec<PartitionedFile>,
+    context: &TaskContext,
+) -> Result<Vec<PartitionedFile>> {
+    let opener = &FileOpener::try_new(scan, 0, context)?;
+    let options = DppOptions::of(context.session_config().options());
+    let read_ahead = &ReadAhead::new(0, 1, &options, context);
+    let ranges = stream::iter(files).map(|file| async move {
+        match is_large(&file).then(|| read_ahead.try_admit(0)).flatten() {
+            Some(_permit) => opener.narrow(file).await,
+            None => vec![file],
+        }
+    });
+    let location = &scan.table().location;
+    let concurrency = match location.is_local() {
+        true => location.list_concurrency(&options),
+        false => options.read_concurrency.max(1),
+    };
+    Ok(ranges.buffered(concurrency).concat().await)
 }
 
 /// Moves the files with the greatest and the least value of each column to the front. The filter of

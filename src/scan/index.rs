@@ -25,6 +25,7 @@ use super::estimate::Estimate;
 use super::metadata::TableMetadata;
 use super::partition_filter::PartitionFilter;
 use crate::error::ErrorKind;
+use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
 
 /// Files, a page at a time, as an index finds them.
@@ -77,6 +78,20 @@ pub(crate) trait FileSet: Any + Debug + Send + Sync {
 
     /// The table's size. It only chooses among plans, so it may be wrong.
     fn estimate(&self) -> &Estimate;
+
+    /// Whether the index keeps statistics of its files, as a table format's log does.
+    fn has_bounds(&self) -> bool {
+        false
+    }
+
+    /// What the index itself knows of a stored `column` in each of some of its `files`. In doubt,
+    /// a bound must be left unknown.
+    fn bounds(&self, _column: usize, _files: &[PartitionedFile]) -> Option<Bounds> {
+        None
+    }
+
+    /// The share of the table, from 0 to 1, that a few keys of a stored `column` are likely to skip.
+    fn clustering(&self, column: usize) -> f64;
 
     /// Begins one scan, and returns the whole table as a partition with no values.
     ///

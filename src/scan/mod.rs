@@ -2,6 +2,7 @@
 //!
 //! 1. `source` is the scan as DataFusion plans it: a stock file scan without files.
 //! 2. `select` waits for the join keys, and asks the index for the files that survive them.
+//!    `skipping` drops those that the index's statistics rule out.
 //! 3. `queue` hands those files to the output partitions as they are found.
 //! 4. `read` opens several at once in each partition, through `open`.
 //!
@@ -20,6 +21,7 @@ mod queue;
 mod read;
 mod read_ahead;
 mod select;
+mod skipping;
 mod source;
 mod spec;
 mod static_filters;

@@ -86,6 +86,12 @@ impl FileOpener {
         }
     }
 
+    /// The byte ranges of `file` that hold row groups which its keys may want.
+    pub(super) async fn narrow(&self, file: PartitionedFile) -> Vec<PartitionedFile> {
+        let pinned = self.store.pin(&file.object_meta);
+        self.reader.narrow(file, &pinned).await
+    }
+
     /// Whether reading `file` is sure to begin by fetching all of it.
     pub(super) fn needs_whole(&self, file: &PartitionedFile) -> bool {
         self.reader.needs_whole(&file.object_meta)

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 use super::early_stop::{
-    is_large, may_tighten, pays_to_read_footers_first, put_extremes_first, with_bounds,
+    is_large, may_tighten, narrowed, pays_to_read_footers_first, put_extremes_first, with_bounds,
 };
 use super::prefetch::prefetched;
 use super::spec::ScanSpec;
@@ -206,6 +206,16 @@ impl Shared {
             // With a lane each, a file's fate must not depend on the order of the listing.
             let too_few = share_lane && found < partitions;
             let push = |files| self.push(files, too_few, scan, context);
+            if scan.skips_row_groups() && page.iter().any(is_large) {
+                // A round at a time, since the query may end early, and footers may leave the cache.
+                for (number, round) in page.chunks(concurrency.max(1)).enumerate() {
+                    if number > 0 {
+                        self.until_starved().await;
+                    }
+                    push(narrowed(scan, round.to_vec(), context).await?)?;
+                }
+                continue;
+            }
             if page.len() < 2 || !page.iter().any(is_large) {
                 push(page)?;
                 continue;
@@ -247,7 +257,7 @@ impl Shared {
         let partitions = scan.config.file_groups.len();
         let mut pieces = Vec::with_capacity(files.len());
         for file in files {
-            if partitions > 1 && (too_few || file.object_meta.size >= LARGE_FILE) {
+            if partitions > 1 && (too_few || file.effective_size() >= LARGE_FILE) {
                 pieces.extend(split(scan, file, context)?);
             } else {
                 pieces.push(file);

@@ -13,10 +13,13 @@ use super::count::RowCounter;
 use super::index::{FilePages, Partition, ScanRequest};
 use super::needs::Search;
 use super::partition_filter::PartitionFilter;
+use super::skipping::{keep_top, skip_by_bounds, wanted_values};
 use super::spec::ScanSpec;
 use crate::collect::PruningFilter;
+use crate::format::KeyFilter;
 use crate::metrics::ScanMetrics;
 use crate::metrics::register_scan;
+use crate::optimizer::is_large_scan;
 use crate::settings::DppOptions;
 
 impl ScanSpec {
@@ -38,7 +41,10 @@ impl ScanSpec {
             context: Arc::clone(context),
         };
         let root = Arc::clone(&self.files).root(&request);
-        let (root, filter) = try_join(root, self.filter(wanted, &metrics, context)).await?;
+        let (root, (filter, keys)) = try_join(root, self.filter(wanted, &metrics, context)).await?;
+        if let Some(reason) = self.why_unpruned(context) {
+            let _ = metrics.advice.set(format!("{name}: {reason}"));
+        }
         if !filter.constants_hold()? {
             return Ok(stream::empty().boxed());
         }
@@ -46,12 +52,18 @@ impl ScanSpec {
             true => root.files(&filter),
             false => stream::iter([self.needed_files(&root, &filter, context).await]).boxed(),
         };
-        let state = Arc::new((self.clone(), filter, metrics, Arc::clone(context)));
+        let pages = match self.pruning.top.filter(|_| self.files.has_bounds()) {
+            // Which files can be in a top-n depends on all the others.
+            Some(_) => stream::once(pages.try_concat()).boxed(),
+            None => pages,
+        };
+        let state = Arc::new((self.clone(), filter, keys, metrics, Arc::clone(context)));
         let finish = move |files| {
             let state = Arc::clone(&state);
             async move {
-                let (scan, filter, metrics, context) = state.as_ref();
+                let (scan, filter, keys, metrics, context) = state.as_ref();
                 let files = scan.without_undecided(files, filter, context).await?;
+                let files = scan.with_keys(files, keys, metrics)?;
                 metrics.files_selected.add(files.len());
                 Ok(files)
             }
@@ -59,13 +71,14 @@ impl ScanSpec {
         Ok(pages.and_then(finish).boxed())
     }
 
-    /// The scan's static filters together with the join keys, once those are known.
+    /// The scan's static filters together with the join keys, once those are known: as a test of partition
+    /// values, and as the wanted values of stored columns.
     async fn filter(
         &self,
         wanted: impl Future<Output = ()>,
-        metrics: &ScanMetrics,
+        metrics: &Arc<ScanMetrics>,
         context: &Arc<TaskContext>,
-    ) -> Result<Arc<PartitionFilter>> {
+    ) -> Result<(Arc<PartitionFilter>, Arc<KeyFilter>)> {
         if !self.pruning.filters.is_empty() {
             tokio::select! {
                 () = wanted => {}
@@ -73,21 +86,67 @@ impl ScanSpec {
             }
         }
         let waiting = metrics.key_wait_time.timer();
-        let filters: Vec<_> = self
-            .filters
-            .implied
-            .iter()
-            .chain(&self.pruning.filters)
-            .collect();
-        let keyed = PruningFilter::resolve(filters, context).await?;
+        let all = [
+            &self.filters.implied,
+            &self.filters.stored,
+            &self.pruning.filters,
+        ];
+        let (of_stored, of_partitions): (Vec<_>, Vec<_>) =
+            all.into_iter().flatten().partition(|f| f.by_statistics);
+        let resolve = |filters| PruningFilter::resolve(filters, context);
+        let (of_stored, of_partitions) =
+            try_join(resolve(of_stored), resolve(of_partitions)).await?;
         waiting.done();
+
         let (exact, time) = (&self.filters.exact, &metrics.key_test_time);
-        Ok(Arc::new(PartitionFilter::new(
-            self.table(),
-            exact,
-            keyed,
-            time,
-        )))
+        let partitions = PartitionFilter::new(self.table(), exact, of_partitions, time);
+        let _timer = time.timer();
+        let tries_everything =
+            DppOptions::of(context.session_config().options()).min_skipped_size == 0;
+        let keys = KeyFilter::new(
+            wanted_values(&of_stored, self.table()),
+            tries_everything,
+            Arc::clone(metrics),
+        );
+        Ok((Arc::new(partitions), Arc::new(keys)))
+    }
+
+    /// The `files` that the index's statistics leave, each with the `keys` for its reader.
+    fn with_keys(
+        &self,
+        mut files: Vec<PartitionedFile>,
+        keys: &Arc<KeyFilter>,
+        metrics: &ScanMetrics,
+    ) -> Result<Vec<PartitionedFile>> {
+        skip_by_bounds(&mut files, keys, self.files.as_ref(), metrics)?;
+        if let Some(top) = self.pruning.top {
+            files = keep_top(files, top, self.files.as_ref(), metrics)?;
+        }
+        Ok(
+            match self.skips_row_groups() && !keys.columns().is_empty() {
+                true => files
+                    .into_iter()
+                    .map(|file| file.with_extension(Arc::clone(keys)))
+                    .collect(),
+                false => files,
+            },
+        )
+    }
+
+    /// For a large scan that is joined but that no join prunes, the reason.
+    fn why_unpruned(&self, context: &TaskContext) -> Option<String> {
+        let options = DppOptions::of(context.session_config().options());
+        let idle: Option<Vec<_>> = self
+            .pruning
+            .filters
+            .iter()
+            .map(PruningFilter::why_idle)
+            .collect();
+        let reason = idle?
+            .into_iter()
+            .chain(self.pruning.all_refusals().cloned())
+            .next();
+        reason.filter(|_| is_large_scan(self.estimate.bytes, &options))
     }
 
     /// The few files that answer a top-n, a `min` or a `max` of partition columns.

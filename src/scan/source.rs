@@ -28,6 +28,7 @@ use super::spec::ScanSpec;
 use crate::compat::may_skip_its_filter;
 use crate::format::Wanted;
 use crate::keys::Exprs;
+use crate::optimizer::FILE_COST;
 use crate::prunable::{Amount, Need, PrunableFileScan, PrunableScan, Pruning, file_scan_outputs};
 
 /// A file scan whose files are not known yet.
@@ -76,7 +77,7 @@ impl DeferredScan {
             (
                 "not_pruned",
                 if verbose {
-                    pruning.refusals.clone()
+                    pruning.all_refusals().cloned().collect()
                 } else {
                     vec![]
                 },
@@ -163,6 +164,20 @@ impl PrunableScan for DeferredScan {
 
     fn is_prunable(&self, column: usize) -> bool {
         self.0.table().is_prunable(column)
+    }
+
+    fn skippable_bytes(&self, column: usize) -> Option<f64> {
+        let ScanSpec {
+            files, estimate, ..
+        } = &self.0;
+        // A file is opened for its footer, unless the index rules it out.
+        let unopened = if files.has_bounds() {
+            estimate.files as f64 * FILE_COST
+        } else {
+            0.0
+        };
+        (self.0.table().format.has_statistics())
+            .then(|| files.clustering(column) * (estimate.bytes as f64 + unopened))
     }
 
     fn stored_size(&self) -> Option<(usize, usize)> {

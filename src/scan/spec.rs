@@ -45,7 +45,7 @@ impl ScanSpec {
         wanted: Wanted,
     ) -> Result<Self> {
         let table = files.metadata();
-        let filters = StaticFilters::try_new(session, filters, table)?;
+        let filters = StaticFilters::try_new(session, filters, table, files.has_bounds())?;
         let estimate = files.estimate().after(&filters.exact);
 
         let (store, format) = (table.location.url().object_store(), table.format.stock());
@@ -92,11 +92,21 @@ impl ScanSpec {
         self.files.metadata()
     }
 
+    /// Whether files are sent to their readers with the keys, to skip row groups by.
+    pub(super) fn skips_row_groups(&self) -> bool {
+        let has_keys = self
+            .pruning
+            .filters
+            .iter()
+            .any(|filter| filter.by_statistics);
+        (has_keys || self.filters.has_long_list) && self.table().format.has_statistics()
+    }
+
     /// Whether every join on a partition column prunes this scan. If one does not, its dynamic filter may
     /// yet rule files out unopened, so no file should be fetched ahead.
     pub(super) fn is_pruned_by_every_join(&self) -> bool {
         let pruning = &self.pruning;
-        !pruning.filters.is_empty()
+        pruning.filters.iter().any(|filter| !filter.by_statistics)
             && pruning.refusals.is_empty()
             && pruning.filters.iter().all(|f| f.why_idle().is_none())
     }

@@ -22,6 +22,10 @@ pub(crate) struct StaticFilters {
     pub(crate) exact: Vec<PhysicalExprRef>,
     /// What the filters imply about some levels, where that is less than they say.
     pub(crate) implied: Vec<PruningFilter>,
+    /// The filters that read stored columns, to be tested against statistics.
+    pub(super) stored: Vec<PruningFilter>,
+    /// Whether one of those has an `IN` list that is too long for DataFusion to skip row groups by.
+    pub(super) has_long_list: bool,
     /// Whether the exact ones are all there are.
     pub(super) are_all_exact: bool,
 }
@@ -41,13 +45,18 @@ impl StaticFilters {
         session: &dyn Session,
         filters: &[Expr],
         table: &TableMetadata,
+        index_has_bounds: bool,
     ) -> Result<Self> {
         let keys = DFSchema::try_from(Schema::new(table.schema.table_partition_cols().clone()))?;
         let all = DFSchema::try_from(table.schema.table_schema().as_ref().clone())?;
         let plan = |filter: &Expr, schema| {
             session.create_physical_expr(unnormalize_col(filter.clone()), schema)
         };
-        let (mut exact, mut implied) = (vec![], vec![]);
+        let (mut exact, mut implied, mut stored, mut has_long_list) =
+            (vec![], vec![], vec![], false);
+        let longest = session.config_options().execution.parquet.max_in_list_size;
+        let is_long_list =
+            |expr: &Expr| Ok(matches!(expr, Expr::InList(list) if list.list.len() > longest));
         for filter in filters {
             let is_exact = !reads_files(filter, table);
             if is_exact {
@@ -58,6 +67,17 @@ impl StaticFilters {
                     );
                 }
                 exact.push(plan(filter, &keys)?);
+            } else if is_decided_by_values(filter) {
+                let is_long = filter.exists(is_long_list)?;
+                if (is_long || index_has_bounds)
+                    && let Ok(predicate) = plan(filter, &all)
+                {
+                    has_long_list |= is_long;
+                    stored.push(PruningFilter {
+                        by_statistics: true,
+                        ..PruningFilter::of_predicate(predicate, table.schema.table_schema())
+                    });
+                }
             }
             // `(y = 1 AND m = 2) OR (y = 2 AND m = 1)` is exact at `m`, and rules out some `y` too.
             if (!is_exact || filter.column_refs().len() > 1)
@@ -74,6 +94,8 @@ impl StaticFilters {
             are_all_exact: exact.len() == filters.len(),
             exact,
             implied,
+            stored,
+            has_long_list,
         })
     }
 }

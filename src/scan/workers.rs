@@ -58,16 +58,21 @@ impl ScanSpec {
         let mut checked = (self.select(context, async {}).await?)
             .map_ok(|files| stream::iter(files).map(Ok))
             .try_flatten()
-            .map_ok(
-                |file| async move { opener.fit_for_workers(&file).await.map(|fit| (file, fit)) },
-            )
+            .map_ok(|file| async move {
+                let ranges = opener.narrow(file.clone()).await;
+                let fit = match ranges.is_empty() {
+                    true => WorkerFit::Empty,
+                    false => opener.fit_for_workers(&file).await?,
+                };
+                Ok::<_, DataFusionError>((file, ranges, fit))
+            })
             .try_buffer_unordered(DppOptions::of(config).read_concurrency.max(1))
             .boxed();
 
         // DataFusion prunes a file by its partition values only if it has statistics.
         let unknown = Arc::new(Statistics::new_unknown(table.schema.file_schema()));
         let (mut files, mut keeps_filter) = (vec![], true);
-        while let Some((file, fit)) = checked.try_next().await? {
+        while let Some((file, ranges, fit)) = checked.try_next().await? {
             match fit {
                 WorkerFit::Empty => continue,
                 WorkerFit::Right => {}
@@ -79,7 +84,11 @@ impl ScanSpec {
                     ));
                 }
             }
-            files.push(file.with_statistics(Arc::clone(&unknown)));
+            files.extend(
+                ranges
+                    .into_iter()
+                    .map(|range| range.with_statistics(Arc::clone(&unknown))),
+            );
         }
         files.sort_by(|a, b| a.path().cmp(b.path()));
         Ok(WorkerScan {

@@ -11,10 +11,9 @@ use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 
 use super::other_tables;
-use crate::catalog::Conversion;
 use crate::catalog::{
-    convert_all, enable_paths, execute_statement, install_table_factories, parse_script,
-    register_lake,
+    Conversion, convert_all, enable_paths, execute_statement, install_table_factories,
+    parse_script, register_lake,
 };
 use crate::compat;
 use crate::dml::PlanStatements;

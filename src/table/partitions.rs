@@ -137,7 +137,8 @@ impl TableProvider for Partitions {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (table, context) = (self.table.metadata(), session.task_ctx());
-        let StaticFilters { exact, implied, .. } = StaticFilters::try_new(session, filters, table)?;
+        let StaticFilters { exact, implied, .. } =
+            StaticFilters::try_new(session, filters, table, false)?;
         let metrics = register_scan(&ExecutionPlanMetricsSet::new(), "", &context);
         let implied = PruningFilter::resolve(&implied, &context).await?;
         let filters = Arc::new(PartitionFilter::new(

@@ -112,13 +112,13 @@ async fn the_null_partition_is_kept_only_for_a_null_key_that_can_match() {
 }
 
 #[tokio::test]
-async fn too_many_keys_leave_their_range() {
+async fn too_many_keys_leave_a_few_ranges() {
     let lake = Lake::shapes().await;
     lake.set("dpp.max_event_size = 32").await;
     assert_eq!(lake.touched(FOUR_DAYS).await, 4);
     lake.set("dpp.max_event_size = 31").await;
     let (log, plan) = lake.check(FOUR_DAYS).await;
-    assert_eq!(log.partitions().len(), (3..=33).count());
+    assert_eq!(log.partitions().len(), 4);
     assert_eq!(metric(&plan, "max_event_size_hit"), 1);
 
     lake.set("dpp.max_event_size = 0").await;

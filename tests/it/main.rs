@@ -32,6 +32,7 @@ mod requests;
 mod resolve;
 mod session;
 mod shapes;
+mod skipping;
 mod sql_files;
 mod stores;
 mod support;

@@ -161,7 +161,7 @@ async fn overflow_and_no_survivors_give_the_right_answer() {
     for (setting, partitions) in [
         ("SET dpp.max_inline_size = 8", 40),
         ("SET dpp.max_data_size = 16", 40),
-        ("SET dpp.max_event_size = 8", 31),
+        ("SET dpp.max_event_size = 8", 4),
     ] {
         let (summary, reads) = cluster.check(&[setting, FOUR_DAYS]);
         assert!(

@@ -17,6 +17,10 @@ pub(crate) trait ReadDeletedRows: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct DeletedRows(pub(crate) Arc<dyn ReadDeletedRows>);
 
+/// The extension of a `PartitionedFile` whose index knows how many rows it has, not counting deleted ones.
+#[derive(Clone, Copy)]
+pub(crate) struct LiveRows(pub(crate) usize);
+
 /// The rows that remain of a file's `total`: `0..2` and `3..5`, if row 2 of 5 is `deleted`.
 pub(super) fn remaining(total: usize, deleted: &[u64]) -> Result<RowSelection> {
     if let Some(last) = deleted.last().filter(|last| **last >= total as u64) {

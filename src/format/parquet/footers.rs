@@ -35,7 +35,7 @@ use crate::names::same_name;
 /// One scan's access to the session's caches.
 #[derive(Debug)]
 pub(super) struct Footers {
-    size_hint: Option<usize>,
+    pub(super) size_hint: Option<usize>,
     pub(super) stored_names: Option<Arc<StoredNames>>,
     footers: Arc<FileMetadataCache>,
     statistics: Option<Arc<FileStatisticsCache>>,

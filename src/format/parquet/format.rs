@@ -1,6 +1,7 @@
 //! Parquet's side of [`Format`].
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -10,19 +11,25 @@ use datafusion::common::{Result, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
 use datafusion::datasource::physical_plan::FileSinkConfig;
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
 use datafusion::execution::TaskContext;
+use datafusion::parquet::file::metadata::PageIndexPolicy;
 
 use super::adapter::ByNameAdapterFactory;
+use super::evidence::Evidence;
 use super::footers::Footers;
 use super::int96::MICROSECONDS;
 use super::reader::ParquetReader;
 use super::stored_names::StoredNames;
-use crate::compat::forget_other_version;
-use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
+use crate::compat::{footers_of_version, forget_other_version};
+use crate::format::interface::{FileReader, FileStatistics, Format, FormatKind, Samples, Wanted};
 use crate::format::other::stock_columns;
 use crate::format::schema::blank_columns;
 use crate::io::PinnedFile;
+
+/// The fewest bytes that are fetched from the end of a file in the hope of its whole footer.
+const LEAST_FOOTER_REQUEST: usize = 64 << 10;
 
 pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     endings: &["parquet", "parq", "pq"],
@@ -56,6 +63,7 @@ pub(crate) fn parquet_format(
         pushes_filters_down: options.global.pushdown_filters,
         stock: Arc::new(ParquetFormat::default().with_options(options)),
         stored_names: stored_names.map(Arc::new),
+        largest_footer: AtomicUsize::new(0),
         blank_columns: vec![],
         is_inferred: false,
     })
@@ -65,6 +73,8 @@ pub(crate) fn parquet_format(
 struct Parquet {
     stock: Arc<dyn FileFormat>,
     footer_size_hint: Option<usize>,
+    /// The most memory that a sample's footer takes, which is more than its stored size.
+    largest_footer: AtomicUsize,
     pushes_filters_down: bool,
     stored_names: Option<Arc<StoredNames>>,
     is_inferred: bool,
@@ -103,6 +113,28 @@ impl Format for Parquet {
             .await
     }
 
+    async fn sampled_statistics(
+        &self,
+        session: &dyn Session,
+        file: &PinnedFile,
+    ) -> Option<Box<dyn FileStatistics>> {
+        let cache = session
+            .runtime_env()
+            .cache_manager
+            .get_file_metadata_cache();
+        let footer = DFParquetMetadata::new(file, file.object())
+            .with_metadata_size_hint(self.footer_size_hint)
+            .with_file_metadata_cache(Some(footers_of_version(&cache, file.object())))
+            .with_page_index_policy(Some(PageIndexPolicy::Skip));
+        let footer = footer.fetch_metadata().await.ok()?;
+        self.largest_footer.fetch_max(footer.memory_size(), Relaxed);
+        Some(Box::new(Evidence::try_new(footer).ok()?))
+    }
+
+    fn has_statistics(&self) -> bool {
+        true
+    }
+
     fn reader(
         &self,
         config: &FileScanConfig,
@@ -110,9 +142,16 @@ impl Format for Parquet {
         partition: usize,
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
+        // DataFusion's half a megabyte, for each of many files, can be more than a query reads of their rows.
+        let size_hint = match self.largest_footer.load(Relaxed) {
+            0 => self.footer_size_hint,
+            sampled => self
+                .footer_size_hint
+                .map(|hint| hint.min(sampled.max(LEAST_FOOTER_REQUEST))),
+        };
         let footers = Footers::try_new(
             config,
-            self.footer_size_hint,
+            size_hint,
             self.stored_names.clone(),
             &context.runtime_env(),
         )?;

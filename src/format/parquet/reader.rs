@@ -7,9 +7,15 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
+use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
+use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetRowSelection};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::execution::TaskContext;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::file::metadata::PageIndexPolicy;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::morsel::Morselizer;
 use futures::future::try_join;
 use futures::{StreamExt, stream};
@@ -17,11 +23,14 @@ use object_store::ObjectMeta;
 
 use super::adapter::ByNameAdapterFactory;
 use super::backoff::{Backoff, without_hint};
-use super::deleted_rows::{DeletedRows, remaining};
+use super::deleted_rows::{DeletedRows, LiveRows, remaining};
+use super::evidence::Evidence;
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
 use super::footers::{Footers, row_count};
+use super::skipping::Skipping;
 use super::stored_keys::check_stored_keys;
 use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
+use crate::format::key_filter::KeyFilter;
 use crate::format::other::read_morsels;
 use crate::io::PinnedFile;
 use crate::prunable::file_scan_outputs;
@@ -37,6 +46,9 @@ pub(super) struct ParquetReader {
     /// The output schema, if the query wants only the number of rows.
     count_only: Option<SchemaRef>,
     wanted: Wanted,
+    /// The names of the columns that the query reads.
+    needed: Vec<String>,
+    partition: usize,
 }
 
 impl ParquetReader {
@@ -64,16 +76,58 @@ impl ParquetReader {
         let unfiltered = without_hint(&source)
             .map(|source| source.create_morselizer(Arc::clone(&store), &config, partition));
         let schema = config.projected_schema()?;
+        let outputs = file_scan_outputs(&config).into_iter().flatten();
         Ok(Self {
             unfiltered: unfiltered.transpose()?,
             backoff: Backoff::default(),
             morselizer: source.create_morselizer(store, &config, partition)?,
             count_only: (schema.fields().is_empty() && source.filter().is_none()).then_some(schema),
             wanted,
+            needed: outputs
+                .flat_map(|expr| collect_columns(&expr))
+                .map(|c| c.name().to_owned())
+                .collect(),
+            partition,
             config,
             adapter,
             footers,
         })
+    }
+
+    /// The rows of `file` that `keys` may want, among those that are not deleted.
+    async fn access_plan(
+        &self,
+        file: &PartitionedFile,
+        keys: &KeyFilter,
+        live: Option<RowSelection>,
+        pinned: &PinnedFile,
+    ) -> Result<ParquetAccessPlan> {
+        let (factory, metrics) = (
+            ReaderFactory(Arc::clone(&self.footers)),
+            ExecutionPlanMetricsSet::new(),
+        );
+        let open = || {
+            factory
+                .create_reader(
+                    self.partition,
+                    file.clone(),
+                    self.footers.size_hint,
+                    &metrics,
+                )
+                .map(|reader| reader as Box<dyn AsyncFileReader>)
+        };
+        let footer_only = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Skip);
+        let footer = open()?.get_metadata(Some(&footer_only)).await?;
+        let plan = match live {
+            Some(rows) => {
+                ParquetAccessPlan::try_new_from_overall_row_selection(rows, footer.row_groups())?
+            }
+            None => ParquetAccessPlan::new_all(footer.num_row_groups()),
+        };
+        let skipping = Skipping::new(keys, Evidence::try_new(footer)?, plan, file.range.as_ref());
+        let needed = Vec::from_iter(self.needed.iter().map(String::as_str));
+        let is_remote = !pinned.is_at_hand() && file.object_meta.size > SMALL_FILE;
+        Ok(skipping.into_plan(&needed, is_remote, &open).await)
     }
 }
 
@@ -89,23 +143,37 @@ impl FileReader for ParquetReader {
             let footer = self.footers.fetch(pinned).await?;
             check_stored_keys(&footer, keys, &file.partition_values)?;
         }
-        let mut remaining_rows = None;
+        let count_only = self.count_only.as_ref().filter(|_| file.range.is_none());
+        let no_columns = |schema: &SchemaRef, rows| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            let batch = RecordBatch::try_new_with_options(Arc::clone(schema), vec![], &options)?;
+            Ok(stream::iter([Ok(batch)]).boxed())
+        };
+        if let Some((schema, LiveRows(rows))) = count_only.zip(file.extension()) {
+            return no_columns(schema, *rows);
+        }
+        let mut live = None;
         if let Some(DeletedRows(deleted)) = file.extension() {
             let (total, deleted) =
                 try_join(self.footers.row_count(pinned), deleted.positions()).await?;
-            let selection = remaining(total, &deleted)?;
-            remaining_rows = Some(selection.row_count());
-            file = file.with_extension(ParquetRowSelection::new(selection));
+            live = Some(remaining(total, &deleted)?);
         }
         // On failure the reader gets its turn: it can decrypt, and it words errors better.
-        if let (Some(schema), None) = (&self.count_only, &file.range)
+        if let Some(schema) = count_only
             && let Ok(rows) = self.footers.row_count(pinned).await
         {
-            let options = RecordBatchOptions::new().with_row_count(remaining_rows.or(Some(rows)));
-            let batch = RecordBatch::try_new_with_options(Arc::clone(schema), vec![], &options)?;
-            return Ok(stream::iter([Ok(batch)]).boxed());
+            return no_columns(schema, live.map_or(rows, |live| live.row_count()));
         }
-        let mut file = file.with_extension(Fetch::plan(pinned, &self.footers));
+        file = file.with_extension(Fetch::plan(pinned, &self.footers));
+        if let Some(keys) = file.extension::<Arc<KeyFilter>>() {
+            let plan = self.access_plan(&file, keys, live, pinned).await?;
+            if plan.row_group_index_iter().next().is_none() {
+                return Ok(stream::empty().boxed());
+            }
+            file = file.with_extension(plan);
+        } else if let Some(live) = live {
+            file = file.with_extension(ParquetRowSelection::new(live));
+        }
         // Otherwise, a filter that rules the file out saves a request.
         if let Some(unfiltered) = &self.unfiltered
             && file.object_meta.size <= SMALL_FILE
@@ -114,7 +182,7 @@ impl FileReader for ParquetReader {
         {
             return Ok(read_morsels(unfiltered.plan_file(file)?));
         }
-        if self.config.file_source.filter().is_some() {
+        if self.config.file_source.filter().is_some() && file.statistics.is_none() {
             let statistics =
                 (self.footers).statistics(&file.object_meta, self.config.file_schema());
             file = file.with_statistics(Arc::new(statistics));
@@ -133,6 +201,23 @@ impl FileReader for ParquetReader {
             self.footers
                 .statistics(pinned.object(), self.config.file_schema()),
         )
+    }
+
+    async fn narrow(&self, file: PartitionedFile, pinned: &PinnedFile) -> Vec<PartitionedFile> {
+        let Some(keys) = file.extension::<Arc<KeyFilter>>().cloned() else {
+            return vec![file];
+        };
+        // If the footer cannot be read, the file's reader will say why.
+        let footer = self
+            .footers
+            .fetch(pinned)
+            .await
+            .and_then(|footer| Ok(self.footers.corrected(footer)?));
+        let Ok(evidence) = footer.and_then(Evidence::try_new) else {
+            return vec![file];
+        };
+        let plan = ParquetAccessPlan::new_all(evidence.footer.num_row_groups());
+        Skipping::new(&keys, evidence, plan, None).into_ranges(file)
     }
 
     fn needs_whole(&self, object: &ObjectMeta) -> bool {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::datasource::listing::PartitionedFile;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
@@ -15,6 +16,7 @@ use super::estimate::estimate_from_log;
 use super::replay::Replay;
 use super::version::Version;
 use crate::error::{is_table_changed, with_path};
+use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
 use crate::scan::{
     Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
@@ -22,6 +24,12 @@ use crate::scan::{
 
 /// The most files that are handed to the scan together.
 const PAGE_SIZE: usize = 1000;
+
+/// The files whose bounds show how well a column is clustered.
+const CLUSTERING_SAMPLES: usize = 24;
+
+/// A file of this many bytes is likely to have parts that can be skipped.
+const SEVERAL_ROW_GROUPS: f64 = (8 << 20) as f64;
 
 pub(super) struct DeltaFiles {
     version: Arc<Version>,
@@ -81,6 +89,34 @@ impl FileSet for DeltaFiles {
 
     fn estimate(&self) -> &Estimate {
         &self.estimate
+    }
+
+    fn has_bounds(&self) -> bool {
+        true
+    }
+
+    fn bounds(&self, column: usize, files: &[PartitionedFile]) -> Option<Bounds> {
+        self.version.bounds(column, files.iter())
+    }
+
+    fn clustering(&self, column: usize) -> f64 {
+        /// The files may be sorted within, or have Bloom filters. Only their footers could tell.
+        const UNKNOWN: f64 = 0.25;
+        let bounds = self
+            .version
+            .bounds(column, self.replay.samples(CLUSTERING_SAMPLES));
+        let by_files = bounds
+            .and_then(|bounds| Bounds::clustering(&[bounds]))
+            .unwrap_or(0.0);
+        let Estimate {
+            files_per_partition,
+            bytes_per_partition,
+            ..
+        } = self.estimate;
+        match bytes_per_partition >= files_per_partition * SEVERAL_ROW_GROUPS {
+            true => by_files.max(UNKNOWN),
+            false => by_files,
+        }
     }
 
     async fn root(self: Arc<Self>, request: &ScanRequest) -> Result<Arc<dyn Partition>> {

@@ -12,6 +12,7 @@ mod log;
 mod log_store;
 mod replay;
 mod schema;
+mod statistics;
 mod version;
 
 pub(super) use index::open;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::DateTime;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::catalog::Session;
+use datafusion::common::internal_err;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
@@ -19,9 +20,10 @@ use url::Url;
 
 use super::kernel::Kernel;
 use super::schema::partition_fields;
+use super::statistics::LoggedStatistics;
 use super::version::Version;
 use crate::error::ErrorKind;
-use crate::format::{DeletedRows, ReadDeletedRows};
+use crate::format::{DeletedRows, LiveRows, ReadDeletedRows};
 use crate::io::LOGGED;
 use crate::names::same_name;
 
@@ -40,6 +42,20 @@ pub(super) struct LoggedPartition {
 }
 
 impl Replay {
+    /// Up to `count` files, evenly spread over the table.
+    pub(super) fn samples(&self, count: usize) -> impl Iterator<Item = &PartitionedFile> {
+        let total: usize = self
+            .partitions
+            .iter()
+            .map(|partition| partition.files.len())
+            .sum();
+        let files = self
+            .partitions
+            .iter()
+            .flat_map(|partition| &partition.files);
+        files.step_by(total.div_ceil(count).max(1))
+    }
+
     pub(super) async fn of(
         version: &Version,
         earlier: Option<&Self>,
@@ -54,11 +70,34 @@ impl Replay {
         let mode = version.snapshot.table_configuration().column_mapping_mode();
         let keys = partition_fields(&version.snapshot)?;
         let (mut by_text, mut counted) = (BTreeMap::<_, Vec<_>>::new(), (0u64, 0u64));
-        for file in files {
+        // The kernel gives the files in the order of their rows.
+        let statistics = rows.iter().flat_map(|rows| {
+            let texts = rows
+                .column_by_name("stats")
+                .and_then(|texts| texts.as_string_opt::<i32>());
+            let texts = texts.map(|texts| Arc::new(texts.clone()));
+            (0..rows.num_rows()).map(move |row| {
+                let texts = texts.clone().filter(|texts| texts.is_valid(row))?;
+                Some(LoggedStatistics { texts, row })
+            })
+        });
+        if files.len() != rows.iter().map(RecordBatch::num_rows).sum::<usize>() {
+            return internal_err!(
+                "delta_kernel gave other files than rows for {}",
+                version.metadata.location
+            );
+        }
+        for (file, statistics) in files.into_iter().zip(statistics) {
             let texts = keys
                 .iter()
                 .map(|key| text_of(&file, key.physical_name(mode)).cloned());
-            let readable = readable(&file, version, &kernel)?;
+            let mut readable = readable(&file, version, &kernel)?;
+            if let Some(statistics) = statistics {
+                readable = readable.with_extension(statistics);
+            }
+            if let Some(rows) = live_rows(&file) {
+                readable = readable.with_extension(LiveRows(rows));
+            }
             if let Some(stats) = &file.stats {
                 counted.0 = counted.0.saturating_add(stats.num_records);
                 counted.1 = counted.1.saturating_add(readable.object_meta.size);
@@ -113,6 +152,17 @@ fn live_files(
         rows.extend(Some(live.record_batch().clone()).filter(|live| live.num_rows() > 0));
     }
     Ok((rows, files))
+}
+
+/// The count in the log includes the rows that a deletion vector has deleted.
+fn live_rows(file: &ScanFile) -> Option<usize> {
+    let deleted = file.dv_info.cardinality().ok()?.unwrap_or(0);
+    file.stats
+        .as_ref()?
+        .num_records
+        .checked_sub(deleted)?
+        .try_into()
+        .ok()
 }
 
 /// The log's text for one partition column of `file`. It has none for NULL.

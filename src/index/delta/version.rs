@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::datasource::listing::PartitionedFile;
 use delta_kernel::history_manager::{HistoryCommitType, latest_version_as_of};
 use delta_kernel::table_features::Operation;
 use delta_kernel::{Snapshot, SnapshotRef};
@@ -15,7 +16,9 @@ use url::Url;
 use super::kernel::Kernel;
 use super::log_store::Listed;
 use super::schema::table_metadata;
+use super::statistics::logged_bounds;
 use crate::io::{FileVersion, Location};
+use crate::keys::Bounds;
 use crate::scan::{TableMetadata, TableVersion};
 
 #[derive(Debug)]
@@ -91,6 +94,24 @@ impl Version {
             }
             _ => Self::read(session, location, None).await,
         }
+    }
+
+    /// What the log says of a stored `column` in each of `files`.
+    pub(super) fn bounds<'a>(
+        &self,
+        column: usize,
+        files: impl Iterator<Item = &'a PartitionedFile>,
+    ) -> Option<Bounds> {
+        let (field, schema) = (
+            self.metadata.schema.file_schema().field(column),
+            self.snapshot.schema(),
+        );
+        let mode = self.snapshot.table_configuration().column_mapping_mode();
+        logged_bounds(
+            schema.field(field.name())?.physical_name(mode),
+            field.data_type(),
+            files,
+        )
     }
 
     pub(super) fn kernel(&self, session: &dyn Session) -> Result<Kernel> {

@@ -10,7 +10,7 @@ use futures::future::join_all;
 
 use super::layout::Layout;
 use super::sample::Sample;
-use crate::format::is_named_for;
+use crate::format::{FileStatistics, is_named_for};
 use crate::io::FileStore;
 use crate::scan::{Estimate, TableMetadata};
 
@@ -22,6 +22,7 @@ pub(super) struct SampledSize {
     pub(super) estimate: Estimate,
     /// For each level, the directories in one parent, and the files below one of them.
     pub(super) levels: Vec<(usize, usize)>,
+    pub(super) statistics: Vec<Box<dyn FileStatistics>>,
     pub(super) expiry: Instant,
 }
 
@@ -46,13 +47,22 @@ impl SampledSize {
         }
         let of_file = async |file| {
             let file = store.pin(file);
-            table.format.statistics(session, &file, file_schema).await
+            let totals = table
+                .format
+                .statistics(session, &file, file_schema)
+                .await
+                .ok()?;
+            Some((
+                totals,
+                table.format.sampled_statistics(session, &file).await,
+            ))
         };
         let statistics = join_all(files.iter().map(of_file)).await;
         let (sizes, statistics): (Vec<_>, Vec<_>) = (files.iter().zip(statistics))
-            .filter_map(|(file, statistics)| Some((file.size as f64, statistics.ok()?)))
+            .filter_map(|(file, statistics)| Some((file.size as f64, statistics?)))
             .unzip();
-        let sampled = Statistics::try_merge_iter(&statistics, file_schema);
+        let (totals, statistics): (Vec<_>, Vec<_>) = statistics.into_iter().unzip();
+        let sampled = Statistics::try_merge_iter(&totals, file_schema);
 
         let fanouts = Vec::from_iter((0..layout.grammar.depth()).map(|level| sample.fanout(level)));
         let level = |at: usize| {
@@ -74,6 +84,7 @@ impl SampledSize {
                 sampled_bytes: sizes.iter().sum(),
             },
             levels: (0..fanouts.len()).map(level).collect(),
+            statistics: statistics.into_iter().flatten().collect(),
             expiry: Instant::now() + lifetime,
         })
     }

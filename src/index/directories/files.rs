@@ -19,6 +19,7 @@ use super::listing::{Snapshot, Walker};
 use super::open::open_at;
 use crate::error::is_table_changed;
 use crate::io::{CacheAccess, Lister};
+use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
 use crate::scan::{
     Estimate, FileIndex, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
@@ -109,6 +110,21 @@ impl FileSet for DirectoryFiles {
 
     fn estimate(&self) -> &Estimate {
         &self.size.estimate
+    }
+
+    fn clustering(&self, column: usize) -> f64 {
+        /// What a Bloom filter is taken to skip. That depends on the number of keys, which is not known yet.
+        const BY_BLOOM_FILTER: f64 = 0.5;
+        let (field, samples) = (
+            self.index.metadata.schema.file_schema().field(column),
+            &self.size.statistics,
+        );
+        let bounds = Vec::from_iter(samples.iter().filter_map(|file| file.bounds(field)));
+        let by_bounds = Bounds::clustering(&bounds).unwrap_or(0.0);
+        match samples.iter().any(|file| file.has_bloom_filter(field)) {
+            true => by_bounds.max(BY_BLOOM_FILTER),
+            false => by_bounds,
+        }
     }
 
     async fn root(self: Arc<Self>, request: &ScanRequest) -> Result<Arc<dyn Partition>> {

@@ -7,6 +7,7 @@ mod calendar;
 mod drifting;
 mod query;
 mod regressions;
+mod stored;
 mod tables;
 
 use datafusion::prelude::SessionContext;
@@ -26,7 +27,7 @@ fn from_environment(name: &str, default: u64) -> u64 {
 
 fn random_settings(rng: &mut StdRng) -> Vec<String> {
     let threshold = *["0", "1000000"].choose(rng).unwrap();
-    let choices: [(&str, &[&str]); 15] = [
+    let choices: [(&str, &[&str]); 16] = [
         (PARTITIONS, &["1", "2", "3", "7"]),
         ("datafusion.execution.batch_size", &["2", "8192", "8192"]),
         (
@@ -60,6 +61,8 @@ fn random_settings(rng: &mut StdRng) -> Vec<String> {
         ("dpp.max_data_size", &["40", "200", "1M", "1M", "1M"]),
         ("dpp.max_inline_size", &["40", "1M"]),
         ("dpp.file_cache_size", &["0", "4K", "1M"]),
+        // With one choice, this draws no number, and older seeds keep their queries.
+        ("dpp.min_skipped_size", &["0"]),
     ];
     choices
         .map(|(name, values)| format!("{name} = '{}'", values.choose(rng).unwrap()))
@@ -72,6 +75,8 @@ struct Tally {
     /// Those of them that are over drifting tables, and have no join to prune by.
     drifting: u64,
     pruned: u64,
+    /// Those of the pruned in which statistics skipped something.
+    skipped: u64,
     /// The reference cannot run these.
     unsupported: u64,
     /// These end in one of `STOCK_FAULTS`.
@@ -127,7 +132,10 @@ async fn answer(ctx: &SessionContext, script: &Script) -> Result<Vec<String>, St
 
 async fn check_lake(seed: u64, tally: &mut Tally) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let (lake, kinds) = random_lake(&mut rng).await;
+    let ((lake, kinds), script): (_, fn(&mut StdRng) -> Script) = match seed % 9 {
+        3 | 4 | 7 => (stored::stored_lake(&mut rng).await, stored::script),
+        _ => (random_lake(&mut rng).await, script),
+    };
     for _ in 0..QUERIES_PER_LAKE {
         let (settings, script) = (random_settings(&mut rng), script(&mut rng));
         let Ok(expected) = answer(&lake.reference, &script).await else {
@@ -139,17 +147,18 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         }
         let run = async || {
             let (rows, summary) = (answer(&lake.ctx, &script).await, lake.monitor.take());
-            (rows, summary.files_selected)
+            (rows, summary.files_selected, summary.bytes_skipped)
         };
-        let (actual, files) = run().await;
+        let (actual, files, skipped) = run().await;
         let partitions = ["1", "2", "3", "7"].choose(&mut rng).unwrap();
         lake.set(&format!("{PARTITIONS} = {partitions}")).await;
-        let (repeated, _) = run().await;
+        let (repeated, ..) = run().await;
         lake.set("dpp.enabled = false").await;
-        let (unpruned, all_files) = run().await;
+        let (unpruned, all_files, _) = run().await;
 
         tally.compared += 1;
-        tally.pruned += u64::from(files < all_files);
+        tally.pruned += u64::from(files < all_files || skipped > 0);
+        tally.skipped += u64::from(skipped > 0);
         let mut wrong = [&actual, &repeated, &unpruned]
             .into_iter()
             .filter(|rows| rows.as_ref() != Ok(&expected))
@@ -255,5 +264,6 @@ fn random_queries_give_stock_s_answers() {
         tally.pruned * 4 >= tally.compared - tally.drifting,
         "{tally:?}"
     );
+    assert!(tally.skipped * 20 >= tally.compared, "{tally:?}");
     assert!(tally.stock_faults * 50 <= tally.compared, "{tally:?}");
 }

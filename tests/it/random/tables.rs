@@ -23,15 +23,20 @@ enum Kind {
     Wrapped(Filters),
 }
 
-/// A lake, and its kinds of planner and table for a failure's report.
-pub(super) async fn random_lake(rng: &mut StdRng) -> (Lake, String) {
+/// A lake without tables, and its kind of planner for a failure's report.
+pub(super) fn random_session(rng: &mut StdRng) -> (Lake, String) {
     let is_resolving = rng.random_bool(0.2);
-    let mut description = format!("resolving: {is_resolving}");
     let lake = if is_resolving {
         resolving_lake()
     } else {
         Lake::new()
     };
+    (lake, format!("resolving: {is_resolving}"))
+}
+
+/// A lake, and its kinds of planner and table for a failure's report.
+pub(super) async fn random_lake(rng: &mut StdRng) -> (Lake, String) {
+    let (lake, mut description) = random_session(rng);
     for (name, levels) in TABLES {
         use Kind::*;
         let kinds = [
@@ -58,7 +63,7 @@ pub(super) async fn random_lake(rng: &mut StdRng) -> (Lake, String) {
     (lake, description)
 }
 
-fn random_rows(rng: &mut StdRng, levels: usize, is_derived: bool) -> RecordBatch {
+pub(super) fn random_rows(rng: &mut StdRng, levels: usize, is_derived: bool) -> RecordBatch {
     let len = match rng.random_bool(0.05) {
         true => 0,
         false => rng.random_range(1..if levels > 0 { 14 } else { 5 }),

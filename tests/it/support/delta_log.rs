@@ -1,14 +1,14 @@
 //! Writes Delta logs by hand, with features that the `deltalake` package cannot write.
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::{max, min};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::parquet::file::properties::WriterProperties;
 use object_store::ObjectStore;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::files::{partitions, put};
+use super::files::{parquet_with, partitions, put};
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=');
 
@@ -27,9 +27,7 @@ impl DeltaLog<'_> {
     /// Writes `rows` in groups of 100, and returns the action that adds them.
     pub(crate) async fn add(&self, path: &str, keys: Value, rows: &RecordBatch) -> Value {
         let groups = WriterProperties::builder().set_max_row_group_row_count(Some(100));
-        let mut writer = ArrowWriter::try_new(vec![], rows.schema(), Some(groups.build())).unwrap();
-        writer.write(rows).unwrap();
-        let bytes = writer.into_inner().unwrap();
+        let bytes = parquet_with(rows, groups);
         let action = json!({"add": {
             "path": utf8_percent_encode(path, IN_PATH).to_string(),
             "partitionValues": keys,
@@ -101,6 +99,19 @@ pub(crate) fn header(
         "configuration": settings,
     });
     [json!({"protocol": protocol}), json!({"metaData": table})]
+}
+
+/// `added` with the statistics of its `rows`, whose columns are all integers.
+pub(crate) fn with_bounds(rows: &RecordBatch, mut added: Value) -> Value {
+    let mut statistics = json!({"numRecords": rows.num_rows()});
+    for (field, values) in rows.schema().fields().iter().zip(rows.columns()) {
+        let (name, integers) = (field.name(), values.as_primitive::<Int64Type>());
+        statistics["minValues"][name] = json!(min(integers));
+        statistics["maxValues"][name] = json!(max(integers));
+        statistics["nullCount"][name] = json!(values.null_count());
+    }
+    added["add"]["stats"] = json!(statistics.to_string());
+    added
 }
 
 /// The action that removes the file which `added` adds.

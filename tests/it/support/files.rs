@@ -9,6 +9,7 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use datafusion::prelude::SessionContext;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -25,7 +26,11 @@ pub(crate) async fn batch_of(sql: &str) -> RecordBatch {
 }
 
 pub(crate) fn parquet(batch: &RecordBatch) -> Vec<u8> {
-    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), None).unwrap();
+    parquet_with(batch, WriterProperties::builder())
+}
+
+pub(crate) fn parquet_with(batch: &RecordBatch, layout: WriterPropertiesBuilder) -> Vec<u8> {
+    let mut writer = ArrowWriter::try_new(vec![], batch.schema(), Some(layout.build())).unwrap();
     writer.write(batch).unwrap();
     writer.into_inner().unwrap()
 }
