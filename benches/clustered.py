@@ -16,9 +16,10 @@ KEY_COUNTS = (10, 1_000, 100_000)
 RUN_STARTS = (1_230_000, 12_340_000, 23_450_000, 34_560_000, 45_670_000)
 NEEDED_COLUMNS = ("id", "amount", "quantity")
 
+#: With a list of 100,000 keys, stock overflows its stack.
 STOCK_WITH_LISTS = STOCK.plus(
-    "-cSET datafusion.execution.parquet.max_in_list_size = 1000000",
-    "-cSET datafusion.optimizer.hash_join_inlist_pushdown_max_distinct_values = 1000000",
+    "-cSET datafusion.execution.parquet.max_in_list_size = 10000",
+    "-cSET datafusion.optimizer.hash_join_inlist_pushdown_max_distinct_values = 10000",
     "-cSET datafusion.optimizer.hash_join_inlist_pushdown_max_size = 100000000",
     name="stock, long lists",
 )

@@ -6,6 +6,7 @@
 mod aggregate_dynamic_filter;
 mod batch_nullability;
 mod date_plus_time;
+mod dictionary_join_key;
 mod empty_byte_ranges;
 mod estimated_bounds;
 mod expressions;
@@ -32,6 +33,7 @@ mod strict_sql;
 mod sum_overflow;
 mod unfiltered_change;
 mod union_constant;
+mod zone_cast;
 
 pub(crate) use batch_nullability::{under_projection, with_declared_schema};
 pub(crate) use empty_byte_ranges::get_ranges_that_may_be_empty;

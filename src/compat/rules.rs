@@ -20,9 +20,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::huge_limit::DropUnreachableLimits;
 use super::nanosecond_overflow::CompareInMicroseconds;
 use super::unfiltered_change::RefuseUnfilteredChanges;
+use super::zone_cast::KeepZoneCasts;
 use super::{
-    estimated_bounds, forgotten_order, huge_limit, merge_join_projection, misplaced_dynamic_filter,
-    misplaced_static_filter, padded_constant, piecewise_outer_join, union_constant,
+    dictionary_join_key, estimated_bounds, forgotten_order, huge_limit, merge_join_projection,
+    misplaced_dynamic_filter, misplaced_static_filter, padded_constant, piecewise_outer_join,
+    union_constant,
 };
 use crate::optimizer::Tree;
 use crate::prunable::FindScan;
@@ -64,6 +66,7 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
         .iter()
         .any(|rule| rule.name() == CompareInMicroseconds.name())
     {
+        rules.insert(0, Arc::new(KeepZoneCasts));
         rules.insert(0, Arc::new(CompareInMicroseconds));
         rules.insert(0, Arc::new(DropUnreachableLimits));
         rules.push(Arc::new(RefuseUnfilteredChanges));
@@ -91,6 +94,7 @@ impl PhysicalOptimizerRule for AddFences {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
         let plan = piecewise_outer_join::use_nested_loops(plan)?;
         plan.transform_up(|node| {
+            let node = dictionary_join_key::join_on_values(node)?;
             let node = union_constant::hide_constants(padded_constant::hide_constants(node)?);
             Ok(Transformed::yes(
                 merge_join_projection::hold_back_projections(node),

@@ -289,3 +289,51 @@ async fn a_wrapped_table_is_guarded_even_where_no_join_prunes_it() {
         ["11|404"]
     );
 }
+
+#[tokio::test]
+async fn zone_cast() {
+    let lake = Lake::new();
+    let midnight = |zone| format!("arrow_cast('2024-03-04T00:00:00', 'Timestamp(µs{zone})')");
+    let (local, zoned) = (midnight(""), midnight(", \"+02:00\""));
+    lake.put(
+        "local/f.parquet",
+        &format!("SELECT {local} AS t FROM range(3)"),
+    )
+    .await;
+    lake.put("zoned/f.parquet", &format!("SELECT {zoned} AS z"))
+        .await;
+    for name in ["local", "zoned"] {
+        lake.create(name, "").await.unwrap();
+    }
+    lake.set("datafusion.execution.time_zone = '+02:00'").await;
+    let stock = stock_twin(&lake).await;
+    for from in [
+        "zoned JOIN local ON z = t".to_owned(),
+        format!("local WHERE t = {zoned}"),
+        format!("local WHERE t <= {zoned}"),
+        format!("local WHERE arrow_cast(t, 'Timestamp(µs, \"+02:00\")') = {zoned}"),
+        "local WHERE CAST(t AS TIMESTAMPTZ) <= TIMESTAMPTZ '2024-03-04T00:00:00+02:00'".to_owned(),
+    ] {
+        assert_eq!(
+            lake.rows(&format!("SELECT count(*) FROM {from}")).await,
+            ["3"],
+            "{from}"
+        );
+    }
+    let sql = format!("SELECT count(*) FROM local WHERE t = {zoned}");
+    assert_eq!(rows(&stock, &sql).await, ["0"]);
+}
+
+#[tokio::test]
+async fn dictionary_join_key() {
+    let lake = Lake::new();
+    lake.put(
+        "t/f.parquet",
+        "SELECT arrow_cast(value, 'Dictionary(Int32, Int64)') AS k FROM range(3)",
+    )
+    .await;
+    lake.create("t", "").await.unwrap();
+    let sql = "SELECT count(*) FROM t a JOIN t b ON a.k = b.k";
+    assert_eq!(lake.rows(sql).await, ["3"]);
+    assert!(try_rows(&stock_twin(&lake).await, sql).await.is_err());
+}

@@ -29,7 +29,7 @@ use crate::format::schema::blank_columns;
 use crate::io::PinnedFile;
 
 /// The fewest bytes that are fetched from the end of a file in the hope of its whole footer.
-const LEAST_FOOTER_REQUEST: usize = 64 << 10;
+const LEAST_FOOTER_REQUEST: usize = 16 << 10;
 
 pub(in crate::format) const PARQUET: FormatKind = FormatKind {
     endings: &["parquet", "parq", "pq"],

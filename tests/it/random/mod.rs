@@ -77,7 +77,7 @@ struct Tally {
     pruned: u64,
     /// Those of the pruned in which statistics skipped something.
     skipped: u64,
-    /// The reference cannot run these.
+    /// The reference cannot run these, or a coordinator refuses them.
     unsupported: u64,
     /// These end in one of `STOCK_FAULTS`.
     stock_faults: u64,
@@ -164,6 +164,16 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
             .filter(|rows| rows.as_ref() != Ok(&expected))
             .peekable();
         if wrong.peek().is_none() {
+            continue;
+        }
+        // A coordinator refuses some files, and `dpp` then runs the query by itself.
+        let is_refusal = |error: &String| error.contains("workers would misread");
+        if wrong
+            .clone()
+            .all(|rows| rows.as_ref().is_err_and(is_refusal))
+        {
+            tally.compared -= 1;
+            tally.unsupported += 1;
             continue;
         }
         let is_stock_fault = |error: &String| {

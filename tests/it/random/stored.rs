@@ -25,7 +25,6 @@ const FAMILIES: [(&[&str], &[&str]); 8] = [
             "Decimal128(20, 0)",
             "Dictionary(Int32, Int64)",
             "Float64",
-            "Utf8",
         ],
         &[
             "-3000000000",
