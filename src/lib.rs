@@ -40,6 +40,7 @@ mod memory;
 mod metrics;
 mod names;
 mod optimizer;
+mod planner;
 mod provider;
 mod prunable;
 mod report;

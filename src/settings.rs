@@ -82,6 +82,14 @@ settings! {
     min_skipped_size: usize = 4 * MIB, size;
     /// Most bytes of source rows that a cluster's coordinator puts in a plan.
     max_inline_size: usize = 8 * MIB, size;
+    /// With the cost-based planner, order joins and choose their build sides by estimates.
+    reorder_joins: bool = true, flag;
+    /// With the cost-based planner, run a repeated subplan once.
+    share_subplans: bool = true, flag;
+    /// With the cost-based planner, aggregate below joins and rollups.
+    aggregate_early: bool = true, flag;
+    /// Apply the cost-based planner's rules wherever they are valid, whatever they gain. For tests.
+    force_planner: bool = false, flag;
     /// Infer integer and date partition columns. When false, undeclared ones are strings.
     infer_partition_types: bool = true, flag;
     /// Most listings that one scan has in flight.

@@ -41,7 +41,10 @@ impl Runner {
             .with_runtime_env(runtime)
             .with_default_features();
         if !args.stock {
-            builder = builder.with_dynamic_partition_pruning().with_strict_sql();
+            builder = builder
+                .with_dynamic_partition_pruning()
+                .with_cost_based_planner()
+                .with_strict_sql();
         }
         #[cfg(feature = "distributed")]
         if !args.workers.is_empty() {

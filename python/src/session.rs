@@ -43,6 +43,7 @@ impl Session {
                 .with_runtime_env(runtime.build_arc()?)
                 .with_default_features()
                 .with_dynamic_partition_pruning()
+                .with_cost_based_planner()
                 .with_strict_sql();
             let ctx = SessionContext::new_with_state(builder.build());
             if let Some(lake) = lake {

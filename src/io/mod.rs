@@ -6,6 +6,7 @@ mod file_list;
 mod glob;
 mod lister;
 mod listing_cache;
+mod local_file;
 mod location;
 mod path;
 mod pinned;

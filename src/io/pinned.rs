@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -21,9 +21,13 @@ use object_store::{
 use parking_lot::Mutex;
 
 use super::byte_cache::StoreCache;
+use super::local_file::LocalFile;
 use super::location::Location;
 use super::version::precondition;
 use crate::error::{ErrorKind, table_changed};
+
+/// The most bytes that are read from a disk at once without handing the read to another thread.
+const DIRECT_READ: u64 = 4 << 20;
 
 /// A table's store, as one query reads files from it.
 #[derive(Debug, Clone)]
@@ -57,6 +61,7 @@ impl FileStore {
             cache: self.cache.clone(),
             bytes_read: self.bytes_read.clone(),
             failure: Mutex::new(None),
+            local: OnceLock::new(),
         })
     }
 }
@@ -73,6 +78,8 @@ pub(crate) struct PinnedFile {
     cache: Option<StoreCache>,
     bytes_read: Count,
     failure: Mutex<Option<Error>>,
+    /// Set once the store has shown where the listed version lies on a disk.
+    local: OnceLock<LocalFile>,
 }
 
 impl PinnedFile {
@@ -133,6 +140,29 @@ impl PinnedFile {
             .add(range.end.saturating_sub(range.start) as usize);
     }
 
+    /// `None` if the store must do it. That includes any failure, since the store words those.
+    async fn read_directly(&self, path: &Path, ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
+        let total: u64 = ranges
+            .iter()
+            .map(|range| range.end.saturating_sub(range.start))
+            .sum();
+        if !self.is_local() || *path != self.object.location || total > DIRECT_READ {
+            return None;
+        }
+        if self.local.get().is_none() {
+            let listed = GetOptions::new().with_if_match(precondition(&self.object));
+            let opened = self.inner.get_opts(path, listed).await.ok()?;
+            let GetResultPayload::File(file, path) = opened.payload else {
+                return None;
+            };
+            (opened.meta.size == self.object.size).then_some(())?;
+            let _ = self.local.set(LocalFile::new(&file, path).ok()?);
+        }
+        let pieces = self.local.get()?.read(ranges).ok()?;
+        ranges.iter().for_each(|range| self.count(range));
+        Some(pieces)
+    }
+
     async fn get_through_cache(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let object = &self.object;
         let range = options
@@ -141,6 +171,19 @@ impl PinnedFile {
             .map_or(Some(0..object.size), |range| {
                 range.as_range(object.size).ok()
             });
+        let result = |range, bytes| GetResult {
+            payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
+            meta: object.clone(),
+            range,
+            attributes: Default::default(),
+        };
+        if let Some(range) = range
+            .as_ref()
+            .filter(|_| !options.head && options.range.is_some())
+            && let Some(mut pieces) = self.read_directly(path, std::slice::from_ref(range)).await
+        {
+            return Ok(result(range.clone(), pieces.remove(0)));
+        }
         let cached = self.cache.as_ref().zip(range).filter(|(cache, range)| {
             !options.head && *path == object.location && cache.would_keep(object, range)
         });
@@ -155,12 +198,7 @@ impl PinnedFile {
                 bytes
             }
         };
-        Ok(GetResult {
-            payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
-            meta: object.clone(),
-            range,
-            attributes: Default::default(),
-        })
+        Ok(result(range, bytes))
     }
 
     async fn get_version(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
@@ -198,6 +236,9 @@ impl ObjectStore for PinnedFile {
         if !self.is_local() {
             let fetch = |range| self.get_range(path, range);
             return coalesce_ranges(ranges, fetch, OBJECT_STORE_COALESCE_DEFAULT).await;
+        }
+        if let Some(pieces) = self.read_directly(path, ranges).await {
+            return Ok(pieces);
         }
         // A disk reads just these ranges, but takes no version. If the file is still the listed
         // one afterwards, it was during the read.

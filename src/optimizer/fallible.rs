@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
@@ -33,18 +34,40 @@ pub(super) fn can_fail(plan: &Arc<dyn ExecutionPlan>) -> bool {
     !matches!(search, Ok(TreeNodeRecursion::Continue))
 }
 
+/// Whether `expr` has a value for any row.
+pub(crate) fn never_fails(expr: &PhysicalExprRef, schema: &Schema) -> bool {
+    let can_fail = |part: &PhysicalExprRef| {
+        Ok(!is_total(part, Some(schema)) || part.is::<DynamicFilterPhysicalExpr>())
+    };
+    matches!(expr.exists(can_fail), Ok(false))
+}
+
 /// Whether `expr` has a value for any values of its children.
 fn is_total(expr: &PhysicalExprRef, schema: Option<&Schema>) -> bool {
     if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
         use Operator::*;
-        return matches!(
-            binary.op(),
-            Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or | IsDistinctFrom | IsNotDistinctFrom
-        );
+        // The result of decimals has as many digits as it can need, unless those are more than the most.
+        let has_room = || {
+            matches!(
+                schema.map(|schema| expr.data_type(schema)),
+                Some(Ok(DataType::Decimal128(..38, _)))
+            )
+        };
+        let divisor = binary.right().downcast_ref::<Literal>().map(Literal::value);
+        return match binary.op() {
+            Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or | IsDistinctFrom | IsNotDistinctFrom => {
+                true
+            }
+            Plus | Minus | Multiply => has_room(),
+            Divide => matches!(divisor, Some(ScalarValue::Decimal128(Some(1..), ..))) && has_room(),
+            _ => false,
+        };
     }
     if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         let from = schema.and_then(|schema| cast.expr().data_type(schema).ok());
-        return from.is_some_and(|from| cast.is_bigger_cast(&from));
+        return from.is_some_and(|from| {
+            cast.is_bigger_cast(&from) || is_wider_decimal(&from, cast.cast_type())
+        });
     }
     expr.is::<Column>()
         || expr.is::<Literal>()
@@ -55,4 +78,17 @@ fn is_total(expr: &PhysicalExprRef, schema: Option<&Schema>) -> bool {
         || expr.is::<CaseExpr>()
         || expr.is::<ScalarSubqueryExpr>()
         || expr.is::<DynamicFilterPhysicalExpr>()
+}
+
+fn is_wider_decimal(from: &DataType, to: &DataType) -> bool {
+    let digits = |data_type: &DataType| match data_type {
+        DataType::Decimal128(precision, scale) => {
+            Some((i16::from(*precision) - i16::from(*scale), *scale))
+        }
+        DataType::Int8 | DataType::Int16 | DataType::Int32 => Some((10, 0)),
+        DataType::Int64 => Some((19, 0)),
+        _ => None,
+    };
+    let is_wider = |(from, to): ((i16, i8), (i16, i8))| from.0 <= to.0 && from.1 <= to.1;
+    matches!(to, DataType::Decimal128(..)) && digits(from).zip(digits(to)).is_some_and(is_wider)
 }

@@ -1,5 +1,6 @@
 //! The optimizer's passes, in order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -7,8 +8,8 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::tree::Tree;
-use super::{cost, cycles, edges, rewrite};
+use super::tree::{NodeId, Tree};
+use super::{cost, cycles, edges, join_hints, rewrite};
 use crate::collect::KeyCollectExec;
 use crate::prunable::{FindScan, Pruning};
 use crate::settings::DppOptions;
@@ -30,7 +31,28 @@ pub(crate) fn prune(plan: Plan, find_scan: FindScan, config: &ConfigOptions) -> 
         cycles::break_cycles(&mut graph, &sized);
     }
     graph.remove_dead_links();
-    rewrite::apply(&graph, &tree)
+    let pruned = rewrite::apply(&graph, &tree)?;
+    join_hints::remove_useless(&Tree::new(pruned, find_scan), config)
+}
+
+/// Each source of keys in `tree` with a scan whose partitions it could prune, directly or by a chain.
+pub(crate) fn pruning_joins(tree: &Tree, config: &ConfigOptions) -> Vec<(NodeId, NodeId)> {
+    let mut graph = edges::Graph::find(tree, config);
+    graph.remove_dead_links();
+    let mut scans = vec![BTreeSet::new(); graph.sources.len()];
+    for edge in graph.live_edges().filter(|edge| !edge.is_by_statistics()) {
+        let reached = match edge.target {
+            edges::Target::Scan(scan) => BTreeSet::from([scan]),
+            edges::Target::Source(lower) => scans[lower].clone(),
+        };
+        edge.source
+            .into_iter()
+            .for_each(|source| scans[source].extend(&reached));
+    }
+    let sources = graph.sources.iter().zip(scans);
+    sources
+        .flat_map(|(source, scans)| scans.into_iter().map(|scan| (source.node, scan)))
+        .collect()
 }
 
 /// Each table that a join of `plan` could prune, whatever the cost, and the filter as SQL.

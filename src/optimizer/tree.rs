@@ -25,13 +25,13 @@ pub(crate) struct Node {
     pub(crate) plan: Arc<dyn ExecutionPlan>,
     pub(crate) children: Vec<NodeId>,
     /// This node and all below it.
-    pub(super) subtree: Range<NodeId>,
+    pub(crate) subtree: Range<NodeId>,
     /// Whether a recursive query resets and runs this node again and again.
-    pub(super) repeats: bool,
+    pub(crate) repeats: bool,
     /// Whether a nested-loop join executes this node again if it runs out of memory.
     pub(super) may_be_reread: bool,
     /// Whether a limit above can end the query before this node has ended.
-    pub(super) may_be_cut_short: bool,
+    pub(crate) may_be_cut_short: bool,
 }
 
 impl Node {

@@ -12,6 +12,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::resolver::Resolver;
 use crate::optimizer::remove_pruning;
+use crate::planner::without_sharing;
 use crate::rule::find_scan;
 
 /// A query planner whose plans hold only stock DataFusion nodes, for any engine that sends plans
@@ -57,14 +58,15 @@ impl ResolvingQueryPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match &self.inner {
+        let plan = match &self.inner {
             Some(inner) => inner.create_physical_plan(plan, session).await,
             None => {
                 DefaultPhysicalPlanner::default()
                     .create_physical_plan(plan, session)
                     .await
             }
-        }
+        };
+        without_sharing(plan?)
     }
 }
 

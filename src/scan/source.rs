@@ -43,6 +43,17 @@ impl DeferredScan {
             .downcast_ref()
     }
 
+    /// A scan of some of the table's `columns`, which skips no row of the partitions that this one reads.
+    pub(crate) fn every_row(&self, columns: Vec<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut scan = self.0.clone();
+        let config = FileScanConfigBuilder::from(scan.unprojected.as_ref().clone());
+        scan.config = config.with_projection_indices(Some(columns))?.build();
+        let filters = &mut scan.filters;
+        (filters.implied, filters.stored, filters.given) = (vec![], vec![], vec![]);
+        (filters.has_long_list, filters.are_all_exact) = (false, true);
+        Ok(DataSourceExec::from_data_source(Self(scan)))
+    }
+
     /// A copy of this scan with `config`, which DataFusion has rewritten, as its stock scan.
     fn around(&self, config: Option<Arc<dyn DataSource>>) -> Option<Arc<dyn DataSource>> {
         let config = config?.downcast_ref::<FileScanConfig>()?.clone();

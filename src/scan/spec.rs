@@ -13,7 +13,7 @@ use super::index::FileSet;
 use super::metadata::TableMetadata;
 use super::static_filters::StaticFilters;
 use crate::format::Wanted;
-use crate::prunable::{Pruning, stock_file_scan};
+use crate::prunable::{Pruning, file_scan_outputs, stock_file_scan};
 
 #[derive(Debug, Clone)]
 pub(crate) struct ScanSpec {
@@ -90,6 +90,29 @@ impl ScanSpec {
 
     pub(crate) fn table(&self) -> &TableMetadata {
         self.files.metadata()
+    }
+
+    /// Whether both are plain scans of the same partitions of one version of a table.
+    pub(crate) fn has_files_of(&self, other: &Self) -> bool {
+        let is_plain = |scan: &Self| {
+            matches!(scan.wanted, Wanted::Named | Wanted::EveryColumn)
+                && scan.only_file.is_none()
+                && scan.pruning.is_empty()
+                && scan.config.limit.is_none()
+                && scan.config.file_source.filter().is_none()
+        };
+        Arc::ptr_eq(self.files.metadata(), other.files.metadata())
+            && self.files.describe() == other.files.describe()
+            && self.filters.exact == other.filters.exact
+            && is_plain(self)
+            && is_plain(other)
+    }
+
+    /// Whether both also take the same columns, and may skip the same rows.
+    pub(crate) fn has_rows_of(&self, other: &Self) -> bool {
+        self.has_files_of(other)
+            && self.filters.given == other.filters.given
+            && file_scan_outputs(&self.config) == file_scan_outputs(&other.config)
     }
 
     /// Whether files are sent to their readers with the keys, to skip row groups by.

@@ -26,6 +26,8 @@ pub(crate) struct StaticFilters {
     pub(super) stored: Vec<PruningFilter>,
     /// Whether one of those has an `IN` list that is too long for DataFusion to skip row groups by.
     pub(super) has_long_list: bool,
+    /// All the filters, as the query gave them.
+    pub(super) given: Vec<Expr>,
     /// Whether the exact ones are all there are.
     pub(super) are_all_exact: bool,
 }
@@ -92,6 +94,7 @@ impl StaticFilters {
         }
         Ok(Self {
             are_all_exact: exact.len() == filters.len(),
+            given: filters.iter().cloned().map(unnormalize_col).collect(),
             exact,
             implied,
             stored,

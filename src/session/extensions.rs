@@ -71,6 +71,24 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// ```
     fn with_strict_sql(self) -> Self;
 
+    /// Lets estimates choose the order of joins, run a repeated subplan once, and aggregate early. `dpp` and
+    /// the Python package have it on.
+    ///
+    /// Call it after `with_config` and `with_default_features`. It also raises
+    /// `datafusion.execution.perfect_hash_join_small_build_threshold`, unless you have set that.
+    ///
+    /// ```
+    /// use datafusion_dpp::SessionStateBuilderExt;
+    /// use datafusion_dpp::datafusion::execution::SessionStateBuilder;
+    ///
+    /// let state = SessionStateBuilder::new()
+    ///     .with_default_features()
+    ///     .with_dynamic_partition_pruning()
+    ///     .with_cost_based_planner()
+    ///     .build();
+    /// ```
+    fn with_cost_based_planner(self) -> Self;
+
     /// Installs pruning together with datafusion-distributed's planner, in place of that crate's
     /// `with_distributed_planner`. Pruning is then resolved before the plan is cut into stages.
     ///
@@ -129,6 +147,10 @@ impl SessionStateBuilderExt for SessionStateBuilder {
 
     fn with_strict_sql(self) -> Self {
         compat::install_strict_sql(self)
+    }
+
+    fn with_cost_based_planner(self) -> Self {
+        crate::planner::install(self.with_dynamic_partition_pruning(), find_scan)
     }
 
     #[cfg(feature = "distributed")]

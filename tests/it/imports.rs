@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 15] = [
     &["catalog"],
     &["resolve", "report", "dml"],
     &["rule", "table"],
-    &["write", "provider"],
+    &["write", "provider", "planner"],
     &["index"],
     &["scan"],
     &["format", "derived"],

@@ -23,6 +23,7 @@ mod layouts;
 mod model;
 mod overwrite;
 mod parameters;
+mod planner;
 mod provider;
 mod questions;
 mod random;

@@ -235,6 +235,15 @@ impl Deletion {
         outputs: Vec<Expr>,
     ) -> Result<Plan> {
         let mut state = self.state.clone();
+        // The plan's scan is given other files later, so none of its rows may be kept.
+        if let Some(options) = state
+            .config_mut()
+            .options_mut()
+            .extensions
+            .get_mut::<DppOptions>()
+        {
+            options.share_subplans = false;
+        }
         if files.is_none() {
             state.config_mut().options_mut().execution.target_partitions = 1;
         }

@@ -23,9 +23,9 @@ use super::footers::Footers;
 use crate::compat::get_ranges_that_may_be_empty;
 use crate::io::PinnedFile;
 
-/// Up to this size, one request for the file beats one for its footer and more for its pages.
+/// Up to this size, one request for a remote file beats one for its footer and more for its pages.
 pub(crate) const SMALL_FILE: u64 = 1 << 20;
-/// Up to this size, that holds on a remote store even when the footer is cached.
+/// Up to this size, that holds even when the footer is cached.
 const TINY_FILE: u64 = 256 << 10;
 
 /// How one file is fetched. DataFusion opens several readers on a file, which share this.
@@ -41,10 +41,9 @@ impl Fetch {
     pub(super) fn plan(file: &Arc<PinnedFile>, footers: &Footers) -> Arc<Self> {
         let object = file.object();
         let has_cached_footer = footers.cache_for(object).get(&object.location).is_some();
-        let fetch_whole = match has_cached_footer {
-            false => object.size <= SMALL_FILE,
-            true => object.size <= TINY_FILE && !file.is_local(),
-        };
+        let is_cheap =
+            object.size <= TINY_FILE || (!has_cached_footer && object.size <= SMALL_FILE);
+        let fetch_whole = !file.is_local() && is_cheap;
         Arc::new(Self {
             file: Arc::clone(file),
             copy: fetch_whole.then(Arc::default),

@@ -35,6 +35,9 @@ use crate::format::other::read_morsels;
 use crate::io::PinnedFile;
 use crate::prunable::file_scan_outputs;
 
+/// Reading a file of this size that is at hand can take less time than preparing a filter for it.
+const QUICKLY_READ: u64 = 4 << 20;
+
 pub(super) struct ParquetReader {
     config: FileScanConfig,
     adapter: Arc<ByNameAdapterFactory>,
@@ -176,7 +179,7 @@ impl FileReader for ParquetReader {
         }
         // Otherwise, a filter that rules the file out saves a request.
         if let Some(unfiltered) = &self.unfiltered
-            && file.object_meta.size <= SMALL_FILE
+            && file.object_meta.size <= QUICKLY_READ
             && pinned.is_at_hand()
             && !self.backoff.filters_next_file()
         {

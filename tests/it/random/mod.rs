@@ -5,6 +5,7 @@
 
 mod calendar;
 mod drifting;
+mod planned;
 mod query;
 mod regressions;
 mod stored;
@@ -132,12 +133,16 @@ async fn answer(ctx: &SessionContext, script: &Script) -> Result<Vec<String>, St
 
 async fn check_lake(seed: u64, tally: &mut Tally) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let ((lake, kinds), script): (_, fn(&mut StdRng) -> Script) = match seed % 9 {
-        3 | 4 | 7 => (stored::stored_lake(&mut rng).await, stored::script),
+    let ((lake, kinds), script): (_, fn(&mut StdRng) -> Script) = match seed % 18 {
+        3 | 4 | 7 | 12 | 13 => (stored::stored_lake(&mut rng).await, stored::script),
+        16 => (stored::stored_lake(&mut rng).await, planned::script),
+        0 | 10 => (random_lake(&mut rng).await, planned::script),
         _ => (random_lake(&mut rng).await, script),
     };
-    for _ in 0..QUERIES_PER_LAKE {
-        let (settings, script) = (random_settings(&mut rng), script(&mut rng));
+    for number in 0..QUERIES_PER_LAKE {
+        let (mut settings, script) = (random_settings(&mut rng), script(&mut rng));
+        // On tables this small, the planner's rules seldom pay.
+        settings.push(format!("dpp.force_planner = {}", number % 3 > 0));
         let Ok(expected) = answer(&lake.reference, &script).await else {
             tally.unsupported += 1;
             continue;

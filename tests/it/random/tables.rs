@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::{csv, json};
+use datafusion_dpp::{ResolvingQueryPlanner, SessionStateBuilderExt};
+use object_store::memory::InMemory;
 use rand::prelude::*;
 
 use super::query::TABLES;
 use crate::support::files::{parquet, partitions};
 use crate::support::provider::Filters;
-use crate::support::{Lake, ORIGIN, resolving_lake};
+use crate::support::{Lake, ORIGIN};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Kind {
@@ -26,11 +28,12 @@ enum Kind {
 /// A lake without tables, and its kind of planner for a failure's report.
 pub(super) fn random_session(rng: &mut StdRng) -> (Lake, String) {
     let is_resolving = rng.random_bool(0.2);
-    let lake = if is_resolving {
-        resolving_lake()
-    } else {
-        Lake::new()
-    };
+    let lake = Lake::with(Arc::new(InMemory::new()), |builder| match is_resolving {
+        true => builder
+            .with_cost_based_planner()
+            .with_query_planner(Arc::new(ResolvingQueryPlanner::new())),
+        false => builder.with_cost_based_planner(),
+    });
     (lake, format!("resolving: {is_resolving}"))
 }
 
