@@ -3,20 +3,16 @@
 import csv
 import os
 import re
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean, median
 
 import lakes
 from engines import (
-    DUCKDB,
     OURS,
     ROOT,
     STOCK,
     Engine,
     QueryFailed,
     Rows,
-    Run,
     Store,
     run_in_one_process,
     s3,
@@ -32,9 +28,6 @@ WITH_NULL_PARTITION = (
     "web_sales",
     "web_returns",
 )
-
-#: On S3, DuckDB mostly waits: a run and its meter use a seventh of a core, for up to minutes.
-DUCKDB_RUNS_AT_ONCE = 6
 
 
 def queries() -> dict[str, str]:
@@ -101,44 +94,6 @@ def times(report: Report) -> None:
             report.at_most(f"{name} warm, seconds", ours_warm, allowance(stock_warm))
     report.at_least("cold, geometric mean of stock / dpp", geometric_mean(cold_ratios), 3)
     print(f"  warm, geometric mean of stock / dpp: {geometric_mean(warm_ratios):.3g}")
-
-
-def against_duckdb(
-    report: Report, store: Store, duckdb_runs: Iterable[Run], target: float
-) -> dict[str, float]:
-    """The two engines round and sort NULL differently, so only the numbers of rows must agree."""
-    ratios = {}
-    for (name, sql), duckdb in zip(queries().items(), duckdb_runs, strict=True):
-        [ours] = run_in_one_process(OURS, store, [sql])
-        report.check(f"{name}, rows against DuckDB", len(ours.rows) == len(duckdb.rows))
-        ratios[name] = duckdb.seconds / ours.seconds
-        print(f"{name:<5}{duckdb.seconds:8.3f} s DuckDB {ours.seconds:7.3f} s dpp", flush=True)
-    report.at_least("geometric mean of DuckDB / dpp", geometric_mean(ratios.values()), target)
-    print(f"  {sum(ratio < 1 for ratio in ratios.values())} are slower than on DuckDB")
-    return ratios
-
-
-def duckdb_on_disk(report: Report) -> None:
-    """Each query on disk, cold, against DuckDB."""
-    store = Store(str(lakes.tpcds(1)))
-    taking_turns = (run_in_one_process(DUCKDB, store, [sql])[0] for sql in queries().values())
-    against_duckdb(report, store, taking_turns, 2)
-
-
-def duckdb_on_s3(report: Report) -> None:
-    """Each query on S3, cold, against DuckDB."""
-    lake = lakes.tpcds(1)
-
-    def on_its_own_meter(sql: str) -> Run:
-        with s3(lake) as store:
-            return run_in_one_process(DUCKDB, store, [sql])[0]
-
-    with ThreadPoolExecutor(DUCKDB_RUNS_AT_ONCE) as pool:
-        duckdb_runs = list(pool.map(on_its_own_meter, queries().values()))
-    lakes.read_every_file(lake)
-    with s3(lake) as store:
-        ratios = against_duckdb(report, store, duckdb_runs, 20)
-    report.at_least("least DuckDB / dpp", min(ratios.values()), 1)
 
 
 def join_sides(_report: Report) -> None:

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 DPP = os.environ.get("DPP", str(TARGET / "release/dpp"))
+#: The newest DuckDB has no S3 extension yet, so it is installed beside the one that has.
+NEWEST_DUCKDB = ROOT / "benches/.venv/newest"
 REPORT = re.compile(r"\d+ rows in ([\d.]+) s")
 
 Rows = list[list[str]]
@@ -94,6 +97,13 @@ class Engine:
 
 
 OURS = Engine("dpp", (DPP, "--format=csv"))
+UNPLANNED = OURS.plus(
+    *(
+        f"-cSET dpp.{rule} = false"
+        for rule in ("reorder_joins", "share_subplans", "aggregate_early")
+    ),
+    name="dpp, planner off",
+)
 STOCK = OURS.plus("--stock", name="stock")
 STOCK_CACHED = STOCK.plus(
     *(
@@ -107,8 +117,8 @@ DUCKDB = Engine(
 )
 #: As its users set it for each store. On S3 a thread makes one request at a time.
 TUNED_DUCKDB = {
-    "disk": [DUCKDB.plus(name="DuckDB")],
-    "S3": [DUCKDB.plus(f"--threads={n}", name=f"DuckDB, {n} threads") for n in (16, 64)],
+    "disk": [Engine("DuckDB", ("env", f"PYTHONPATH={NEWEST_DUCKDB}", *DUCKDB.command))],
+    "S3": [DUCKDB.plus(f"--threads={n}", name=f"DuckDB, {n} threads") for n in (64, 16)],
 }
 DELTALAKE = Engine("deltalake", (sys.executable, str(ROOT / "benches/peer.py"), "deltalake"))
 POLARS = Engine("Polars", (sys.executable, str(ROOT / "benches/peer.py"), "polars"))
@@ -125,8 +135,13 @@ class Run:
     counts: dict[str, int] = field(default_factory=dict)
 
 
-def run_in_one_process(engine: Engine, store: Store, queries: Sequence[str]) -> list[Run]:
-    """The first run is cold. Each query arrives through a pipe, so counts can be told apart."""
+def run_in_one_process(
+    engine: Engine, store: Store, queries: Sequence[str], patience: float = 3600
+) -> list[Run]:
+    """The first run is cold. Each query arrives through a pipe, so counts can be told apart.
+
+    The process is killed after `patience` seconds, which raises QueryFailed.
+    """
     # One pipe more keeps the process alive while its memory is read.
     pipes = [os.pipe() for _ in range(len(queries) + 1)]
     with ExitStack() as stack:
@@ -145,6 +160,9 @@ def run_in_one_process(engine: Engine, store: Store, queries: Sequence[str]) -> 
         )
         stack.enter_context(process)
         stack.callback(process.kill)
+        deadline = threading.Timer(patience, process.kill)
+        deadline.start()
+        stack.callback(deadline.cancel)
         for read, _ in pipes:
             os.close(read)
         assert process.stderr

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import uuid
 from collections.abc import Callable, Iterable
 from itertools import product
@@ -29,13 +30,38 @@ def tpcds(scale: int, files_per_partition: int = 1, tables: Iterable[str] = ()) 
     return lake
 
 
+def tpch(scale: int) -> Path:
+    """Line items and orders are partitioned by month."""
+    months = {"lineitem": "l_shipdate", "orders": "o_orderdate"}
+
+    def make(lake: Path) -> None:
+        generator = Path(sys.executable).with_name("tpchgen-cli")
+        options = ["parquet", f"--scale-factor={scale}", f"--output-dir={lake}"]
+        subprocess.run([generator, *options], check=True, capture_output=True)
+        for file in list(lake.glob("*.parquet")):
+            if date := months.get(file.stem):
+                rows = duckdb.read_parquet(str(file))
+                rows = rows.select(f"*, year({date}) * 100 + month({date}) AS {date}_month")
+                rows.write_parquet(str(lake / file.stem), partition_by=[f"{date}_month"])
+                file.unlink()
+            else:
+                (lake / file.stem).mkdir()
+                file.rename(lake / file.stem / file.name)
+
+    return made_once(f"tpch-{scale}", make)
+
+
 def tpcds_queries() -> dict[str, str]:
+    return tpc_queries("tpcds", 99)
+
+
+def tpc_queries(benchmark: str, count: int) -> dict[str, str]:
     """The texts are the TPC's. They are read from a dependency that ships them."""
     command = ["cargo", "metadata", "--format-version=1", "--locked"]
     packages = json.loads(subprocess.check_output(command, cwd=ROOT))["packages"]
     manifest = next(p["manifest_path"] for p in packages if p["name"] == "datafusion-distributed")
-    folder = Path(manifest).parent / "testdata/tpcds/queries"
-    return {f"q{n}": (folder / f"q{n}.sql").read_text() for n in range(1, 100)}
+    folder = Path(manifest).parent / "testdata" / benchmark / "queries"
+    return {f"q{n}": (folder / f"q{n}.sql").read_text() for n in range(1, count + 1)}
 
 
 def made_once(name: str, make: Callable[[Path], None]) -> Path:

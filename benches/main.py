@@ -7,6 +7,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
+import against_duckdb
 import all_queries
 import clustered
 import other_lakes
@@ -29,8 +30,11 @@ BENCHMARKS: dict[str, Callable[[Report], None]] = {
     "cluster": single_queries.cluster,
     "tpcds-partitions": all_queries.partitions,
     "tpcds-times": all_queries.times,
-    "tpcds-duckdb": all_queries.duckdb_on_disk,
-    "tpcds-duckdb-s3": all_queries.duckdb_on_s3,
+    "tpcds-duckdb": against_duckdb.on_disk,
+    "tpcds-duckdb-10": against_duckdb.on_disk_at_scale_10,
+    "tpcds-duckdb-s3": against_duckdb.on_s3,
+    "tpcds-duckdb-s3-10": against_duckdb.on_s3_at_scale_10,
+    "tpch": against_duckdb.tpch,
     "tpcds-join-sides": all_queries.join_sides,
     "tpcds-cluster": all_queries.on_cluster,
     "million": single_queries.million,
@@ -41,7 +45,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description=__doc__,
-        epilog="\n".join(f"{name:<18}{run.__doc__}" for name, run in BENCHMARKS.items()),
+        epilog="\n".join(f"{name:<20}{run.__doc__}" for name, run in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", help="benchmarks to run; all but million by default")

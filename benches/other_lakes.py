@@ -6,7 +6,18 @@ import tempfile
 from pathlib import Path
 
 import lakes
-from engines import OURS, PACKAGE, ROOT, STOCK, Engine, Store, run_in_one_process, s3, two_workers
+from engines import (
+    OURS,
+    PACKAGE,
+    ROOT,
+    STOCK,
+    UNPLANNED,
+    Engine,
+    Store,
+    run_in_one_process,
+    s3,
+    two_workers,
+)
 from lakes import Q6, Q6_TABLES
 from report import Report, allowance, same_answer
 
@@ -64,7 +75,7 @@ def delta(report: Report) -> None:
 
 
 def planning(report: Report) -> None:
-    """Planning ten stacked CTEs that each regroup by a CASE of the key."""
+    """Planning ten stacked CTEs that regroup by a CASE of the key, and a join of 30 tables."""
     regroup = "CASE WHEN k % 2 = 0 THEN k + 1 WHEN k % 3 = 0 THEN k + 2 ELSE k END"
     steps = [f"c{n + 1} AS (SELECT {regroup} k, sum(v) v FROM c{n} GROUP BY 1)" for n in range(10)]
     sql = f"""EXPLAIN WITH c0 AS (SELECT p k, v FROM t), {", ".join(steps)}
@@ -72,6 +83,11 @@ def planning(report: Report) -> None:
     store, disabled = Store(str(lakes.wide(10_000))), OURS.plus("-cSET dpp.enabled = false")
     without, ours = (report.measure("ten CTEs", [e], store, sql, 5)[0] for e in (disabled, OURS))
     report.at_most("with the rule / without", ours.warm.seconds / without.warm.seconds, 2)
+
+    joins = [f"JOIN keys k{n} ON k{n}.k = k{n // 2}.k" for n in range(1, 30)]
+    sql = f"EXPLAIN SELECT count(*) FROM keys k0 {' '.join(joins)}"
+    without, ours = (report.measure("30 tables", [e], store, sql, 5)[0] for e in (UNPLANNED, OURS))
+    report.at_most("seconds", ours.warm.seconds, max(2 * without.warm.seconds, 0.1))
 
 
 def insert(report: Report) -> None:

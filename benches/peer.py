@@ -23,7 +23,7 @@ TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
 OTHER_TABLES = """call_center catalog_page catalog_returns catalog_sales customer_demographics
     household_demographics income_band inventory promotion reason ship_mode store store_returns
     time_dim warehouse web_page web_returns web_sales web_site
-    events keys_10 keys_1000 keys_100000"""
+    lineitem nation orders part partsupp region supplier events keys_10 keys_1000 keys_100000"""
 
 Query = Callable[[str], Sequence[Sequence[object]]]
 

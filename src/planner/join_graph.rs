@@ -1,4 +1,4 @@
-//! A tree of inner joins, taken apart into its inputs and its conditions, and put together in any order.
+//! A tree of inner joins and semi joins, taken apart into its inputs and its conditions, and put together in any order.
 //!
 //! All the inputs' columns are numbered in one row, and every expression here is over that row.
 //!
@@ -16,7 +16,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, Partit
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::nodes::{
-    Plan, columns_in, filter_over_inputs, fresh_inner_join, join_filter, moved, project, restated,
+    Plan, columns_in, filter_over_inputs, fresh_hash_join, join_filter, moved, project, restated,
     select,
 };
 use super::size::{Size, Sizes};
@@ -44,6 +44,8 @@ impl Order {
 pub(super) struct Input {
     pub(super) plan: Plan,
     pub(super) columns: Range<usize>,
+    /// Whether it only filters the rest, through a semi join on one key. None of its columns is passed on.
+    pub(super) is_filter: bool,
 }
 
 #[derive(Default)]
@@ -75,22 +77,7 @@ impl JoinGraph {
         joins_left: &mut u32,
     ) -> Result<(Vec<PhysicalExprRef>, Order)> {
         if *joins_left == 0 || !leads_to_join(plan, sizes) {
-            let (start, schema) = (
-                self.inputs.last().map_or(0, |last| last.columns.end),
-                plan.schema(),
-            );
-            let columns = start..start + schema.fields().len();
-            let outputs = schema
-                .fields()
-                .iter()
-                .zip(columns.clone())
-                .map(|(field, at)| Arc::new(Column::new(field.name(), at)) as _);
-            let outputs = outputs.collect();
-            self.inputs.push(Input {
-                plan: Arc::clone(plan),
-                columns,
-            });
-            return Ok((outputs, Order::Input(self.inputs.len() - 1)));
+            return Ok(self.add_input(plan, false));
         }
         let over = |expr: &PhysicalExprRef, columns: &[PhysicalExprRef]| {
             restated(expr, |at| columns.get(at).cloned())
@@ -110,18 +97,31 @@ impl JoinGraph {
             ));
         };
         *joins_left -= 1;
-        let (left, left_order) = self.add(join.left(), sizes, joins_left)?;
-        let (right, right_order) = self.add(join.right(), sizes, joins_left)?;
+        let mut add_side = |input, filtering| match join.join_type == filtering {
+            true => Ok(self.add_input(input, true)),
+            false => self.add(input, sizes, joins_left),
+        };
+        let (left, left_order) = add_side(join.left(), JoinType::RightSemi)?;
+        let (right, right_order) = add_side(join.right(), JoinType::LeftSemi)?;
         for (l, r) in join.on() {
             self.keys.push([over(l, &left)?, over(r, &right)?]);
         }
-        let (width, both) = (left.len(), [left, right].concat());
+        let (width, both) = (left.len(), passed_on(join.join_type, left, right));
         if let Some(filter) = join.filter() {
             let filter = over(&filter_over_inputs(filter, width)?, &both)?;
             self.filters
                 .extend(split_conjunction(&filter).into_iter().cloned());
         }
         Ok((both, Order::Join(Box::new([left_order, right_order]))))
+    }
+
+    fn add_input(&mut self, plan: &Plan, is_filter: bool) -> (Vec<PhysicalExprRef>, Order) {
+        let (start, schema) = (self.inputs.last().map_or(0, |last| last.columns.end), plan.schema());
+        let columns = start..start + schema.fields().len();
+        let outputs = schema.fields().iter().zip(columns.clone()).map(|(field, at)| Arc::new(Column::new(field.name(), at)) as _);
+        let outputs = outputs.collect();
+        self.inputs.push(Input { plan: Arc::clone(plan), columns, is_filter });
+        (outputs, Order::Input(self.inputs.len() - 1))
     }
 
     /// The inputs that `exprs` read.
@@ -204,20 +204,36 @@ impl JoinGraph {
             let is_within = |set: Set| set.count_ones() > 1 && self.set_of([*filter]) & !set == 0;
             is_within(set) && !is_within(build) && !is_within(probe)
         };
-        let places = [left_places, right_places].concat();
+        let is_filter = |side: &Order| matches!(side, Order::Input(at) if self.inputs[*at].is_filter);
+        let kind = match sides.each_ref().map(is_filter) {
+            [true, _] => JoinType::RightSemi,
+            [_, true] => JoinType::LeftSemi,
+            _ => JoinType::Inner,
+        };
+        let places = [&left_places[..], &right_places].concat();
         let filter = conjunction_opt(self.filters.iter().filter(is_due).cloned());
         let filter = filter
             .map(|filter| join_filter(&filter, &places, [&left, &right]))
             .transpose()?;
-        let join = HashJoinExecBuilder::new(left, right, on, JoinType::Inner)
+        let join = HashJoinExecBuilder::new(left, right, on, kind)
             .with_filter(filter)
             .with_partition_mode(mode(build, probe))
             .build_exec()?;
 
         let is_needed =
             |(_, place): &(usize, usize)| last_uses[*place].is_none_or(|uses| uses & !set != 0);
-        let (kept, places): (Vec<_>, _) = places.into_iter().enumerate().filter(is_needed).unzip();
+        let places = passed_on(kind, left_places, right_places);
+let (kept, places): (Vec<_>, _) = places.into_iter().enumerate().filter(is_needed).unzip();
         Ok((select(join, &kept)?, places))
+    }
+}
+
+/// The columns of a join of this `kind`.
+fn passed_on<T>(kind: JoinType, left: Vec<T>, right: Vec<T>) -> Vec<T> {
+    match kind {
+        JoinType::LeftSemi => left,
+        JoinType::RightSemi => right,
+        _ => left.into_iter().chain(right).collect(),
     }
 }
 
@@ -233,7 +249,11 @@ fn leads_to_join(mut plan: &Plan, sizes: &Sizes) -> bool {
             return false;
         }
     }
-    let Some(join) = fresh_inner_join(plan) else {
+    let has_movable_kind = |join: &&HashJoinExec| match join.join_type {
+        JoinType::LeftSemi | JoinType::RightSemi => join.on().len() == 1 && join.filter().is_none(),
+        other => other == JoinType::Inner,
+    };
+    let Some(join) = fresh_hash_join(plan).filter(has_movable_kind) else {
         return false;
     };
     let Some((left, right)) = sizes.of(join.left()).zip(sizes.of(join.right())) else {

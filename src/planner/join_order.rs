@@ -52,7 +52,7 @@ fn reorder_inner_joins(plan: &Plan, sizes: &Sizes, config: &ConfigOptions) -> Re
     }))
 }
 
-/// For any other hash join, such as an outer join or a semi join.
+/// For any other hash join, such as an outer join.
 fn choose_sides(plan: Plan, sizes: &Sizes, config: &ConfigOptions) -> Result<Plan> {
     let Some(join) = fresh_hash_join(&plan) else {
         return Ok(plan);

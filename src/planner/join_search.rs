@@ -17,6 +17,9 @@ const EXACT_INPUTS: usize = 9;
 /// What it costs to put a row into a hash table, and to copy one value, beside looking a row up.
 const BUILD_COST: f64 = 2.0;
 const COLUMN_COST: f64 = 0.25;
+/// A hash table of this many rows is far larger than the processor's caches, which adds this cost to each use.
+const UNCACHED_ROWS: f64 = 2e6;
+const CACHE_MISS_COST: f64 = 3.0;
 /// A column of variable width costs as much as this many others.
 const WIDE_COLUMN: f64 = 3.0;
 
@@ -68,10 +71,10 @@ impl Search {
                 .for_each(|(keys, key)| keys.push(key));
         }
         let equalities = pairs.into_iter().map(|([a, b], [left, right])| {
-            (
-                1 << a | 1 << b,
-                1.0 / all.groups(left).max(all.groups(right)),
-            )
+            let [left, right] = [left, right].map(|keys| all.groups(keys));
+            // A semi join counts each key of its filter once.
+            let repeats = |at: usize, keys: f64| if graph.inputs[at].is_filter { (rows[at] / keys).max(1.0) } else { 1.0 };
+            (1 << a | 1 << b, 1.0 / (left.max(right) * repeats(a, left) * repeats(b, right)))
         });
         let filters = graph
             .filters
@@ -213,7 +216,8 @@ pub(super) struct Part {
 impl Part {
     /// The cost of both parts, and of their join but for its output.
     fn cost_as_build_of(&self, probe: &Self) -> f64 {
-        self.cost + probe.cost + BUILD_COST * self.rows + self.copying + probe.rows
+        let slowness = 1.0 + CACHE_MISS_COST * (self.rows / UNCACHED_ROWS).min(1.0);
+        self.cost + probe.cost + slowness * (BUILD_COST * self.rows + probe.rows) + self.copying
     }
 }
 

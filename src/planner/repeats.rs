@@ -19,7 +19,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::nodes::Plan;
+use super::nodes::{Functions, Plan};
 use super::shared::{Run, SharedExec};
 use super::size::Sizes;
 use crate::keys::is_repeatable;
@@ -138,6 +138,12 @@ pub(super) fn is_self_contained(expr: &PhysicalExprRef) -> bool {
 }
 
 fn is_deterministic(plan: &Plan) -> bool {
+    // The dynamic filter that a `min` or a `max` has stays inside its own copy.
+    if let Some(stage) = plan.downcast_ref::<AggregateExec>() {
+        let order = stage.aggr_expr().iter().flat_map(|call| call.order_bys()).map(|key| Arc::clone(&key.expr));
+        let inputs = [stage.group_expr().input_exprs(), Functions::of(stage).inputs(), order.collect()];
+        return inputs.iter().flatten().all(is_self_contained);
+    }
     let search = plan.apply_expressions(&mut |expr| {
         Ok(if is_self_contained(expr) {
             TreeNodeRecursion::Continue

@@ -74,8 +74,8 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// Lets estimates choose the order of joins, run a repeated subplan once, and aggregate early. `dpp` and
     /// the Python package have it on.
     ///
-    /// Call it after `with_config` and `with_default_features`. It also raises
-    /// `datafusion.execution.perfect_hash_join_small_build_threshold`, unless you have set that.
+    /// Call it after `with_config` and `with_default_features`. Of the `datafusion.execution` settings, it turns
+    /// `enable_migration_aggregate` off, and raises `perfect_hash_join_small_build_threshold` from its default.
     ///
     /// ```
     /// use datafusion_dpp::SessionStateBuilderExt;

@@ -125,8 +125,10 @@ fn joins(rng: &mut StdRng) -> (String, usize) {
         };
         from += &format!(" {kind} JOIN {} r{at} ON {on}", pick(rng, &TABLES).0);
     }
-    if rng.random_bool(0.3) {
-        from += &format!(" WHERE {}", filter(rng, tables));
+    match rng.random_range(0..10) {
+        0..3 => from += &format!(" WHERE {}", filter(rng, tables)),
+        3..6 => from += &format!(" WHERE {} IN (SELECT q FROM {})", column(rng, tables), pick(rng, &TABLES).0),
+        _ => {}
     }
     (from, tables)
 }
