@@ -97,13 +97,8 @@ class Engine:
 
 
 OURS = Engine("dpp", (DPP, "--format=csv"))
-UNPLANNED = OURS.plus(
-    *(
-        f"-cSET dpp.{rule} = false"
-        for rule in ("reorder_joins", "share_subplans", "aggregate_early")
-    ),
-    name="dpp, planner off",
-)
+PLANNER_RULES = ("reorder_joins", "share_subplans", "aggregate_early", "rank_early")
+UNPLANNED = OURS.plus(*(f"-cSET dpp.{r} = false" for r in PLANNER_RULES), name="dpp, planner off")
 STOCK = OURS.plus("--stock", name="stock")
 STOCK_CACHED = STOCK.plus(
     *(

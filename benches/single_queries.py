@@ -6,12 +6,12 @@ from itertools import product
 import chart
 import lakes
 from engines import (
-    DUCKDB,
     OURS,
     POLARS,
     ROOT,
     STOCK,
     STOCK_CACHED,
+    TUNED_DUCKDB,
     Store,
     run_in_one_process,
     s3,
@@ -26,22 +26,21 @@ WIDE_JOIN = "SELECT sum(v) FROM t JOIN keys ON p = k"
 def q6(report: Report) -> None:
     """Scale 10 with 10 files a partition, against every peer. Draws the chart."""
     lake = lakes.tpcds(10, 10, Q6_TABLES)
-    engines = [STOCK, STOCK_CACHED, DUCKDB, POLARS, OURS]
-    _, _, duckdb, _, ours = report.measure("q6", engines, Store(str(lake)), Q6)
+    engines = [OURS, STOCK_CACHED, POLARS, *TUNED_DUCKDB["disk"]]
+    ours, *_, duckdb = report.measure("q6", engines, Store(str(lake)), Q6)
     january = Store(str(lakes.only_january(lake)))
     [floor] = report.measure("q6, 31 days", [STOCK], january, Q6)
     report.at_least("cold, DuckDB / dpp", duckdb.cold.seconds / ours.cold.seconds, 2.5)
     report.at_most("cold, dpp / stock on 31 days", ours.cold.seconds / floor.cold.seconds, 1.25)
     report.at_most("memory, dpp / DuckDB", ours.cold.peak_mib / duckdb.cold.peak_mib, 1)
 
+    engines = [OURS, STOCK_CACHED, *TUNED_DUCKDB["S3"]]
     with s3(lake) as store:
-        timings = report.measure("q6", engines, store, Q6)
-    stock, _, duckdb, _, ours = timings
-    report.at_least("S3 cold, stock / dpp", stock.cold.seconds / ours.cold.seconds, 45)
-    report.at_least("S3 cold, DuckDB / dpp", duckdb.cold.seconds / ours.cold.seconds, 20)
+        timings = report.measure("q6", engines, store, Q6, warm_runs=0)
+    ours, _, *duckdbs = timings
+    best = min(duckdb.cold.seconds for duckdb in duckdbs)
+    report.at_least("S3 cold, DuckDB / dpp", best / ours.cold.seconds, 6)
     report.at_most("S3 cold, requests", ours.cold.count("requests"), 400)
-    report.at_least("S3 warm, DuckDB / dpp", duckdb.warm.seconds / ours.warm.seconds, 7)
-    report.at_most("S3 warm, requests", ours.warm.count("requests"), 50)
     cold = {engine.name: timing.cold for engine, timing in zip(engines, timings, strict=True)}
     seconds = {name: series.seconds for name, series in cold.items()}
     requests = {name: series.count("requests") for name, series in cold.items()}

@@ -88,6 +88,8 @@ settings! {
     share_subplans: bool = true, flag;
     /// With the cost-based planner, aggregate below joins and rollups.
     aggregate_early: bool = true, flag;
+    /// With the cost-based planner, keep only the rows that a filter on `rank()` can want.
+    rank_early: bool = true, flag;
     /// Apply the cost-based planner's rules wherever they are valid, whatever they gain. For tests.
     force_planner: bool = false, flag;
     /// Infer integer and date partition columns. When false, undeclared ones are strings.

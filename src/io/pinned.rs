@@ -10,13 +10,14 @@ use datafusion::common::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::Count;
 use datafusion::prelude::SessionConfig;
-use futures::StreamExt;
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
-    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result, coalesce_ranges,
+    ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload,
+    PutResult, Result, coalesce_ranges,
 };
 use parking_lot::Mutex;
 
@@ -28,6 +29,10 @@ use crate::error::{ErrorKind, table_changed};
 
 /// The most bytes that are read from a disk at once without handing the read to another thread.
 const DIRECT_READ: u64 = 4 << 20;
+/// Remote ranges that lie this close are fetched in one request, with the bytes between them.
+const BRIDGED_GAP: u64 = 256 << 10;
+const LEAST_PIECE: u64 = 2 << 20;
+const MOST_PIECES: u64 = 4;
 
 /// A table's store, as one query reads files from it.
 #[derive(Debug, Clone)]
@@ -193,29 +198,52 @@ impl PinnedFile {
         let bytes = match cache.get(object, &range) {
             Some(bytes) => bytes,
             None => {
-                let bytes = self.get_version(path, options).await?.bytes().await?;
-                cache.put(object, &range, &bytes);
-                bytes
+                let read = self.get_version(path, options).and_then(GetResult::bytes);
+                cache.fetch(object, &range, read.boxed()).await?
             }
         };
         Ok(result(range, bytes))
     }
 
-    async fn get_version(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
+    fn get_version(
+        &self,
+        path: &Path,
+        mut options: GetOptions,
+    ) -> impl Future<Output = Result<GetResult>> + use<> {
         options.if_match = precondition(&self.object).map(str::to_owned);
-        let has_body = !options.head;
-        let result = self.inner.get_opts(path, options).await?;
-        // This is all that can be checked where listings have no tags.
-        if result.meta.size != self.object.size {
-            return Err(Error::Precondition {
-                path: path.to_string(),
-                source: format!("its size is no longer {}", self.object.size).into(),
-            });
+        let (store, path, size, bytes_read) = (
+            Arc::clone(&self.inner),
+            path.clone(),
+            self.object.size,
+            self.bytes_read.clone(),
+        );
+        async move {
+            let has_body = !options.head;
+            let result = store.get_opts(&path, options).await?;
+            // This is all that can be checked where listings have no tags.
+            if result.meta.size != size {
+                return Err(Error::Precondition {
+                    path: path.to_string(),
+                    source: format!("its size is no longer {size}").into(),
+                });
+            }
+            if has_body {
+                bytes_read.add(result.range.end.saturating_sub(result.range.start) as usize);
+            }
+            Ok(result)
         }
-        if has_body {
-            self.count(&result.range);
+    }
+
+    /// A long range is fetched in pieces, since several connections are quicker than one.
+    async fn get_in_pieces(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
+        let length = range.end.saturating_sub(range.start);
+        let count = (length / LEAST_PIECE).min(MOST_PIECES);
+        if count < 2 {
+            return self.get_range(path, range).await;
         }
-        Ok(result)
+        let start = |piece: u64| range.start + length * piece / count;
+        let pieces = (0..count).map(|piece| self.get_range(path, start(piece)..start(piece + 1)));
+        Ok(try_join_all(pieces).await?.concat().into())
     }
 }
 
@@ -234,8 +262,8 @@ impl ObjectStore for PinnedFile {
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if !self.is_local() {
-            let fetch = |range| self.get_range(path, range);
-            return coalesce_ranges(ranges, fetch, OBJECT_STORE_COALESCE_DEFAULT).await;
+            let fetch = |range| self.get_in_pieces(path, range);
+            return coalesce_ranges(ranges, fetch, BRIDGED_GAP).await;
         }
         if let Some(pieces) = self.read_directly(path, ranges).await {
             return Ok(pieces);

@@ -116,11 +116,22 @@ impl JoinGraph {
     }
 
     fn add_input(&mut self, plan: &Plan, is_filter: bool) -> (Vec<PhysicalExprRef>, Order) {
-        let (start, schema) = (self.inputs.last().map_or(0, |last| last.columns.end), plan.schema());
+        let (start, schema) = (
+            self.inputs.last().map_or(0, |last| last.columns.end),
+            plan.schema(),
+        );
         let columns = start..start + schema.fields().len();
-        let outputs = schema.fields().iter().zip(columns.clone()).map(|(field, at)| Arc::new(Column::new(field.name(), at)) as _);
+        let outputs = schema
+            .fields()
+            .iter()
+            .zip(columns.clone())
+            .map(|(field, at)| Arc::new(Column::new(field.name(), at)) as _);
         let outputs = outputs.collect();
-        self.inputs.push(Input { plan: Arc::clone(plan), columns, is_filter });
+        self.inputs.push(Input {
+            plan: Arc::clone(plan),
+            columns,
+            is_filter,
+        });
         (outputs, Order::Input(self.inputs.len() - 1))
     }
 
@@ -204,7 +215,8 @@ impl JoinGraph {
             let is_within = |set: Set| set.count_ones() > 1 && self.set_of([*filter]) & !set == 0;
             is_within(set) && !is_within(build) && !is_within(probe)
         };
-        let is_filter = |side: &Order| matches!(side, Order::Input(at) if self.inputs[*at].is_filter);
+        let is_filter =
+            |side: &Order| matches!(side, Order::Input(at) if self.inputs[*at].is_filter);
         let kind = match sides.each_ref().map(is_filter) {
             [true, _] => JoinType::RightSemi,
             [_, true] => JoinType::LeftSemi,
@@ -223,7 +235,7 @@ impl JoinGraph {
         let is_needed =
             |(_, place): &(usize, usize)| last_uses[*place].is_none_or(|uses| uses & !set != 0);
         let places = passed_on(kind, left_places, right_places);
-let (kept, places): (Vec<_>, _) = places.into_iter().enumerate().filter(is_needed).unzip();
+        let (kept, places): (Vec<_>, _) = places.into_iter().enumerate().filter(is_needed).unzip();
         Ok((select(join, &kept)?, places))
     }
 }

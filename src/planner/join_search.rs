@@ -47,16 +47,7 @@ impl Search {
         };
         let input_of = |key: &PhysicalExprRef| graph.set_of([key]).trailing_zeros() as usize;
 
-        for [key, other] in graph.keys.iter().flat_map(|[a, b]| [[a, b], [b, a]]) {
-            if let Some(((at, values), (_, others))) = all.values(key).zip(all.values(other))
-                && values.prunes
-                && others.distinct < values.distinct
-                && rows[input_of(other)] < rows[input_of(key)]
-            {
-                rows[input_of(key)] *= others.distinct / values.distinct;
-                all.columns[at].distinct = others.distinct;
-            }
-        }
+        prune(&mut rows, &mut all, graph);
 
         let (mut neighbours, mut pairs) = (vec![0; rows.len()], BTreeMap::<_, [Vec<_>; 2]>::new());
         for pair in &graph.keys {
@@ -73,8 +64,17 @@ impl Search {
         let equalities = pairs.into_iter().map(|([a, b], [left, right])| {
             let [left, right] = [left, right].map(|keys| all.groups(keys));
             // A semi join counts each key of its filter once.
-            let repeats = |at: usize, keys: f64| if graph.inputs[at].is_filter { (rows[at] / keys).max(1.0) } else { 1.0 };
-            (1 << a | 1 << b, 1.0 / (left.max(right) * repeats(a, left) * repeats(b, right)))
+            let repeats = |at: usize, keys: f64| {
+                if graph.inputs[at].is_filter {
+                    (rows[at] / keys).max(1.0)
+                } else {
+                    1.0
+                }
+            };
+            (
+                1 << a | 1 << b,
+                1.0 / (left.max(right) * repeats(a, left) * repeats(b, right)),
+            )
         });
         let filters = graph
             .filters
@@ -197,6 +197,38 @@ impl Search {
             };
         }
         best.pop()?
+    }
+}
+
+/// Cuts the `rows` of each input to those that a smaller one will leave it by pruning. `all` has every column.
+fn prune(rows: &mut [f64], all: &mut Size, graph: &JoinGraph) {
+    let side = |all: &Size, key: &PhysicalExprRef| {
+        Some((
+            graph.set_of([key]).trailing_zeros() as usize,
+            all.values(key)?,
+        ))
+    };
+    let pairs = Vec::from_iter(graph.keys.iter().flat_map(|[a, b]| [[a, b], [b, a]]));
+
+    // A calendar that is joined to a few weeks has only their days, and those are the days that have data.
+    let mut reduced = rows.to_vec();
+    for [key, other] in &pairs {
+        if let Some(((input, (_, own)), (by, (_, others)))) = side(all, key).zip(side(all, other))
+            && rows[by] < rows[input]
+        {
+            reduced[input] = reduced[input].min(rows[input] * others.distinct / own.distinct);
+        }
+    }
+    for [key, other] in pairs {
+        if let Some(((table, (at, own)), (source, (other_at, others)))) =
+            side(all, key).zip(side(all, other))
+            && own.prunes
+            && rows[source] < rows[table]
+        {
+            all.columns[other_at].distinct = others.distinct.min(reduced[source].max(own.distinct));
+            rows[table] *= (others.distinct / own.distinct).min(1.0);
+            all.columns[at].distinct = own.distinct.min(others.distinct);
+        }
     }
 }
 

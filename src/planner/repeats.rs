@@ -140,8 +140,16 @@ pub(super) fn is_self_contained(expr: &PhysicalExprRef) -> bool {
 fn is_deterministic(plan: &Plan) -> bool {
     // The dynamic filter that a `min` or a `max` has stays inside its own copy.
     if let Some(stage) = plan.downcast_ref::<AggregateExec>() {
-        let order = stage.aggr_expr().iter().flat_map(|call| call.order_bys()).map(|key| Arc::clone(&key.expr));
-        let inputs = [stage.group_expr().input_exprs(), Functions::of(stage).inputs(), order.collect()];
+        let order = stage
+            .aggr_expr()
+            .iter()
+            .flat_map(|call| call.order_bys())
+            .map(|key| Arc::clone(&key.expr));
+        let inputs = [
+            stage.group_expr().input_exprs(),
+            Functions::of(stage).inputs(),
+            order.collect(),
+        ];
         return inputs.iter().flatten().all(is_self_contained);
     }
     let search = plan.apply_expressions(&mut |expr| {

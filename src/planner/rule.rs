@@ -10,7 +10,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 
 use super::nodes::{Plan, is_distributed};
 use super::size::Sizes;
-use super::{below_join, join_order, repeats, rollup, totals};
+use super::{below_join, join_order, repeats, rollup, top_ranks, totals};
 use crate::prunable::FindScan;
 use crate::settings::DppOptions;
 
@@ -71,6 +71,9 @@ impl PhysicalOptimizerRule for CostBasedPlanner {
         if options.aggregate_early {
             plan = rollup::from_finest_groups(plan, sizes)?;
             plan = below_join::aggregate_inputs(plan, sizes)?;
+        }
+        if options.rank_early && !is_distributed(config) {
+            plan = top_ranks::keep_best_rows(plan, sizes)?;
         }
         Ok(plan)
     }

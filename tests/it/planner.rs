@@ -175,3 +175,17 @@ async fn a_rollup_of_no_rows_has_its_grand_total() {
     let sql = "SELECT item, count(*), sum(amount) FROM sales WHERE amount * 2 = 1 GROUP BY ROLLUP (item, day)";
     assert_eq!(lake.rows(sql).await, ["∅|0|∅"]);
 }
+
+#[tokio::test]
+async fn only_the_first_ranks_and_their_ties_reach_a_window() {
+    let lake = lake().await;
+    let first = |more| {
+        format!(
+            "SELECT * FROM (SELECT item, amount, rank() OVER w AS n{more} FROM sales WINDOW w AS (PARTITION BY item ORDER BY amount DESC)) WHERE n <= 3"
+        )
+    };
+    let rows = with_and_without(&lake, "rank_early", &first(""), "BoundedWindowAggExec").await;
+    assert_eq!(rows, [12_000 / 7, 12_000]);
+    lake.check(&first(", lead(amount, 100) OVER w IS NULL"))
+        .await;
+}

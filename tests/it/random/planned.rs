@@ -7,7 +7,17 @@ use super::query::{Script, TABLES};
 const COLUMNS: [&str; 4] = ["a", "b", "p", "q"];
 
 pub(super) fn script(rng: &mut StdRng) -> Script {
-    let query = match rng.random_range(0..6) {
+    let query = match rng.random_range(0..7) {
+        6 => {
+            let (from, tables) = joins(rng);
+            let [x, y, z] = [(); 3].map(|()| column(rng, tables));
+            let (order, test) = (
+                pick(rng, &["", "DESC", "NULLS FIRST"]),
+                pick(rng, &["<= 2", "< 2", "= 1", "= 3", "< 1"]),
+            );
+            let rank = format!("rank() OVER (PARTITION BY {x} ORDER BY {y} {order}) AS n");
+            format!("SELECT * FROM (SELECT {x} AS x, {z} AS z, {rank} FROM {from}) WHERE n {test}")
+        }
         0 => {
             let (from, tables) = joins(rng);
             format!(
@@ -127,7 +137,13 @@ fn joins(rng: &mut StdRng) -> (String, usize) {
     }
     match rng.random_range(0..10) {
         0..3 => from += &format!(" WHERE {}", filter(rng, tables)),
-        3..6 => from += &format!(" WHERE {} IN (SELECT q FROM {})", column(rng, tables), pick(rng, &TABLES).0),
+        3..6 => {
+            from += &format!(
+                " WHERE {} IN (SELECT q FROM {})",
+                column(rng, tables),
+                pick(rng, &TABLES).0
+            )
+        }
         _ => {}
     }
     (from, tables)
