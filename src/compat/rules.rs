@@ -22,9 +22,9 @@ use super::nanosecond_overflow::CompareInMicroseconds;
 use super::unfiltered_change::RefuseUnfilteredChanges;
 use super::zone_cast::KeepZoneCasts;
 use super::{
-    dictionary_join_key, estimated_bounds, forgotten_order, huge_limit, merge_join_projection,
-    misplaced_dynamic_filter, misplaced_static_filter, padded_constant, piecewise_outer_join,
-    union_constant,
+    dictionary_join_key, estimated_bounds, forgotten_order, grouping_set_constant, huge_limit,
+    merge_join_projection, misplaced_dynamic_filter, misplaced_static_filter, padded_constant,
+    piecewise_outer_join, union_constant,
 };
 use crate::optimizer::Tree;
 use crate::prunable::FindScan;
@@ -94,7 +94,8 @@ impl PhysicalOptimizerRule for AddFences {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
         let plan = piecewise_outer_join::use_nested_loops(plan)?;
         plan.transform_up(|node| {
-            let node = dictionary_join_key::join_on_values(node)?;
+            let node =
+                grouping_set_constant::spell_out_sets(dictionary_join_key::join_on_values(node)?)?;
             let node = union_constant::hide_constants(padded_constant::hide_constants(node)?);
             Ok(Transformed::yes(
                 merge_join_projection::hold_back_projections(node),

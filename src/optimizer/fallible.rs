@@ -66,7 +66,9 @@ fn is_total(expr: &PhysicalExprRef, schema: Option<&Schema>) -> bool {
     if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         let from = schema.and_then(|schema| cast.expr().data_type(schema).ok());
         return from.is_some_and(|from| {
-            cast.is_bigger_cast(&from) || is_wider_decimal(&from, cast.cast_type())
+            cast.is_bigger_cast(&from)
+                || (from.is_numeric() && *cast.cast_type() == DataType::Float64)
+                || is_wider_decimal(&from, cast.cast_type())
         });
     }
     expr.is::<Column>()

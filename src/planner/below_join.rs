@@ -61,7 +61,7 @@ impl Descent<'_> {
         outputs: &[(PhysicalExprRef, String)],
         functions: &Functions,
     ) -> Result<Option<Plan>> {
-        if !outputs.iter().all(|(expr, _)| is_repeatable(expr)) {
+        if functions.are_too_large() || !outputs.iter().all(|(expr, _)| is_repeatable(expr)) {
             return Ok(None);
         }
         let kept = Vec::from_iter(columns_in(outputs.iter().map(|(expr, _)| expr)));

@@ -16,7 +16,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use crate::keys::{column, substitute};
+use crate::keys::{column, is_too_large, substitute};
 
 pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
@@ -190,6 +190,11 @@ impl Functions {
         arguments
             .chain(self.filters.iter().flatten().cloned())
             .collect()
+    }
+
+    /// Whether restating them has made them too large to go on. Each layer of projections can triple them.
+    pub(super) fn are_too_large(&self) -> bool {
+        self.inputs().iter().any(is_too_large)
     }
 
     /// The same functions, with `change` applied to each of their inputs.

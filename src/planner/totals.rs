@@ -21,7 +21,7 @@ use super::nodes::{Functions, Plan, columns_in, mergeable_stage, moved, project,
 use super::repeats::is_self_contained;
 use super::shared::{Run, SharedExec};
 use super::size::Sizes;
-use crate::keys::{Exprs, column};
+use crate::keys::{Exprs, column, is_too_large};
 use crate::optimizer::{NodeId, Tree, never_fails};
 use crate::prunable::PrunableScan;
 use crate::scan::DeferredScan;
@@ -109,6 +109,9 @@ impl<'a> Total<'a> {
                 plan.downcast_ref::<FilterExec>()
                     .map(|filter| Arc::clone(filter.predicate())),
             );
+            if functions.are_too_large() || predicates.iter().any(is_too_large) {
+                return None;
+            }
             let Some(input) = plan.children().pop() else {
                 break;
             };

@@ -337,3 +337,28 @@ async fn dictionary_join_key() {
     assert_eq!(lake.rows(sql).await, ["3"]);
     assert!(try_rows(&stock_twin(&lake).await, sql).await.is_err());
 }
+
+#[tokio::test]
+async fn grouping_set_constant() {
+    let lake = Lake::new();
+    let rows = "SELECT value % 2 AS g, value % 2 AS h, value % 3 AS z FROM range(12)";
+    lake.add("t", batch_of(rows).await, 0).await;
+    let sql = "SELECT g, z, count(*) FROM t WHERE g = 1 GROUP BY ROLLUP (g, z) ORDER BY g NULLS FIRST, z LIMIT 2";
+    assert_only_stock_errs(&lake, sql, &["1|0|2", "∅|∅|6"]).await;
+    for (sql, expected) in [
+        (
+            "SELECT g, h FROM t WHERE g = h GROUP BY ROLLUP (g, h) ORDER BY g DESC NULLS LAST, h NULLS FIRST LIMIT 1",
+            &["1|∅"][..],
+        ),
+        (
+            "SELECT g, count(*) FROM t WHERE g = 5 GROUP BY GROUPING SETS ((g), (), ())",
+            &["∅|0", "∅|0"],
+        ),
+        (
+            "SELECT g, grouping(g), count(*) FROM t WHERE g = 1 GROUP BY GROUPING SETS ((g), (g), ())",
+            &["1|0|6", "1|0|6", "∅|1|6"],
+        ),
+    ] {
+        assert_eq!(lake.rows(sql).await, expected, "{sql}");
+    }
+}

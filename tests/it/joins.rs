@@ -124,7 +124,7 @@ async fn too_many_keys_leave_a_few_ranges() {
     lake.set("dpp.max_event_size = 0").await;
     let null_safe =
         "SELECT id FROM fn JOIN d ON p IS NOT DISTINCT FROM k WHERE k IN (2, 4) OR grp = 99";
-    assert_eq!(lake.touched(null_safe).await, 4);
+    assert_eq!(lake.touched(null_safe).await, 3);
     assert_eq!(
         lake.touched("SELECT id FROM f JOIN d ON p > k WHERE code = '37'")
             .await,

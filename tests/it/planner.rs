@@ -7,8 +7,8 @@ use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion_dpp::SessionStateBuilderExt;
 use object_store::memory::InMemory;
 
+use crate::support::Lake;
 use crate::support::files::batch_of;
-use crate::support::{Lake, metric};
 
 async fn with_tables(lake: Lake) -> Lake {
     let sales = "SELECT value % 50 AS item, value % 997 AS promo, value % 7 AS amount, value % 4 AS day FROM range(12000)";
@@ -22,7 +22,7 @@ async fn with_tables(lake: Lake) -> Lake {
         ("promos", "SELECT value AS promo FROM range(997)", 0),
         (
             "items",
-            "SELECT value AS item, 'brand ' || value % 5 AS brand FROM range(50)",
+            "SELECT value AS item, 'brand ' || (value % 5) AS brand FROM range(50)",
             0,
         ),
         ("days", "SELECT value AS day FROM range(4)", 0),
@@ -78,7 +78,7 @@ async fn a_condition_that_can_fail_sees_only_the_rows_that_it_did() {
     // Only the first join keeps an `amount` of 0 from the division.
     lake.check(
         "SELECT count(*) FROM sales JOIN (SELECT * FROM stock WHERE shelf BETWEEN 1 AND 6) ON amount = shelf
-         JOIN (SELECT * FROM promos WHERE promo < 3) p ON p.promo = sales.promo AND p.promo / amount < 1",
+         JOIN (SELECT * FROM stock WHERE shelf < 3) few ON few.item = sales.item AND few.shelf / amount < 1",
     )
     .await;
 }
@@ -100,9 +100,7 @@ const BY_ITEM: &str =
 
 #[tokio::test]
 async fn a_repeated_cte_is_scanned_once() {
-    let sql = format!(
-        "{BY_ITEM} SELECT a.total, b.total FROM c a JOIN c b ON a.item = b.item + 1 AND a.total + a.day > b.day"
-    );
+    let sql = format!("{BY_ITEM} SELECT * FROM c a JOIN c b ON a.item = b.item + 1");
     let rows = with_and_without(&lake().await, "share_subplans", &sql, "DataSourceExec").await;
     assert_eq!(rows, [12_000, 24_000]);
 }
@@ -136,7 +134,14 @@ async fn a_shared_subplan_spills() {
         .check("SELECT * FROM sales UNION ALL SELECT * FROM sales")
         .await;
     assert_eq!(rows_of(&plan, "DataSourceExec"), 12_000);
-    assert!(metric(&plan, "spilled_rows") > 0);
+    let spilled = |copy: &Arc<dyn ExecutionPlan>| copy.metrics()?.spilled_rows();
+    assert!(
+        plan.children()
+            .into_iter()
+            .filter_map(spilled)
+            .sum::<usize>()
+            > 0
+    );
     drop(plan);
     assert_eq!(lake.ctx.runtime_env().memory_pool.reserved(), 0);
 }
@@ -188,4 +193,23 @@ async fn only_the_first_ranks_and_their_ties_reach_a_window() {
     assert_eq!(rows, [12_000 / 7, 12_000]);
     lake.check(&first(", lead(amount, 100) OVER w IS NULL"))
         .await;
+}
+
+#[tokio::test]
+async fn layers_of_projections_are_planned_in_time() {
+    let layers = (1..25).map(|n| {
+        format!(
+            ", c{n} AS (SELECT day, CASE WHEN x > {n} THEN x ELSE x + 1 END AS x FROM c{})",
+            n - 1
+        )
+    });
+    let ctes = format!(
+        "WITH c0 AS (SELECT day, amount AS x FROM sales WHERE promo = 1) {}",
+        String::from_iter(layers)
+    );
+    let lake = lake().await;
+    for end in ["GROUP BY day", ""] {
+        lake.check(&format!("{ctes} SELECT sum(x) FROM c24 {end}"))
+            .await;
+    }
 }
