@@ -27,4 +27,6 @@ pub(crate) use path::child_path;
 pub(crate) use pinned::{FileStore, PinnedFile};
 #[cfg(feature = "cloud")]
 pub use stores::CloudStores;
-pub(crate) use version::{FileVersion, LOGGED};
+pub(crate) use version::FileVersion;
+#[cfg(feature = "delta")]
+pub(crate) use version::LOGGED;

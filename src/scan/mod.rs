@@ -36,4 +36,6 @@ pub(crate) use read_ahead::OpenFiles;
 pub(crate) use source::{DeferredScan, with_file, with_scans};
 pub(crate) use spec::ScanSpec;
 pub(crate) use static_filters::{StaticFilters, filter_support};
-pub(crate) use workers::{UnfitForWorkers, WorkerScan};
+#[cfg(feature = "distributed")]
+pub(crate) use workers::UnfitForWorkers;
+pub(crate) use workers::WorkerScan;

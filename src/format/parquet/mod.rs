@@ -18,9 +18,13 @@ mod stored_names;
 mod widening;
 
 pub(crate) use backoff::without_hint;
-pub(crate) use deleted_rows::{DeletedRows, LiveRows, ReadDeletedRows};
+pub(crate) use deleted_rows::LiveRows;
+#[cfg(feature = "delta")]
+pub(crate) use deleted_rows::{DeletedRows, ReadDeletedRows};
 pub(crate) use fetch::SMALL_FILE;
 pub(crate) use foreign::with_checked_footers;
 pub(super) use format::PARQUET;
+#[cfg(feature = "delta")]
 pub(crate) use format::parquet_format;
+#[cfg(feature = "delta")]
 pub(crate) use stored_names::{StoredMember, StoredNames};

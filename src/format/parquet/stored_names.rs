@@ -21,6 +21,7 @@ use crate::names::same_name;
 
 /// How files name the parts of one type. A table's row is a `Struct`.
 #[derive(Debug, Hash)]
+#[cfg_attr(not(feature = "delta"), expect(dead_code))]
 pub(crate) enum StoredNames {
     Struct(Vec<StoredMember>),
     List(Box<Self>),

@@ -22,11 +22,13 @@ const UNUSED_LOGS: usize = 8;
 #[derive(Debug, Default)]
 pub(crate) struct DeltaLogs(parking_lot::Mutex<Vec<Arc<Log>>>);
 
+type StatementStart = Option<DateTime<Utc>>;
+
 #[derive(Debug)]
 pub(super) struct Log {
     location: Location,
     /// The version of each recent statement, by the time at which the statement began. The newest is last.
-    versions: Mutex<VecDeque<(Option<DateTime<Utc>>, Arc<Version>)>>,
+    versions: Mutex<VecDeque<(StatementStart, Arc<Version>)>>,
     /// The files of the version that was scanned last.
     files: Mutex<Option<Arc<DeltaFiles>>>,
 }

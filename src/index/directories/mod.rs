@@ -15,9 +15,10 @@ mod sample;
 
 pub(crate) use files::{DirectoryFiles, ListingSource};
 pub(crate) use index::DirectoryIndex;
+#[cfg(feature = "delta")]
+pub(crate) use layout::ManagedTable;
 pub(crate) use layout::{
-    KeyValue, Layout, Lookalike, ManagedTable, PartitionColumn, Position, check_unmanaged,
-    for_writing,
+    KeyValue, Layout, Lookalike, PartitionColumn, Position, check_unmanaged, for_writing,
 };
 pub(crate) use lessons::Lessons;
 pub use lessons::Replanner;

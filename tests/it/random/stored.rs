@@ -1,5 +1,7 @@
 //! Tables without partitions, in small row groups and pages, with random kinds of statistics.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortColumn;
 use datafusion::arrow::compute::{lexsort_to_indices, take_record_batch};
@@ -196,7 +198,7 @@ pub(super) fn script(rng: &mut StdRng) -> Script {
 
 fn sorted(rows: &RecordBatch, by: &str) -> RecordBatch {
     let by = SortColumn {
-        values: rows[by].clone(),
+        values: Arc::clone(&rows[by]),
         options: None,
     };
     take_record_batch(rows, &lexsort_to_indices(&[by], None).unwrap()).unwrap()
