@@ -55,8 +55,11 @@ pub(super) fn merge(plan: Plan, sizes: &Sizes) -> Result<Plan> {
     for (number, totals) in tables.iter().filter(|totals| totals.len() > 1).enumerate() {
         let (run, mut next) = (Arc::new(Run::default()), 0);
         for total in totals {
-            let shared =
-                SharedExec::around(all_at_once(totals)?, &run, format!("totals={}", number + 1));
+            let shared = SharedExec::around(
+                all_at_once(totals, total.scan)?,
+                &run,
+                format!("totals={}", number + 1),
+            );
             let (schema, own) = (shared.schema(), next..next + total.functions.calls.len());
             next = own.end;
             let outputs = own.map(|at| column(&schema, at)).collect();
@@ -148,14 +151,15 @@ impl<'a> Total<'a> {
     }
 }
 
-fn all_at_once(totals: &[Total]) -> Result<Plan> {
+/// Each copy has its own `scan`, and with that its own metrics.
+fn all_at_once(totals: &[Total], scan: &DeferredScan) -> Result<Plan> {
     let mut all = Functions::default();
     for total in totals {
         all.calls.extend(total.functions.calls.iter().cloned());
         all.filters.extend(total.functions.filters.iter().cloned());
     }
     let columns = Vec::from_iter(columns_in(&all.inputs()));
-    let mut plan = totals[0].scan.every_row(columns.clone())?;
+    let mut plan = scan.every_row(columns.clone())?;
     let schema = plan.schema();
     let Functions { calls, filters } = all.map(|input| moved(input, &columns, &schema))?;
     for (mode, filters) in [
