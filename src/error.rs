@@ -35,7 +35,7 @@ pub enum ErrorKind {
     TableChanged,
     /// The table, its store or the statement needs a feature that is not supported.
     Unsupported,
-    /// The disk or the object store failed.
+    /// The disk, the object store or the catalog failed.
     Store,
 }
 
@@ -67,6 +67,52 @@ impl ErrorKind {
 /// the errors of other crates.
 pub fn error_message(error: &DataFusionError) -> String {
     error.strip_backtrace().replace("External error: ", "")
+}
+
+/// Whether the statement that failed with `error` may well succeed if it is run again unchanged: a store, a
+/// catalog or a worker did not answer, or another write got in its way.
+pub fn is_transient(error: &DataFusionError) -> bool {
+    use std::io::ErrorKind::{
+        ConnectionAborted, ConnectionRefused, ConnectionReset, ResourceBusy, TimedOut,
+    };
+    match (ErrorKind::of(error), error.find_root()) {
+        (Some(ErrorKind::WriteConflict | ErrorKind::TableChanged), _) => true,
+        (_, DataFusionError::IoError(cause)) => {
+            matches!(
+                cause.kind(),
+                ConnectionAborted | ConnectionRefused | ConnectionReset | ResourceBusy | TimedOut
+            )
+        }
+        #[cfg(feature = "distributed")]
+        (_, DataFusionError::External(cause)) => {
+            use tonic::Code::{Cancelled, DeadlineExceeded, Unavailable, Unknown};
+            let status = cause.downcast_ref::<tonic::Status>();
+            status.is_some_and(|status| {
+                matches!(
+                    status.code(),
+                    Cancelled | DeadlineExceeded | Unavailable | Unknown
+                )
+            })
+        }
+        // A missing file and a refusal have variants of their own.
+        (Some(ErrorKind::Store), DataFusionError::ObjectStore(cause)) => {
+            matches!(**cause, object_store::Error::Generic { store, .. } if store != "LocalFileSystem")
+        }
+        _ => false,
+    }
+}
+
+/// The text of another crate's `error`, and of the causes that it leaves out.
+#[cfg(any(feature = "cloud", feature = "distributed"))]
+pub(crate) fn with_causes(error: &dyn Error) -> String {
+    let causes =
+        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| {
+        match text.contains(&cause) {
+            true => text,
+            false => format!("{text}: {cause}"),
+        }
+    })
 }
 
 /// A failure of a known [kind](ErrorKind), with the table or file that it is about.

@@ -10,7 +10,7 @@
 //!
 //! - [`SessionStateBuilderExt`] and [`SessionContextExt`] install everything in one call. The
 //!   latter also opens tables, lakes and paths, and converts the tables that a session has.
-//! - [`PartitionedListingTable`] reads partition directories and Delta tables, [`PrunableTable`] wraps any other
+//! - [`PartitionedListingTable`] reads partition directories, Delta and Iceberg tables, [`PrunableTable`] wraps any other
 //!   provider, and [`DynamicPartitionPruning`] is the rule that prunes both.
 //! - [`DppOptions`] holds the settings. [`PruningReport`] tells what one query pruned, and
 //!   [`PruningMonitor`] what a session did.
@@ -20,13 +20,18 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
+//! | `catalogs` | `Catalog`, for AWS Glue, a Hive Metastore or an Iceberg REST catalog; also `cloud`, `delta` and `iceberg` |
 //! | `cloud` | `CloudStores`, which makes S3, GCS and Azure stores from their URLs |
 //! | `delta` | Delta Lake tables |
-//! | `distributed` | installation together with datafusion-distributed |
+//! | `distributed` | installation together with datafusion-distributed, and `Cluster`, which secures its workers |
+//! | `iceberg` | Apache Iceberg tables |
+//! | `resources` | `Resources`, which fits a session to the memory of its machine or container |
 
 #![warn(missing_docs)]
 
 mod catalog;
+#[cfg(feature = "distributed")]
+mod cluster;
 mod collect;
 mod compat;
 mod derived;
@@ -45,6 +50,8 @@ mod provider;
 mod prunable;
 mod report;
 mod resolve;
+#[cfg(feature = "resources")]
+mod resources;
 mod rule;
 mod scan;
 mod session;
@@ -52,11 +59,15 @@ mod settings;
 mod table;
 mod write;
 
-pub use catalog::Conversion;
+#[cfg(feature = "catalogs")]
+pub use catalog::Catalog;
+pub use catalog::{Conversion, ScriptStatement};
+#[cfg(feature = "distributed")]
+pub use cluster::{Cluster, WorkerServer};
 pub use collect::KeyCollectExec;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
-pub use error::{ErrorKind, TableError, error_message};
+pub use error::{ErrorKind, TableError, error_message, is_transient};
 pub use index::{PartitionedListingOptions, Replanner};
 #[cfg(feature = "cloud")]
 pub use io::CloudStores;
@@ -64,6 +75,8 @@ pub use metrics::{PruningMonitor, PruningSummary};
 pub use provider::PrunableTable;
 pub use report::{PruningReport, TableReport};
 pub use resolve::ResolvingQueryPlanner;
+#[cfg(feature = "resources")]
+pub use resources::Resources;
 pub use rule::DynamicPartitionPruning;
 pub use scan::TableVersion;
 pub use session::{SessionContextExt, SessionStateBuilderExt};

@@ -45,6 +45,11 @@ pub(crate) trait PrunableScan {
         None
     }
 
+    /// Whether the files are partitioned by a function of a stored `column`, such as its day.
+    fn is_partitioned_by(&self, _column: usize) -> bool {
+        false
+    }
+
     /// The number of files that the scan would read unpruned, and their bytes.
     fn stored_size(&self) -> Option<(usize, usize)>;
 

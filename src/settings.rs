@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use bigdecimal::{BigDecimal, ToPrimitive};
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_datafusion_err, config_err};
 
@@ -142,7 +143,7 @@ fn seconds(text: &str) -> Parsed<u64> {
     digits.parse().or(Err("a whole number of seconds"))
 }
 
-fn size(text: &str) -> Parsed<usize> {
+pub(crate) fn size(text: &str) -> Parsed<usize> {
     const EXPECTED: &str = "a number of bytes, such as 1048576 or '1M'";
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit: usize = match text[digits.len()..].to_ascii_lowercase().as_str() {
@@ -150,8 +151,18 @@ fn size(text: &str) -> Parsed<usize> {
         "k" | "kb" | "kib" => 1 << 10,
         "m" | "mb" | "mib" => 1 << 20,
         "g" | "gb" | "gib" => 1 << 30,
+        "t" | "tb" | "tib" => usize::try_from(1_u64 << 40).or(Err(EXPECTED))?,
         _ => return Err(EXPECTED),
     };
-    let count = digits.trim_end().parse().or(Err(EXPECTED))?;
-    unit.checked_mul(count).ok_or(EXPECTED)
+    let count: BigDecimal = digits
+        .trim_end()
+        .parse()
+        .ok()
+        .filter(|_| !digits.contains(char::is_alphabetic))
+        .ok_or(EXPECTED)?;
+    let is_whole = unit > 1 || count.is_integer();
+    (count * BigDecimal::from(unit as u64))
+        .to_usize()
+        .filter(|_| is_whole)
+        .ok_or(EXPECTED)
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::Format;
+use crate::report::Summary;
 
 /// Run SQL over Hive-style lakes, with dynamic partition pruning.
 ///
@@ -23,6 +24,14 @@ pub(crate) struct Args {
     /// The most rows that a table shows on a terminal; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 100)]
     pub(crate) max_rows: usize,
+
+    /// How to report on each statement, and on an error, to stderr
+    #[arg(long, value_enum, default_value_t = Summary::Text)]
+    pub(crate) summary: Summary,
+
+    /// Text for $NAME, which is bound as a value; may be repeated
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
+    pub(crate) params: Vec<(String, String)>,
 
     /// SQL to run; may be repeated and mixed with -f
     #[arg(
@@ -47,14 +56,76 @@ pub(crate) struct SessionArgs {
     #[arg(long, value_name = "URL")]
     pub(crate) lake: Option<String>,
 
+    /// Offer the databases of glue://, thrift://HOST:PORT or an Iceberg REST catalog's URL as schemas
+    #[cfg(feature = "catalogs")]
+    #[arg(long, value_name = "URL")]
+    pub(crate) catalog: Option<String>,
+
     /// Use stock DataFusion tables and no pruning rule, for comparison
     #[arg(long)]
     pub(crate) stock: bool,
 
     /// Run queries on these `dpp worker` processes
     #[cfg(feature = "distributed")]
-    #[arg(long, value_name = "URL,URL", value_delimiter = ',', value_parser = crate::cluster::worker_url)]
-    pub(crate) workers: Vec<url::Url>,
+    #[arg(long, value_name = "URL,URL", value_delimiter = ',')]
+    pub(crate) workers: Vec<String>,
+
+    #[command(flatten)]
+    pub(crate) process: ProcessArgs,
+}
+
+/// What a coordinator and a worker have in common.
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct ProcessArgs {
+    /// The memory to keep within, such as 4G [default: 60% of the machine's or the container's]
+    #[arg(long, value_name = "SIZE")]
+    pub(crate) memory_limit: Option<String>,
+
+    /// How many threads compute [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub(crate) threads: Option<usize>,
+
+    /// Where to spill, and to keep a long result [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) temp_dir: Option<PathBuf>,
+
+    /// Send no credentials to object stores, as for a public bucket
+    #[arg(long)]
+    pub(crate) anonymous: bool,
+
+    /// A file with the workers' secret [default: DPP_WORKER_SECRET, or else ~/.dpp_worker_secret]
+    #[cfg(feature = "distributed")]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) secret_file: Option<PathBuf>,
+
+    /// The authority that has signed the workers' certificates, as PEM [default: the system's]
+    #[cfg(feature = "distributed")]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) tls_ca: Option<PathBuf>,
+
+    /// Let the workers' secret and rows cross the network without TLS
+    #[cfg(feature = "distributed")]
+    #[arg(long)]
+    pub(crate) trusted_network: bool,
+}
+
+#[cfg(feature = "distributed")]
+#[derive(Debug, clap::Args)]
+pub(crate) struct WorkerArgs {
+    /// Any address beyond loopback needs TLS, or --trusted-network
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051")]
+    pub(crate) listen: String,
+
+    /// Serve TLS with this certificate chain, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub(crate) tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) process: ProcessArgs,
 }
 
 #[derive(Debug, Subcommand)]
@@ -66,11 +137,7 @@ pub(crate) enum Command {
     Tpcds(TpcdsCommand),
     /// Serve as a worker for `dpp --workers`
     #[cfg(feature = "distributed")]
-    Worker {
-        /// Workers have no authentication: anyone who can connect can use their files and stores
-        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051")]
-        listen: String,
-    },
+    Worker(WorkerArgs),
 }
 
 #[derive(Debug, clap::Args)]
@@ -109,6 +176,11 @@ pub(crate) struct GenerateArgs {
     pub(crate) files_per_partition: NonZeroUsize,
 }
 
+fn parameter(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.trim_start_matches('$').to_owned(), value.to_owned()))
+}
+
 fn scale(text: &str) -> Result<f64, &'static str> {
     let scale = text
         .parse()
@@ -124,6 +196,14 @@ pub(crate) enum Script {
 }
 
 impl Args {
+    pub(crate) fn process(&self) -> &ProcessArgs {
+        match &self.command {
+            #[cfg(feature = "distributed")]
+            Some(Command::Worker(worker)) => &worker.process,
+            _ => &self.session.process,
+        }
+    }
+
     /// Also returns the -c and -f arguments, in the order in which they were given.
     pub(crate) fn parse_with_scripts() -> (Self, Vec<Script>) {
         let matches = Self::command().get_matches();

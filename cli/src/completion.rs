@@ -1,11 +1,13 @@
-//! Completes the names of tables and columns at the prompt.
+//! Completes the names of schemas, tables and columns at the prompt.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use datafusion::arrow::array::AsArray;
 use datafusion::common::TableReference;
 use datafusion::common::utils::quote_identifier;
 use datafusion::prelude::SessionContext;
+use datafusion_dpp::SessionContextExt;
 use futures::future::join_all;
 use rustyline::completion::Completer;
 use rustyline::highlight::Highlighter;
@@ -37,6 +39,32 @@ impl Names {
             .unwrap_or_default()
     }
 
+    fn schemas(&self) -> Vec<String> {
+        let names = self.ctx.copied_config().options().catalog.clone();
+        let mut schemas = self
+            .ctx
+            .catalog(&names.default_catalog)
+            .map(|catalog| catalog.schema_names())
+            .unwrap_or_default();
+        schemas.retain(|schema| *schema != names.default_schema);
+        schemas
+    }
+
+    /// A catalog lists a database's tables only when a statement asks.
+    async fn tables_in(&self, schema: &str) -> Option<Vec<String>> {
+        let statement = self
+            .ctx
+            .parse_statements(&format!("SHOW TABLES IN {}", quote_identifier(schema)))
+            .pop()?
+            .ok()?;
+        let listing = async { self.ctx.execute_statement(statement).await?.collect().await };
+        let batches = tokio::time::timeout(PATIENCE, listing).await.ok()?.ok()?;
+        let columns = batches
+            .iter()
+            .filter_map(|batch| batch.column_by_name("table_name")?.as_string_opt::<i32>());
+        Some(columns.flatten().flatten().map(str::to_owned).collect())
+    }
+
     async fn columns(&self, statement: &str) -> Vec<String> {
         let (all, statement) = (self.tables(), statement.to_lowercase());
         let is_named = |table: &&String| {
@@ -47,19 +75,30 @@ impl Names {
             })
         };
         let mut tables = Vec::from_iter(all.iter().filter(is_named));
-        if tables.is_empty() && all.len() <= MAX_UNNAMED_TABLES {
+        let schemas = self.schemas();
+        let words = statement
+            .split(|c| !is_in_name(c) && c != '.')
+            .filter_map(|word| word.split_once('.'));
+        let qualified = words.filter(|(schema, _)| schemas.iter().any(|known| known == schema));
+        let qualified =
+            Vec::from_iter(qualified.map(|(schema, table)| TableReference::partial(schema, table)));
+        if tables.is_empty() && qualified.is_empty() && all.len() <= MAX_UNNAMED_TABLES {
             tables.extend(&all);
         }
-        let opening = tables.into_iter().map(|name| {
-            tokio::time::timeout(
-                PATIENCE,
-                self.ctx.table_provider(TableReference::bare(name.as_str())),
-            )
-        });
+        let names = tables
+            .into_iter()
+            .map(|name| TableReference::bare(name.as_str()))
+            .chain(qualified);
+        let opening =
+            names.map(|name| tokio::time::timeout(PATIENCE, self.ctx.table_provider(name)));
         let opened = join_all(opening).await.into_iter().flatten().flatten();
         let fields = opened.flat_map(|table| table.schema().fields().to_vec());
         fields.map(|field| field.name().clone()).collect()
     }
+}
+
+fn wait_for<T>(work: impl Future<Output = T>) -> T {
+    tokio::task::block_in_place(|| Handle::current().block_on(work))
 }
 
 fn is_in_name(character: char) -> bool {
@@ -92,16 +131,24 @@ impl Completer for Names {
         // A name that needs quotes brings its own.
         let before = before.strip_suffix('"').unwrap_or(before);
 
-        let mut names = if before.ends_with('.') {
-            vec![]
-        } else {
-            self.tables()
+        let owner = before.strip_suffix('.').map(|owner| {
+            owner
+                .rsplit(|c| !is_in_name(c))
+                .next()
+                .unwrap_or_default()
+                .to_lowercase()
+        });
+        let schema = owner
+            .as_ref()
+            .filter(|owner| self.schemas().contains(owner));
+        let mut names = match (&owner, schema) {
+            (_, Some(schema)) => wait_for(self.tables_in(schema)).unwrap_or_default(),
+            (Some(_), None) => vec![],
+            (None, _) => [self.tables(), self.schemas()].concat(),
         };
-        if !is_followed_by_a_table(&format!("{}{before}", self.earlier_lines)) {
+        if schema.is_none() && !is_followed_by_a_table(&format!("{}{before}", self.earlier_lines)) {
             let statement = format!("{}{before} {}", self.earlier_lines, &line[cursor..]);
-            names.extend(tokio::task::block_in_place(|| {
-                Handle::current().block_on(self.columns(&statement))
-            }));
+            names.extend(wait_for(self.columns(&statement)));
         }
         names.retain(|name| {
             name.to_lowercase().starts_with(&typed) && !name.contains(char::is_control)

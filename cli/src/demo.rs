@@ -11,6 +11,7 @@ use datafusion::physical_plan::{collect, displayable};
 
 use crate::args::{DemoArgs, GenerateArgs, SessionArgs};
 use crate::meter::{Counts, MeteredDisk};
+use crate::process::Process;
 use crate::runner::Runner;
 use crate::tpcds;
 
@@ -74,8 +75,8 @@ pub(crate) async fn run(args: &DemoArgs) -> Result<()> {
 /// A cold run: a new session, with opening the tables included.
 async fn measure(args: &DemoArgs, stock: bool) -> Result<Measurement> {
     let disk = MeteredDisk::new(Duration::ZERO);
-    let runtime = crate::runtime()?;
-    runtime.register_object_store(
+    let process = Process::new(&Default::default())?;
+    process.runtime.register_object_store(
         ObjectStoreUrl::local_filesystem().as_ref(),
         Arc::new(disk.clone()),
     );
@@ -83,7 +84,7 @@ async fn measure(args: &DemoArgs, stock: bool) -> Result<Measurement> {
     (session.lake, session.stock) = (Some(args.dir.to_string_lossy().into_owned()), stock);
 
     let start = Instant::now();
-    let runner = Runner::open(&session, runtime).await?;
+    let runner = Runner::open(&session, &process).await?;
     let query = runner.sql(Q6).await?;
     let plan = query.create_physical_plan().await?;
     let outline = displayable(plan.as_ref()).indent(false).to_string();

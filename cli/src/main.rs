@@ -8,95 +8,109 @@ mod demo;
 mod describe;
 mod meter;
 mod output;
+mod process;
 mod progress;
 mod prompt;
+mod report;
 mod runner;
 mod signals;
 mod stock;
+mod table;
 mod tpcds;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_datafusion_err};
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion_dpp::{CloudStores, wait_for_cancelled_writes};
+use datafusion::common::exec_datafusion_err;
+use datafusion_dpp::wait_for_cancelled_writes;
 
 use args::{Args, Command, Script, TpcdsCommand};
 use output::Style;
-use runner::Runner;
-
-/// Workers decode deep plans by recursion.
-const STACK_SIZE: usize = 16 << 20;
+use process::{Process, STACK_SIZE};
+use report::Failure;
+use runner::{Job, Runner};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     let (args, scripts) = Args::parse_with_scripts();
-    // Local reads run on blocking threads. By default there can be 512, each with its own heap.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .max_blocking_threads(4 * cores)
-        .thread_stack_size(STACK_SIZE)
-        .enable_all()
-        .build();
-    let outcome = match &runtime {
-        Ok(runtime) => runtime.block_on(run(args, scripts)),
-        Err(error) => Err(exec_datafusion_err!("Cannot start threads: {error}")),
+    let summary = args.summary;
+    let finish = move |outcome: Result<(), Failure>| {
+        let status = outcome
+            .inspect_err(|failure| summary.of_failure(failure))
+            .map_or_else(|f| f.status(), |()| 0);
+        process::exit(*signals::STATUS.get().unwrap_or(&status))
     };
-    if let Ok(runtime) = &runtime {
-        runtime.block_on(wait_for_cancelled_writes());
+    let work = move || {
+        let process = Process::new(args.process())?;
+        // Dropping the threads would wait for them.
+        let threads = std::mem::ManuallyDrop::new(process.start_threads()?);
+        let outcome = threads.block_on(run(args, scripts, process));
+        threads.block_on(wait_for_cancelled_writes());
+        outcome
+    };
+    match std::thread::Builder::new()
+        .stack_size(STACK_SIZE)
+        .spawn(work)
+    {
+        Ok(thread) => finish(
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        ),
+        Err(error) => finish(Err(error.into())),
     }
-    let status = match outcome {
-        Ok(()) => 0,
-        Err(error) => {
-            eprintln!("error: {}", datafusion_dpp::error_message(&error));
-            1
-        }
-    };
-    // Returning would wait for the blocking reads of a query that has failed.
-    std::process::exit(*signals::STATUS.get().unwrap_or(&status))
 }
 
-async fn run(args: Args, scripts: Vec<Script>) -> Result<()> {
-    match args.command {
-        Some(Command::Demo(demo)) => return demo::run(&demo).await,
-        Some(Command::Tpcds(TpcdsCommand::Generate(request))) => return tpcds::generate(&request),
+async fn run(args: Args, scripts: Vec<Script>, process: Process) -> Result<(), Failure> {
+    match &args.command {
+        Some(Command::Demo(demo)) => return Ok(demo::run(demo).await?),
+        Some(Command::Tpcds(TpcdsCommand::Generate(request))) => {
+            return Ok(tpcds::generate(request)?);
+        }
         #[cfg(feature = "distributed")]
-        Some(Command::Worker { listen }) => return cluster::serve(&listen).await,
+        Some(Command::Worker(worker)) => {
+            signals::exit_on_signal(false)?;
+            return Ok(cluster::serve(worker, process).await?);
+        }
         None => {}
     }
-    let runner = Runner::open(&args.session, runtime()?).await?;
-    let style = Style::for_stdout(args.format, args.max_rows);
+    let job = Job {
+        style: Style::for_stdout(args.format, args.max_rows, args.process().temp_dir.clone())?,
+        summary: args.summary,
+        params: args
+            .params
+            .iter()
+            .map(|(name, value)| (name.clone(), value.as_str().into()))
+            .collect(),
+        cancelled: Arc::default(),
+    };
     let is_at_prompt = scripts.is_empty() && io::stdin().is_terminal();
     signals::exit_on_signal(is_at_prompt)?;
+    let opening = Runner::open(&args.session, &process);
+    let runner = tokio::select! {
+        runner = opening => runner?,
+        () = signals::INTERRUPT.notified() => process::exit(signals::INTERRUPTED),
+    };
+    if is_at_prompt {
+        return Ok(prompt::run(Arc::new(runner), job).await?);
+    }
     if scripts.is_empty() {
-        if is_at_prompt {
-            return prompt::run(&runner, style).await;
-        }
         return runner
-            .run_script(&io::read_to_string(io::stdin())?, style)
+            .run_script(&io::read_to_string(io::stdin())?, Some("stdin"), &job)
             .await;
     }
     for script in scripts {
         match script {
-            Script::Text(sql) => runner.run_script(&sql, style).await?,
+            Script::Text(sql) => runner.run_script(&sql, None, &job).await?,
             Script::File(path) => {
-                let name = path.display();
+                let name = path.display().to_string();
                 let sql = std::fs::read_to_string(&path)
                     .map_err(|error| exec_datafusion_err!("Cannot read {name}: {error}"))?;
-                let outcome = runner.run_script(&sql, style).await;
-                outcome.map_err(|error| error.context(format!("A statement in {name} failed")))?;
+                runner.run_script(&sql, Some(&name), &job).await?;
             }
         }
     }
     Ok(())
-}
-
-/// A runtime that makes object stores from the environment.
-fn runtime() -> Result<Arc<RuntimeEnv>> {
-    RuntimeEnvBuilder::new()
-        .with_object_store_registry(Arc::new(CloudStores::new()))
-        .build_arc()
 }

@@ -9,6 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_dpp::PruningReport;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 /// A statement that ends sooner shows nothing.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -23,14 +24,16 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn start() -> Self {
+    pub(crate) fn start(cancelled: Arc<SetOnce<()>>) -> Self {
         let style = ProgressStyle::with_template("{elapsed} {wide_msg}");
         let line = ProgressBar::no_length().with_style(style.expect("the template is valid"));
         let plan = Arc::new(Mutex::new(None));
         let (shown, watched) = (line.clone(), Arc::clone(&plan));
         let draw = async move {
-            loop {
-                tokio::time::sleep(INTERVAL).await;
+            while tokio::time::timeout(INTERVAL, cancelled.wait())
+                .await
+                .is_err()
+            {
                 shown.set_message(
                     watched
                         .lock()
@@ -38,6 +41,7 @@ impl Progress {
                         .map_or_else(|| "working".to_owned(), describe),
                 );
             }
+            shown.finish_and_clear();
         };
         let drawing = (!line.is_hidden()).then(|| SpawnedTask::spawn(draw));
         Self {
@@ -54,7 +58,9 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.line.finish_and_clear();
+        if !self.line.is_finished() {
+            self.line.finish_and_clear();
+        }
     }
 }
 

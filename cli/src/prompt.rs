@@ -1,5 +1,8 @@
 //! The interactive prompt.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -7,12 +10,19 @@ use rustyline::config::Behavior;
 use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
 use rustyline::{CompletionType, Config, Editor};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::completion::Names;
-use crate::output::Style;
-use crate::runner::Runner;
+use crate::process::STACK_SIZE;
+use crate::report::say;
+use crate::runner::{Job, Runner};
+use crate::signals::INTERRUPT;
 
-pub(crate) async fn run(runner: &Runner, style: Style) -> Result<()> {
+/// How long the prompt waits for a cancelled statement to let go of its writes.
+const TIME_TO_END: Duration = Duration::from_millis(300);
+
+pub(crate) async fn run(runner: Arc<Runner>, job: Job) -> Result<()> {
     let failed = |error: ReadlineError| DataFusionError::External(error.into());
     // Only rows go to stdout, even when it is redirected.
     let config = Config::builder()
@@ -23,7 +33,7 @@ pub(crate) async fn run(runner: &Runner, style: Style) -> Result<()> {
     let history = std::env::home_dir().map(|home| home.join(".dpp_history"));
     // History is a convenience: a missing or read-only file is no reason to stop.
     let _ = history.as_ref().map(|path| editor.load_history(path));
-    eprintln!("End a statement with a semicolon. Tab completes, Ctrl-C cancels, Ctrl-D leaves.");
+    say("End a statement with a semicolon. Tab completes, Ctrl-C cancels, Ctrl-D leaves.");
 
     let mut sql = String::new();
     loop {
@@ -44,20 +54,54 @@ pub(crate) async fn run(runner: &Runner, style: Style) -> Result<()> {
         }
         editor.add_history_entry(sql.trim()).map_err(failed)?;
         let _ = history.as_ref().map(|path| editor.append_history(path));
+        run_until_interrupted(Arc::clone(&runner), std::mem::take(&mut sql), &job).await?;
+    }
+}
+
+/// Planning cannot be interrupted, so the statements get a thread that the prompt need not wait for.
+async fn run_until_interrupted(runner: Arc<Runner>, sql: String, job: &Job) -> Result<()> {
+    let job = Job {
+        cancelled: Arc::default(),
+        ..job.clone()
+    };
+    let (cancelled, threads, interrupt) = (
+        Arc::clone(&job.cancelled),
+        Handle::current(),
+        INTERRUPT.notified(),
+    );
+    let (running, mut ended) = oneshot::channel::<()>();
+    let run = async move {
+        let _running = running;
         tokio::select! {
-            outcome = runner.run_script(&sql, style) => {
-                if let Err(error) = outcome {
-                    eprintln!("error: {}", datafusion_dpp::error_message(&error));
+            biased;
+            _ = job.cancelled.wait() => {}
+            outcome = runner.run_script(&sql, None, &job) => {
+                if let (Err(failure), None) = (outcome, job.cancelled.get()) {
+                    job.summary.of_failure(&failure);
                 }
             }
-            _ = tokio::signal::ctrl_c() => eprintln!("Cancelled"),
         }
-        tokio::select! {
-            () = datafusion_dpp::wait_for_cancelled_writes() => {}
-            _ = tokio::signal::ctrl_c() => {}
+    };
+    std::thread::Builder::new()
+        .stack_size(STACK_SIZE)
+        .spawn(move || threads.block_on(run))?;
+    tokio::select! {
+        _ = &mut ended => {}
+        () = interrupt => {
+            let _ = cancelled.set(());
+            // Tokio's own timers stand still while all its threads compute.
+            let deadline = Instant::now() + TIME_TO_END;
+            while ended.try_recv() == Err(TryRecvError::Empty) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            say("Cancelled");
         }
-        sql.clear();
     }
+    tokio::select! {
+        () = datafusion_dpp::wait_for_cancelled_writes() => {}
+        () = INTERRUPT.notified() => {}
+    }
+    Ok(())
 }
 
 fn is_exit(line: &str) -> bool {

@@ -1,23 +1,39 @@
 //! Runs statements, one after another, in one session.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion_dpp::{
     DppOptions, PruningMonitor, Replanner, SessionContextExt, SessionStateBuilderExt,
 };
+use tokio::sync::SetOnce;
 
 use crate::args::SessionArgs;
 use crate::describe::{described_table, partition_columns};
 use crate::output::{self, Style};
+use crate::process::Process;
 use crate::progress::Progress;
+use crate::report::{Failure, Place, Summary, say};
 use crate::stock::StockTables;
+
+/// The most characters of a statement that an error quotes.
+const QUOTED: usize = 80;
+
+/// How statements are to be run.
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub(crate) style: Style,
+    pub(crate) summary: Summary,
+    pub(crate) params: HashMap<String, ScalarValue>,
+    pub(crate) cancelled: Arc<SetOnce<()>>,
+}
 
 pub(crate) struct Runner {
     pub(crate) ctx: SessionContext,
@@ -26,7 +42,7 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub(crate) async fn open(args: &SessionArgs, runtime: Arc<RuntimeEnv>) -> Result<Self> {
+    pub(crate) async fn open(args: &SessionArgs, process: &Process) -> Result<Self> {
         let monitor = Arc::new(PruningMonitor::default());
         let mut options = DppOptions::default();
         // Each statement runs once, and at once.
@@ -37,8 +53,8 @@ impl Runner {
             .with_option_extension(options)
             .with_extension(Arc::clone(&monitor));
         let mut builder = SessionStateBuilder::new()
-            .with_config(config)
-            .with_runtime_env(runtime)
+            .with_config(process.resources.configure(config))
+            .with_runtime_env(Arc::clone(&process.runtime))
             .with_default_features();
         if !args.stock {
             builder = builder
@@ -48,12 +64,18 @@ impl Runner {
         }
         #[cfg(feature = "distributed")]
         if !args.workers.is_empty() {
-            builder = crate::cluster::coordinate(builder, &args.workers, args.stock)?;
+            builder = crate::cluster::coordinate(builder, args)?;
         }
         let ctx = SessionContext::new_with_state(builder.build());
 
         if let Some(location) = &args.lake {
             ctx.register_lake(location).await?;
+        }
+        #[cfg(feature = "catalogs")]
+        if let Some(url) = &args.catalog {
+            let catalog =
+                datafusion_dpp::Catalog::new(url)?.with_stores(Arc::clone(&process.stores));
+            ctx.attach_catalog(catalog).await?;
         }
         let ctx = if args.stock {
             StockTables::install(&ctx)?;
@@ -67,51 +89,95 @@ impl Runner {
         })
     }
 
-    /// Runs each statement of `sql` and prints its rows, up to the first error.
-    pub(crate) async fn run_script(&self, sql: &str, style: Style) -> Result<()> {
-        for statement in self.ctx.parse_statements(sql) {
-            self.run_statement(statement?, style).await?;
+    /// Runs each statement of `sql`, which may have a file's `name`, and prints its rows, up to the first error.
+    pub(crate) async fn run_script(
+        &self,
+        sql: &str,
+        name: Option<&str>,
+        job: &Job,
+    ) -> Result<(), Failure> {
+        let (statements, lines) = (
+            self.ctx.parse_script(sql),
+            Vec::from_iter(sql.trim_start_matches('\u{feff}').lines()),
+        );
+        let script = name.or((statements.len() > 1).then_some("the script"));
+        for (number, parsed) in (1..).zip(statements) {
+            let line = lines.get(parsed.line.saturating_sub(1)).unwrap_or(&"");
+            let words = line
+                .chars()
+                .skip(parsed.column.saturating_sub(1))
+                .take_while(|c| *c != ';');
+            let place = Place {
+                script: script.map(str::to_owned),
+                line: parsed.line,
+                number,
+                first_words: words.take(QUOTED).collect(),
+            };
+            let outcome = async { self.run_statement(parsed.statement?, &place, job).await }.await;
+            outcome.map_err(|error| Failure {
+                error,
+                place: Some(place),
+            })?;
         }
         Ok(())
     }
 
-    async fn run_statement(&self, statement: Statement, style: Style) -> Result<()> {
+    async fn run_statement(&self, statement: Statement, place: &Place, job: &Job) -> Result<()> {
         // Forget what an earlier statement did before it failed.
         self.monitor.as_deref().map(PruningMonitor::take);
         let start = Instant::now();
-        let (described, progress) = (described_table(&statement), Progress::start());
+        let (described, progress) = (
+            described_table(&statement),
+            Progress::start(Arc::clone(&job.cancelled)),
+        );
         // No row is printed before the last has come, so a statement can always start again.
         let mut replanner = Replanner::new();
         let rendered = loop {
             let run = async {
-                let frame = self.ctx.execute_statement(statement.clone()).await?;
+                let frame = match job.params.is_empty() {
+                    true => self.ctx.execute_statement(statement.clone()).await?,
+                    false => {
+                        self.ctx
+                            .execute_statement_with_params(statement.clone(), job.params.clone())
+                            .await?
+                    }
+                };
                 let plan = frame.create_physical_plan().await?;
+                // A statement that was cancelled while it was being planned ends here.
+                tokio::task::yield_now().await;
                 progress.watch(&plan);
-                output::render(execute_stream(plan, Arc::new(frame.task_ctx()))?, style).await
+                let is_count = matches!(
+                    frame.logical_plan(),
+                    LogicalPlan::Dml(_) | LogicalPlan::Copy(_)
+                );
+                output::render(
+                    execute_stream(plan, Arc::new(frame.task_ctx()))?,
+                    &job.style,
+                    is_count,
+                )
+                .await
             };
             match run.await {
                 Err(error) if replanner.learn_from(&self.ctx, &error) => {}
                 outcome => break outcome?,
             }
         };
-        let Some(rendered) = rendered else {
+        let Some(rendered) = rendered.filter(|_| !job.cancelled.initialized()) else {
             return Ok(());
         };
         drop(progress);
-        let mut report = format!(
-            "{} rows in {:.3} s",
-            rendered.rows,
-            start.elapsed().as_secs_f64()
+        let (rows, time) = (rendered.rows, start.elapsed());
+        rendered.print(&job.cancelled)?;
+        job.summary.of_statement(
+            place,
+            rows,
+            time,
+            self.monitor.as_deref().map(PruningMonitor::take),
         );
-        if let Some(monitor) = &self.monitor {
-            report += &format!("; pruning {}", monitor.take());
-        }
-        rendered.print()?;
-        eprintln!("{report}");
-        if let Some(table) = described
+        if let (Some(table), Summary::Text) = (described, job.summary)
             && let Some(columns) = partition_columns(&self.ctx, table).await
         {
-            eprintln!("Partitioned by {}", columns.join(", "));
+            say(format_args!("Partitioned by {}", columns.join(", ")));
         }
         Ok(())
     }

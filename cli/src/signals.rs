@@ -20,7 +20,7 @@ pub(crate) fn exit_on_signal(is_at_prompt: bool) -> io::Result<()> {
         let status = signals.next().await;
         let _ = STATUS.set(status);
         futures::future::select(stop_writes().boxed(), signals.next().boxed()).await;
-        std::process::exit(status)
+        crate::process::exit(status)
     };
     std::thread::Builder::new()
         .spawn(move || runtime.block_on(exit))
@@ -30,7 +30,10 @@ pub(crate) fn exit_on_signal(is_at_prompt: bool) -> io::Result<()> {
 /// The status to exit with, once a signal has come.
 pub(crate) static STATUS: std::sync::OnceLock<i32> = std::sync::OnceLock::new();
 
-const INTERRUPTED: i32 = 130;
+/// Ctrl-C at a prompt.
+pub(crate) static INTERRUPT: tokio::sync::Notify = tokio::sync::Notify::const_new();
+
+pub(crate) const INTERRUPTED: i32 = 130;
 
 #[cfg(unix)]
 use unix::Signals;
@@ -56,9 +59,14 @@ mod unix {
 
         /// The status that a shell gives a process which the next signal has killed.
         pub(super) async fn next(&mut self) -> i32 {
-            tokio::select! {
-                _ = self.interrupt.recv(), if !self.is_at_prompt => super::INTERRUPTED,
-                _ = self.terminate.recv() => 143,
+            loop {
+                tokio::select! {
+                    _ = self.interrupt.recv() => match self.is_at_prompt {
+                        true => super::INTERRUPT.notify_waiters(),
+                        false => return super::INTERRUPTED,
+                    },
+                    _ = self.terminate.recv() => return 143,
+                }
             }
         }
     }
@@ -74,7 +82,9 @@ impl Signals {
     }
 
     async fn next(&mut self) -> i32 {
-        while tokio::signal::ctrl_c().await.is_ok() && self.0 {}
+        while tokio::signal::ctrl_c().await.is_ok() && self.0 {
+            INTERRUPT.notify_waiters();
+        }
         INTERRUPTED
     }
 }

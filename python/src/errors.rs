@@ -46,7 +46,7 @@ create_exception!(
     datafusion_dpp,
     StoreError,
     Error,
-    "The disk or the object store failed."
+    "The disk, the object store or the catalog failed."
 );
 
 pub(crate) fn add_exceptions(module: &Bound<'_, PyModule>) -> PyResult<()> {

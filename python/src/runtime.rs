@@ -14,8 +14,8 @@ use crate::errors::{Error, exception};
 
 /// How often a waiting thread looks for Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
-/// DataFusion plans by recursion.
-const STACK_SIZE: usize = 16 << 20;
+/// DataFusion plans by recursion. Only the pages that are used take memory.
+const STACK_SIZE: usize = 128 << 20;
 
 /// With the process that started it.
 static RUNTIME: OnceLock<(u32, std::io::Result<Runtime>)> = OnceLock::new();

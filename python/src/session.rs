@@ -9,9 +9,8 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::common::{ParamValues, Result, ScalarValue, TableReference, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_dpp::{CloudStores, SessionContextExt, SessionStateBuilderExt};
+use datafusion_dpp::{Catalog, CloudStores, Resources, SessionContextExt, SessionStateBuilderExt};
 use pyo3::prelude::*;
 
 use crate::query::Query;
@@ -21,23 +20,48 @@ use crate::statement::Planned;
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Session(Owned<SessionContext>);
 
+/// The arguments of `connect`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Settings {
+    lake: Option<String>,
+    storage_options: Vec<(String, String)>,
+    catalog: Option<String>,
+    catalog_options: Vec<(String, String)>,
+    memory_limit: Option<String>,
+    threads: Option<usize>,
+    temp_dir: Option<String>,
+    paths: bool,
+}
+
 #[pymethods]
 impl Session {
     #[new]
-    fn open(
-        py: Python<'_>,
-        lake: Option<String>,
-        options: Vec<(String, String)>,
-    ) -> PyResult<Self> {
+    fn open(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         let ctx = wait_for(py, async move {
-            let with_option = |stores: CloudStores, (key, value): (String, String)| {
-                stores.with_option(&key, value)
-            };
-            let stores = options
+            let mut options = settings.storage_options.into_iter();
+            let stores = Arc::new(
+                options.try_fold(CloudStores::new(), |stores, (key, value)| {
+                    stores.with_option(&key, value)
+                })?,
+            );
+            let resources = settings
+                .memory_limit
+                .as_deref()
                 .into_iter()
-                .try_fold(CloudStores::new(), with_option)?;
-            let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(stores));
-            let config = SessionConfig::new().with_information_schema(true);
+                .try_fold(Resources::new(), Resources::with_memory_limit)?;
+            let resources = settings
+                .threads
+                .into_iter()
+                .try_fold(resources, Resources::with_threads)?;
+            let resources = settings
+                .temp_dir
+                .into_iter()
+                .try_fold(resources, Resources::with_temp_dir)?;
+            let runtime = resources
+                .runtime()
+                .with_object_store_registry(Arc::clone(&stores) as _);
+            let config = resources.configure(SessionConfig::new().with_information_schema(true));
             let builder = SessionStateBuilder::new()
                 .with_config(config)
                 .with_runtime_env(runtime.build_arc()?)
@@ -46,10 +70,24 @@ impl Session {
                 .with_cost_based_planner()
                 .with_strict_sql();
             let ctx = SessionContext::new_with_state(builder.build());
-            if let Some(lake) = lake {
+            if let Some(lake) = settings.lake {
                 ctx.register_lake(&lake).await?;
             }
-            Ok(ctx.with_path_tables())
+            if let Some(url) = settings.catalog {
+                let (catalog, mut options) = (
+                    Catalog::new(&url)?.with_stores(stores),
+                    settings.catalog_options.into_iter(),
+                );
+                let catalog = options.try_fold(catalog, |catalog, (key, value)| {
+                    catalog.with_option(&key, value)
+                })?;
+                ctx.attach_catalog(catalog).await?;
+            }
+            Ok(if settings.paths {
+                ctx.with_path_tables()
+            } else {
+                ctx.without_paths()
+            })
         })?;
         Ok(Self(Owned::new(ctx)))
     }

@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import os
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from servers import Aws
 
 import datafusion_dpp
 
@@ -37,6 +39,9 @@ def no_real_store(monkeypatch):
     """Without an endpoint and keys, an S3 client would look for credentials on the network."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
     monkeypatch.setenv("AWS_ENDPOINT", "http://127.0.0.1:1")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key-of-the-environment")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret-of-the-environment")
@@ -69,3 +74,9 @@ def s3(folder):
             "aws_secret_access_key": "the/secret+key",
         }
         server.kill()
+
+
+@pytest.fixture
+def aws():
+    with contextlib.ExitStack() as stack:
+        yield Aws(stack)

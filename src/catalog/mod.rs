@@ -5,14 +5,20 @@
 //! them. `factory` serves `CREATE EXTERNAL TABLE`. All three open a table the same way.
 
 mod by_name;
+mod chains;
 mod convert;
+mod copy_target;
+#[cfg(feature = "catalogs")]
+mod external;
 mod factory;
+mod fallback;
 mod lake;
 mod parameters;
 mod paths;
 mod sampled_tables;
 mod script;
 mod several_locations;
+mod show;
 mod sql_options;
 mod statement;
 mod statement_tables;
@@ -23,8 +29,13 @@ mod weak_session;
 
 pub use convert::Conversion;
 pub(crate) use convert::convert_all;
+#[cfg(feature = "catalogs")]
+pub use external::Catalog;
+#[cfg(feature = "catalogs")]
+pub(crate) use external::attach_catalog;
 pub(crate) use factory::install_table_factories;
 pub(crate) use lake::register_lake;
-pub(crate) use paths::enable_paths;
+pub(crate) use paths::{enable_paths, forbid_paths};
+pub use script::ScriptStatement;
 pub(crate) use script::parse_script;
 pub(crate) use statement::execute_statement;

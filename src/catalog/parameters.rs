@@ -96,6 +96,20 @@ struct Replacer<'a> {
 }
 
 impl Replacer<'_> {
+    /// Where only a number can stand, a parameter whose text is one is that number. A command line has only text.
+    fn make_number(&self, expr: &mut ast::Expr) {
+        if let ast::Expr::Value(literal) = expr
+            && let Value::Placeholder(id) = &literal.value
+            && let Ok(ScalarValue::Utf8(Some(text))) = self
+                .values
+                .get_placeholders_with_values(id)
+                .map(|known| known.value)
+            && text.parse::<f64>().is_ok_and(f64::is_finite)
+        {
+            literal.value = Value::Number(text, false);
+        }
+    }
+
     /// The planner reads these arguments itself. They become nodes of the tree, and never text.
     fn make_literals(&self, arguments: &mut [FunctionArg]) {
         for argument in arguments {
@@ -133,7 +147,27 @@ impl VisitorMut for Replacer<'_> {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
+        if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause {
+            let counts = limit
+                .iter_mut()
+                .chain(offset.as_mut().map(|offset| &mut offset.value));
+            counts.for_each(|count| self.make_number(count));
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
+        use ast::BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
+        if let ast::Expr::BinaryOp {
+            left,
+            op: Plus | Minus | Multiply | Divide | Modulo,
+            right,
+        } = expr
+        {
+            self.make_number(left);
+            self.make_number(right);
+        }
         if let ast::Expr::Function(call) = expr
             && TYPED_BY_A_VALUE.contains(&call.name.to_string().to_lowercase().as_str())
             && let FunctionArguments::List(list) = &mut call.args

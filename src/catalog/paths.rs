@@ -3,35 +3,67 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, DynamicFileCatalog, Session, TableProvider,
-    UrlTableFactory,
-};
-use datafusion::common::Result;
+use datafusion::catalog::{CatalogProviderList, Session, TableProvider, UrlTableFactory};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 use datafusion::prelude::SessionContext;
 
+use super::fallback::WithFallback;
 use super::weak_session::WeakSession;
 use crate::error::ErrorKind;
 use crate::table::PartitionedListingTable;
 
-/// A session's catalogs, in which a name that no table has is opened as a path.
-#[derive(Debug)]
-struct WithPaths {
-    named: Arc<dyn CatalogProviderList>,
-    all: DynamicFileCatalog,
-}
+type Catalogs = WithFallback<dyn CatalogProviderList>;
 
+/// From now on, a name that no table has is opened as a path.
 pub(crate) fn enable_paths(ctx: &SessionContext) {
-    let (shared, opener) = (ctx.state_ref(), Arc::new(WeakSession(ctx.state_weak_ref())));
+    let (shared, fallback) = (ctx.state_ref(), Arc::new(WeakSession(ctx.state_weak_ref())));
     let mut state = shared.write();
     let named = named_tables(&state);
-    let all = DynamicFileCatalog::new(Arc::clone(&named), opener);
-    state.register_catalog_list(Arc::new(WithPaths { named, all }));
+    state.register_catalog_list(Arc::new(Catalogs { named, fallback }));
+}
+
+/// Marks a session whose SQL may name no location.
+#[derive(Debug)]
+struct PathsForbidden;
+
+pub(crate) fn forbid_paths(ctx: &SessionContext) {
+    let shared = ctx.state_ref();
+    let mut state = shared.write();
+    let named = named_tables(&state);
+    state.register_catalog_list(named);
+    state.config_mut().set_extension(Arc::new(PathsForbidden));
+}
+
+/// Fails if `plan` names a location, and the session forbids that.
+pub(super) fn check_paths(plan: &LogicalPlan, state: &SessionState) -> Result<()> {
+    if state.config().get_extension::<PathsForbidden>().is_none() {
+        return Ok(());
+    }
+    let is_of_runtime = |name: &str| name.to_lowercase().starts_with("datafusion.runtime.");
+    let check = |node: &LogicalPlan| {
+        let what = match node {
+            LogicalPlan::Copy(_) => "COPY",
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(_)) => "CREATE EXTERNAL TABLE",
+            LogicalPlan::Statement(Statement::SetVariable(set)) if is_of_runtime(&set.variable) => {
+                &set.variable
+            }
+            LogicalPlan::Statement(Statement::ResetVariable(set))
+                if is_of_runtime(&set.variable) =>
+            {
+                &set.variable
+            }
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        plan_err!("Paths are turned off in this session, and with them {what}")
+    };
+    plan.apply_with_subqueries(check).map(drop)
 }
 
 pub(super) fn are_paths_enabled(state: &SessionState) -> bool {
-    state.catalog_list().is::<WithPaths>()
+    state.catalog_list().is::<Catalogs>()
 }
 
 /// The catalogs of `state`, with only the tables that have names.
@@ -39,7 +71,7 @@ pub(super) fn named_tables(state: &SessionState) -> Arc<dyn CatalogProviderList>
     let catalogs = state.catalog_list();
     Arc::clone(
         catalogs
-            .downcast_ref::<WithPaths>()
+            .downcast_ref::<Catalogs>()
             .map_or(catalogs, |with| &with.named),
     )
 }
@@ -74,23 +106,5 @@ impl UrlTableFactory for WeakSession {
             true => open_path(&self.state()?, name).await,
             false => Ok(None),
         }
-    }
-}
-
-impl CatalogProviderList for WithPaths {
-    fn register_catalog(
-        &self,
-        name: String,
-        catalog: Arc<dyn CatalogProvider>,
-    ) -> Option<Arc<dyn CatalogProvider>> {
-        self.named.register_catalog(name, catalog)
-    }
-
-    fn catalog_names(&self) -> Vec<String> {
-        self.named.catalog_names()
-    }
-
-    fn catalog(&self, name: &str) -> Option<Arc<dyn CatalogProvider>> {
-        self.all.catalog(name)
     }
 }

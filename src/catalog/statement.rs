@@ -10,8 +10,9 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::by_name::{insert_by_name, list_columns};
+use super::copy_target::follow_name;
 use super::parameters::Variables;
-use super::paths::named_tables;
+use super::paths::{check_paths, named_tables};
 use super::sampled_tables::{has_partial_star, taking_every_column, with_sampling_advice};
 use super::statement_tables::StatementTables;
 use crate::compat::with_strict_set_operations;
@@ -31,6 +32,9 @@ pub(crate) async fn execute_statement(
             .set_extension(Arc::new(ListingCache::default()));
     }
     let plan = Box::pin(plan(state.clone(), statement, parameters)).await?;
+    check_paths(&plan, &state)?;
+    // Planning cannot be interrupted. A statement that was cancelled meanwhile must end here, and change nothing.
+    tokio::task::yield_now().await;
     match &plan {
         LogicalPlan::Ddl(
             DdlStatement::CreateExternalTable(_)
@@ -52,6 +56,7 @@ async fn plan(
     mut statement: Statement,
     parameters: Option<ParamValues>,
 ) -> Result<LogicalPlan> {
+    follow_name(&mut statement);
     let variables = parameters
         .map(|values| Variables::introduce(&mut statement, &values).map(Arc::new))
         .transpose()?;

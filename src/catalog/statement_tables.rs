@@ -8,15 +8,21 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::{DynamicFileCatalog, SchemaProvider, TableProvider, UrlTableFactory};
+use datafusion::catalog::{CatalogProviderList, SchemaProvider, TableProvider, UrlTableFactory};
 use datafusion::common::{Result, TableReference, not_impl_datafusion_err, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor, Visitor};
 use futures::future::try_join_all;
 
+#[cfg(feature = "catalogs")]
+use super::external::WithDatabases;
+use super::fallback::WithFallback;
 use super::lake::Lake;
-use super::paths::{are_paths_enabled, named_tables, open_path};
+#[cfg(not(feature = "catalogs"))]
+use super::paths::named_tables;
+use super::paths::{are_paths_enabled, open_path};
+use super::show::expand_show;
 use super::syntax::visit;
 use super::time_travel::{TimeTravel, name_versions};
 use super::unopened::UnopenedTable;
@@ -44,12 +50,27 @@ impl UrlTableFactory for Unregistered {
 
 impl StatementTables {
     pub(super) async fn open(mut state: SessionState, statement: &mut Statement) -> Result<Self> {
+        #[cfg_attr(not(feature = "catalogs"), expect(unused_variables))]
+        let listing = expand_show(statement, &state)?;
         let mut references = references(&state, statement)?;
         let travels = name_versions(statement, state.config_options())?;
         // A table that the statement makes or drops need not open as it is now.
         let own = made_or_dropped(statement);
         references.retain(|name| !own.contains(name) || travels.iter().any(|t| t.table == *name));
-        let opened = try_join_all(references.iter().map(|name| open(&state, name))).await?;
+        #[cfg(not(feature = "catalogs"))]
+        let named = named_tables(&state);
+        #[cfg(feature = "catalogs")]
+        let named = {
+            own.iter()
+                .try_for_each(|name| WithDatabases::check_outside(name, &state))?;
+            WithDatabases::for_statement(&state, &references, &listing).await?
+        };
+        let opened = try_join_all(
+            references
+                .iter()
+                .map(|name| open(&state, named.as_ref(), name)),
+        )
+        .await?;
 
         let (mut tables, mut unregistered) = (HashMap::new(), Unregistered::default());
         for (name, opened) in references.drain(..).zip(opened) {
@@ -71,8 +92,8 @@ impl StatementTables {
             .0
             .extend(travels.into_iter().map(|travel| travel.name).zip(earlier));
 
-        let catalogs = DynamicFileCatalog::new(named_tables(&state), Arc::new(unregistered));
-        state.register_catalog_list(Arc::new(catalogs));
+        let fallback = Arc::new(unregistered);
+        state.register_catalog_list(Arc::new(WithFallback { named, fallback }));
         let tables = tables.into_values().collect();
         Ok(Self { state, tables })
     }
@@ -93,12 +114,16 @@ fn references(state: &SessionState, statement: &Statement) -> Result<Vec<TableRe
 }
 
 /// The table `name`, and whether a schema has it. If none does, it is a path.
-async fn open(state: &SessionState, name: &TableReference) -> Result<Option<(Table, bool)>> {
+async fn open(
+    state: &SessionState,
+    catalogs: &dyn CatalogProviderList,
+    name: &TableReference,
+) -> Result<Option<(Table, bool)>> {
     let defaults = &state.config_options().catalog;
     let full = name
         .clone()
         .resolve(&defaults.default_catalog, &defaults.default_schema);
-    let catalog = named_tables(state).catalog(&full.catalog);
+    let catalog = catalogs.catalog(&full.catalog);
     let Some(schema) = catalog.and_then(|catalog| catalog.schema(&full.schema)) else {
         return Ok(None);
     };

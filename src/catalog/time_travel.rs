@@ -172,7 +172,12 @@ impl Namer<'_> {
             _ => None,
         };
         match (clause, literal) {
-            (VERSION, _) => (value.to_string().parse().map(TableVersion::Number)).map_err(|_| {
+            (VERSION, _) => (value
+                .to_string()
+                .trim_matches('\'')
+                .parse()
+                .map(TableVersion::Number))
+            .map_err(|_| {
                 plan_datafusion_err!("{VERSION} takes the number of a version, not {value}")
             }),
             (_, Some(Value::SingleQuotedString(text))) => {

@@ -2,6 +2,8 @@
 
 mod arrow_sink;
 mod csv;
+#[cfg(feature = "catalogs")]
+mod hive;
 mod interface;
 mod json;
 mod key_filter;
@@ -14,14 +16,20 @@ mod text;
 mod unsampled;
 
 pub(crate) use arrow_sink::use_own_arrow_sink;
+#[cfg(feature = "catalogs")]
+pub(crate) use hive::Serde;
 pub(crate) use interface::{
     FileReader, FileStatistics, Format, Samples, TextOptions, Wanted, WorkerFit,
 };
 pub(crate) use key_filter::KeyFilter;
-#[cfg(feature = "delta")]
+#[cfg(feature = "iceberg")]
+pub(crate) use parquet::{Defaults, member_at, read_columns};
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use parquet::{DeletedRows, ReadDeletedRows, StoredMember, StoredNames, parquet_format};
 pub(crate) use parquet::{LiveRows, SMALL_FILE, with_checked_footers, without_hint};
-pub(crate) use registry::{by_file_names, for_stock_format, is_named_for, stem_of_data_file};
+pub(crate) use registry::{
+    by_file_names, ending_of, for_stock_format, is_named_for, stem_of_data_file,
+};
 #[cfg(feature = "delta")]
 pub(crate) use schema::{map_children, roomy};
 pub(crate) use sinks::FileSinks;

@@ -58,7 +58,7 @@ pub(crate) fn stem_of_data_file(name: &str) -> Option<&str> {
 }
 
 /// `("csv", GZIP)` for `Sales.CSV.gz`.
-fn ending_of(name: &str) -> (String, FileCompressionType) {
+pub(crate) fn ending_of(name: &str) -> (String, FileCompressionType) {
     let name = name.to_lowercase();
     let compressions = [
         (".gz", FileCompressionType::GZIP),

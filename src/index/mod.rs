@@ -3,6 +3,8 @@
 #[cfg(feature = "delta")]
 mod delta;
 mod directories;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 mod open;
 
 #[cfg(feature = "delta")]
@@ -14,3 +16,12 @@ pub(crate) use directories::{
 };
 pub use directories::{PartitionedListingOptions, Replanner};
 pub(crate) use open::open_index;
+#[cfg(feature = "catalogs")]
+pub(crate) use {
+    delta::open as open_delta,
+    directories::{
+        DEFAULT_PARTITION, Details, HiveTable, RegisteredPartition, Registry, open_projected,
+        open_registered, open_unpartitioned,
+    },
+    iceberg::{open_described_iceberg, open_iceberg_file},
+};

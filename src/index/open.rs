@@ -5,7 +5,11 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+use super::directories::ManagedTable;
 use super::directories::{PartitionedListingOptions, open_directories};
+#[cfg(feature = "iceberg")]
+use super::iceberg;
 use crate::io::Location;
 use crate::scan::FileIndex;
 
@@ -19,17 +23,34 @@ pub(crate) async fn open_index(
     options: PartitionedListingOptions,
 ) -> Result<Arc<dyn FileIndex>> {
     let location = Location::parse(url)?;
+    #[cfg(feature = "iceberg")]
+    if iceberg::is_metadata_file(location.name())
+        && location.glob().is_none()
+        && options.suit_a_table_format()
+    {
+        let index = iceberg::open_iceberg_file(session, &location, location.root()).await?;
+        return at_version(index, session, &options).await;
+    }
     let index: Arc<dyn FileIndex> =
         match open_directories(session, location.clone(), options.clone()).await {
             #[cfg(feature = "delta")]
-            Err(error)
-                if super::directories::ManagedTable::is_delta(&error)
-                    && options.suit_a_table_format() =>
-            {
+            Err(error) if ManagedTable::is_delta(&error) && options.suit_a_table_format() => {
                 return super::delta::open(session, location, options.version).await;
+            }
+            #[cfg(feature = "iceberg")]
+            Err(error) if ManagedTable::is_iceberg(&error) && options.suit_a_table_format() => {
+                iceberg::open_folder(session, location).await?
             }
             directories => Arc::new(directories?),
         };
+    at_version(index, session, &options).await
+}
+
+async fn at_version(
+    index: Arc<dyn FileIndex>,
+    session: &dyn Session,
+    options: &PartitionedListingOptions,
+) -> Result<Arc<dyn FileIndex>> {
     match options.version {
         Some(version) => index.at_version(session, version).await,
         None => Ok(index),

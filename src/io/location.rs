@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::DataFusionError;
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use object_store::path::Path;
@@ -24,6 +25,8 @@ pub(crate) struct Location {
     glob: Option<Glob>,
     /// Set if the location is a single file: the folder that holds it.
     folder_of_file: Option<Path>,
+    /// Stores with the credentials that a catalog handed out, which take the place of the session's.
+    pub(super) own_stores: Option<Arc<dyn ObjectStoreRegistry>>,
 }
 
 impl Location {
@@ -50,6 +53,7 @@ impl Location {
             url,
             glob: glob.map(Glob::parse).transpose()?,
             folder_of_file: None,
+            own_stores: None,
         })
     }
 
@@ -59,6 +63,7 @@ impl Location {
             url: ListingTableUrl::try_new(url, None)?,
             glob: None,
             folder_of_file: None,
+            own_stores: None,
         })
     }
 
@@ -100,7 +105,14 @@ impl Location {
         options.list_concurrency.clamp(1, most)
     }
 
+    pub(crate) fn has_own_credentials(&self) -> bool {
+        self.own_stores.is_some() && !self.is_local()
+    }
+
     pub(crate) fn store(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn ObjectStore>> {
+        if let Some(stores) = self.own_stores.as_ref().filter(|_| !self.is_local()) {
+            return stores.get_store(self.url.get_url());
+        }
         let store = runtime
             .object_store(self.url.object_store())
             .map_err(|error| {
@@ -127,6 +139,14 @@ impl Location {
         let url = self.url.get_url();
         match url.scheme() {
             "file" => format!("/{path}"),
+            // Here the URL's user is a container, and no secret.
+            scheme @ ("abfs" | "abfss") if !url.username().is_empty() => {
+                format!(
+                    "{scheme}://{}@{}/{path}",
+                    url.username(),
+                    url.host_str().unwrap_or_default()
+                )
+            }
             scheme => format!("{scheme}://{}/{path}", url.host_str().unwrap_or_default()),
         }
     }

@@ -1,7 +1,11 @@
 //! Stores, and the requests that are sent to them: locations, listings, reads of one version of a file,
 //! and the caches of both. Knows nothing of tables or rows.
 
+#[cfg(feature = "iceberg")]
+mod address;
 mod byte_cache;
+#[cfg(feature = "cloud")]
+mod cloud;
 mod file_list;
 mod glob;
 mod lister;
@@ -11,13 +15,13 @@ mod location;
 mod path;
 mod pinned;
 mod secrets;
-#[cfg(feature = "cloud")]
-mod stores;
 mod version;
 #[cfg(feature = "cloud")]
 mod wide_levels;
 
 pub(crate) use byte_cache::ByteCache;
+#[cfg(feature = "cloud")]
+pub use cloud::CloudStores;
 pub(crate) use file_list::FileList;
 pub(crate) use glob::Glob;
 pub(crate) use lister::{Lister, PAGE_SIZE, Page};
@@ -25,8 +29,11 @@ pub(crate) use listing_cache::{CacheAccess, ListingCache};
 pub(crate) use location::Location;
 pub(crate) use path::child_path;
 pub(crate) use pinned::{FileStore, PinnedFile};
-#[cfg(feature = "cloud")]
-pub use stores::CloudStores;
 pub(crate) use version::FileVersion;
-#[cfg(feature = "delta")]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use version::LOGGED;
+#[cfg(feature = "catalogs")]
+pub(crate) use {
+    cloud::{Connections, Renewed},
+    secrets::Secrets,
+};

@@ -96,6 +96,11 @@ impl PinnedFile {
         &self.object
     }
 
+    /// The file's path, as its user would write it.
+    pub(crate) fn describe(&self) -> String {
+        self.location.describe(&self.object.location)
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.location.is_local()
     }
@@ -118,7 +123,7 @@ impl PinnedFile {
 
     /// The store's own error, if that is what lies behind `error`.
     pub(crate) fn cause_of(&self, error: DataFusionError) -> DataFusionError {
-        let path = || self.location.describe(&self.object.location);
+        let path = || self.describe();
         match self.failure.lock().take() {
             Some(cause @ Error::Precondition { .. }) => table_changed(
                 path(),

@@ -30,7 +30,7 @@ impl Secrets {
     pub(crate) fn among(options: &[(String, String)]) -> Self {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok()?.to_lowercase();
-            let is_of_a_store = ["aws_", "google_", "azure_"]
+            let is_of_a_store = ["aws_", "google_", "azure_", "dpp_catalog_"]
                 .iter()
                 .any(|p| name.starts_with(p));
             Some((name, value.into_string().ok()?)).filter(|_| is_of_a_store)
@@ -77,7 +77,7 @@ impl Secrets {
 
     /// Credentials that a store fetches for itself are not known here. So of a reply in XML only
     /// the code and the explanation are kept, and whatever follows a telling name is hidden.
-    fn remove_from_text(&self, text: &str) -> String {
+    pub(crate) fn remove_from_text(&self, text: &str) -> String {
         static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
             let named = r#"(?i)((?:[?&]sig|signature|credential|[-_]token)["']?\s*[=:]\s*["']?|bearer )[^\s&,"'<)]+"#;
             [r"<([\w-]+)>[^<]+", named].map(|p| Regex::new(p).expect("the pattern is valid"))

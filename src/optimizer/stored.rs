@@ -47,6 +47,7 @@ pub(super) fn by_statistics(
     read.dedup();
 
     let (mut useful, mut saving, mut obstacle) = (vec![None; stored.len()], 0.0_f64, None);
+    let least_saving = options.min_skipped_size as f64;
     for at in read {
         let (field, name) = (table.field(at), table.field(at).name());
         let reason = if !has_reliable_bounds(field.data_type()) {
@@ -55,8 +56,10 @@ pub(super) fn by_statistics(
             format!("shape: statistics serve only comparisons of {name} itself")
         } else {
             match scan.skippable_bytes(at) {
-                Some(bytes) if bytes >= options.min_skipped_size as f64 => {
-                    (useful[at], saving) = (stored[at].clone(), saving.max(bytes));
+                // Keys prune partitions however small the table is.
+                Some(bytes) if bytes >= least_saving || scan.is_partitioned_by(at) => {
+                    useful[at].clone_from(&stored[at]);
+                    saving = saving.max(bytes).max(least_saving);
                     continue;
                 }
                 Some(_) => format!(

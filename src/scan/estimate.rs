@@ -49,6 +49,22 @@ impl ScanEstimate {
 }
 
 impl Estimate {
+    /// How well a column is clustered, from 0 to 1, given an index's `bounds` of it in some files.
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
+    pub(crate) fn clustering(&self, bounds: Option<crate::keys::Bounds>) -> f64 {
+        /// A file of this many bytes is likely to have parts that can be skipped.
+        const SEVERAL_ROW_GROUPS: f64 = (8 << 20) as f64;
+        /// The files may be sorted within, or have Bloom filters. Only their footers could tell.
+        const UNKNOWN: f64 = 0.25;
+        let by_files = bounds
+            .and_then(|bounds| crate::keys::Bounds::clustering(&[bounds]))
+            .unwrap_or(0.0);
+        match self.bytes_per_partition >= self.files_per_partition * SEVERAL_ROW_GROUPS {
+            true => by_files.max(UNKNOWN),
+            false => by_files,
+        }
+    }
+
     /// The estimates for a scan with `filters` on its partition columns. None is `Exact`.
     pub(super) fn after(&self, filters: &[PhysicalExprRef]) -> ScanEstimate {
         let mut partitions = self.partitions;

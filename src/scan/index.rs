@@ -19,23 +19,23 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, not_impl_datafusi
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use futures::stream::BoxStream;
-use object_store::ObjectMeta;
 
 use super::estimate::Estimate;
 use super::metadata::TableMetadata;
 use super::partition_filter::PartitionFilter;
 use crate::error::ErrorKind;
+use crate::io::PinnedFile;
 use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
 
 /// Files, a page at a time, as an index finds them.
 pub(crate) type FilePages = BoxStream<'static, Result<Vec<PartitionedFile>>>;
 
-/// An earlier state of a table that keeps its history, as a Delta table does.
+/// An earlier state of a table that keeps its history, as Delta and Iceberg tables do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TableVersion {
-    /// The version with this number, as in `t VERSION AS OF 3`.
+    /// The version with this number, as in `t VERSION AS OF 3`. In Iceberg it is a snapshot's id.
     Number(u64),
     /// The last version that was committed at or before this time, as in `t TIMESTAMP AS OF '…'`.
     At(SystemTime),
@@ -68,6 +68,11 @@ pub(crate) trait FileIndex: Any + Debug + Send + Sync {
         );
         Err(ErrorKind::Unsupported.at(location, cause))
     }
+
+    /// What follows the table's location in the error that refuses a write.
+    fn why_read_only(&self) -> &'static str {
+        "is read-only"
+    }
 }
 
 /// A table's files, as one statement sees them.
@@ -93,6 +98,11 @@ pub(crate) trait FileSet: Any + Debug + Send + Sync {
     /// The share of the table, from 0 to 1, that a few keys of a stored `column` are likely to skip.
     fn clustering(&self, column: usize) -> f64;
 
+    /// Whether the files are partitioned by a function of a stored `column`, such as its day.
+    fn is_partitioned_by(&self, _column: usize) -> bool {
+        false
+    }
+
     /// Begins one scan, and returns the whole table as a partition with no values.
     ///
     /// It runs while the join keys are collected, so it may fetch what it would need whatever they are.
@@ -102,7 +112,7 @@ pub(crate) trait FileSet: Any + Debug + Send + Sync {
     fn describe(&self) -> Option<(&'static str, String)>;
 
     /// Adds the path of a `file` that could not be read to `error`, with any advice.
-    fn explain_failure(&self, file: &ObjectMeta, error: DataFusionError) -> DataFusionError;
+    fn explain_failure(&self, file: &PinnedFile, error: DataFusionError) -> DataFusionError;
 }
 
 /// What an index is told about one run of a scan.
@@ -128,6 +138,7 @@ pub(crate) trait Partition: Send + Sync {
 
     /// Each file whose values `filter` keeps, once, in any order, and no other file.
     ///
+    /// It may leave out a file with no row in the filter's [`domain`](PartitionFilter::domain) of a stored column.
     /// The scan does not test the values again. Dropping the stream must stop the work.
     fn files(&self, filter: &Arc<PartitionFilter>) -> FilePages;
 }

@@ -11,11 +11,17 @@
 mod count;
 mod early_stop;
 mod estimate;
+#[cfg(feature = "iceberg")]
+mod following;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+mod groups;
 mod index;
 mod metadata;
 mod needs;
 mod open;
 mod partition_filter;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+mod per_statement;
 mod prefetch;
 mod queue;
 mod read;
@@ -28,10 +34,18 @@ mod static_filters;
 mod workers;
 
 pub(crate) use estimate::Estimate;
+#[cfg(feature = "iceberg")]
+pub(crate) use following::{Definitions, Followed};
+#[cfg(feature = "catalogs")]
+pub(crate) use groups::Member;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+pub(crate) use groups::grouped;
 pub use index::TableVersion;
 pub(crate) use index::{FileIndex, FilePages, FileSet, Partition, ScanRequest};
 pub(crate) use metadata::TableMetadata;
 pub(crate) use partition_filter::PartitionFilter;
+#[cfg(feature = "delta")]
+pub(crate) use per_statement::PerStatement;
 pub(crate) use read_ahead::OpenFiles;
 pub(crate) use source::{DeferredScan, with_file, with_scans};
 pub(crate) use spec::ScanSpec;

@@ -14,7 +14,7 @@ use super::index::FileSet;
 use super::spec::ScanSpec;
 use crate::compat::with_declared_schema;
 use crate::format::{FileReader, Wanted, WorkerFit, unopened_reader};
-use crate::io::FileStore;
+use crate::io::{FileStore, PinnedFile};
 use crate::metrics::counter;
 
 pub(super) struct FileOpener {
@@ -48,39 +48,42 @@ impl FileOpener {
         })
     }
 
+    /// A file that lies in another store than its table carries that store.
+    fn pin(&self, file: &PartitionedFile) -> Arc<PinnedFile> {
+        file.extension()
+            .unwrap_or(&self.store)
+            .pin(&file.object_meta)
+    }
+
     pub(super) fn open(
         self: &Arc<Self>,
         file: PartitionedFile,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let (this, pinned, object) = (
-            Arc::clone(self),
-            self.store.pin(&file.object_meta),
-            file.object_meta.clone(),
-        );
+        let (this, pinned) = (Arc::clone(self), self.pin(&file));
         let opening = {
             let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
             async move { this.reader.read(file, &pinned).await }
         };
         let finish = move |batch: Result<RecordBatch>| {
             let batch = batch.and_then(|batch| with_declared_schema(batch, &this.schema));
-            batch.map_err(|error| this.files.explain_failure(&object, pinned.cause_of(error)))
+            batch.map_err(|error| this.files.explain_failure(&pinned, pinned.cause_of(error)))
         };
         opening.try_flatten_stream().map(finish).boxed()
     }
 
     /// How a worker's stock scan would fare with `file`.
     pub(super) async fn fit_for_workers(&self, file: &PartitionedFile) -> Result<WorkerFit> {
-        let pinned = self.store.pin(&file.object_meta);
+        if file.extension::<FileStore>().is_some() {
+            return Ok(WorkerFit::Wrong("it lies in another store than its table"));
+        }
+        let pinned = self.pin(file);
         let fit = self.reader.fit_for_workers(file, &pinned).await;
-        fit.map_err(|error| {
-            self.files
-                .explain_failure(&file.object_meta, pinned.cause_of(error))
-        })
+        fit.map_err(|error| self.files.explain_failure(&pinned, pinned.cause_of(error)))
     }
 
     /// `file` with the bounds of its filtered columns, if those can be had.
     pub(super) async fn with_bounds(&self, file: PartitionedFile) -> PartitionedFile {
-        match self.reader.bounds(&self.store.pin(&file.object_meta)).await {
+        match self.reader.bounds(&self.pin(&file)).await {
             Some(bounds) => file.with_statistics(Arc::new(bounds)),
             None => file,
         }
@@ -88,7 +91,7 @@ impl FileOpener {
 
     /// The byte ranges of `file` that hold row groups which its keys may want.
     pub(super) async fn narrow(&self, file: PartitionedFile) -> Vec<PartitionedFile> {
-        let pinned = self.store.pin(&file.object_meta);
+        let pinned = self.pin(&file);
         self.reader.narrow(file, &pinned).await
     }
 
@@ -99,6 +102,6 @@ impl FileOpener {
 
     /// Puts `file` into the file cache. If that fails, its reader will try again and say why.
     pub(super) async fn prefetch(&self, file: &PartitionedFile) {
-        let _ = self.store.pin(&file.object_meta).fill_cache().await;
+        let _ = self.pin(file).fill_cache().await;
     }
 }

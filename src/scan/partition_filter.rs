@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::metrics::Time;
 
 use super::metadata::TableMetadata;
 use crate::keys::{
-    Columns, Condition, Exprs, KeyedFilter, Keys, Matcher, columns_of, keep_failures,
+    Columns, Condition, Domain, Exprs, KeyedFilter, Keys, Matcher, columns_of, keep_failures,
     substitute_columns,
 };
 
@@ -29,6 +29,8 @@ pub(crate) struct PartitionFilter {
     has_failed: AtomicBool,
     filters: Vec<KeyedFilter>,
     levels: Vec<Level>,
+    /// The filters of stored columns, with the table's columns that they are over.
+    stored: Option<(Vec<KeyedFilter>, SchemaRef)>,
     time: Time,
 }
 
@@ -50,6 +52,7 @@ impl PartitionFilter {
             has_failed: AtomicBool::new(false),
             filters: vec![],
             levels: vec![],
+            stored: None,
             time: Time::new(),
         }
     }
@@ -111,8 +114,27 @@ impl PartitionFilter {
             has_failed: AtomicBool::new(false),
             filters,
             levels,
+            stored: None,
             time: time.clone(),
         }
+    }
+
+    /// Adds the filters of stored columns, for an index whose partitions are computed from those.
+    pub(super) fn with_stored(mut self, filters: Vec<KeyedFilter>, table: &TableMetadata) -> Self {
+        self.stored = Some((filters, Arc::clone(table.schema.table_schema())));
+        self
+    }
+
+    /// The values that a wanted row can have in the column `name`. `None` if it can have any.
+    pub(crate) fn domain(&self, name: &str) -> Option<Domain> {
+        let (filters, columns) = match self.schema.fields().find(name) {
+            Some(_) => (&self.filters, &self.schema),
+            None => self
+                .stored
+                .as_ref()
+                .map(|(filters, table)| (filters, &**table))?,
+        };
+        KeyedFilter::domain(filters, columns, columns.fields().find(name)?.0)
     }
 
     /// Whether the exact filters that read no column let any row pass.
@@ -208,7 +230,7 @@ impl PartitionFilter {
     /// All the values of `column` that can pass, if they are single ones and not ranges.
     pub(crate) fn wanted(&self, column: usize) -> Option<Vec<ScalarValue>> {
         let find = || {
-            let domain = KeyedFilter::domain(&self.filters, &self.schema, column)?;
+            let domain = self.domain(self.schema.field(column).name())?;
             let values = domain
                 .values()?
                 .into_iter()

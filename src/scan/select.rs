@@ -108,6 +108,7 @@ impl ScanSpec {
             tries_everything,
             Arc::clone(metrics),
         );
+        let partitions = partitions.with_stored(of_stored, self.table());
         Ok((Arc::new(partitions), Arc::new(keys)))
     }
 

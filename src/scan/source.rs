@@ -191,6 +191,10 @@ impl PrunableScan for DeferredScan {
             .then(|| files.clustering(column) * (estimate.bytes as f64 + unopened))
     }
 
+    fn is_partitioned_by(&self, column: usize) -> bool {
+        self.0.files.is_partitioned_by(column)
+    }
+
     fn stored_size(&self) -> Option<(usize, usize)> {
         Some((self.0.estimate.files, self.0.estimate.bytes))
     }

@@ -54,6 +54,10 @@ impl ScanSpec {
             let reason = format!("of its option 'format.{option}'");
             return Err(unfit(table.location.to_string(), reason));
         }
+        if table.location.has_own_credentials() {
+            let reason = "they lack the credentials that its catalog hands out".to_owned();
+            return Err(unfit(table.location.to_string(), reason));
+        }
         let opener = &FileOpener::try_new(self, 0, context)?;
         let mut checked = (self.select(context, async {}).await?)
             .map_ok(|files| stream::iter(files).map(Ok))

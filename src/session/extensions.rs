@@ -12,8 +12,8 @@ use datafusion::sql::parser::Statement;
 
 use super::other_tables;
 use crate::catalog::{
-    Conversion, convert_all, enable_paths, execute_statement, install_table_factories,
-    parse_script, register_lake,
+    Conversion, ScriptStatement, convert_all, enable_paths, execute_statement, forbid_paths,
+    install_table_factories, parse_script, register_lake,
 };
 use crate::compat;
 use crate::dml::PlanStatements;
@@ -95,6 +95,13 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// The session still needs the engine's worker resolver. Workers need nothing of this crate.
     #[cfg(feature = "distributed")]
     fn with_distributed_partition_pruning(self) -> Self;
+
+    /// Does what [`with_distributed_partition_pruning`](Self::with_distributed_partition_pruning) does, and runs
+    /// queries on the workers at `urls`, with the secret and the TLS of their [`Cluster`](crate::Cluster).
+    #[cfg(feature = "distributed")]
+    fn with_workers(self, cluster: &crate::Cluster, urls: &[impl AsRef<str>]) -> Result<Self>
+    where
+        Self: Sized;
 }
 
 impl SessionStateBuilderExt for SessionStateBuilder {
@@ -157,6 +164,11 @@ impl SessionStateBuilderExt for SessionStateBuilder {
     fn with_distributed_partition_pruning(self) -> Self {
         crate::resolve::install(self.with_dynamic_partition_pruning())
     }
+
+    #[cfg(feature = "distributed")]
+    fn with_workers(self, cluster: &crate::Cluster, urls: &[impl AsRef<str>]) -> Result<Self> {
+        cluster.connect(self.with_distributed_partition_pruning(), urls)
+    }
 }
 
 fn keep_or_add<T: Default + Send + Sync + 'static>(config: &mut SessionConfig) {
@@ -199,8 +211,14 @@ pub trait SessionContextExt: sealed::Sealed {
     /// ```
     fn with_path_tables(self) -> Self;
 
+    /// Keeps SQL that goes through [`execute_statement`](Self::execute_statement) to the tables that it is given.
+    ///
+    /// It can then name no path or URL: not as a table, in `CREATE EXTERNAL TABLE`, in `COPY`, or in a
+    /// `datafusion.runtime` setting. It can still write to those tables.
+    fn without_paths(self) -> Self;
+
     /// The counterpart of `read_parquet` and its kin: the rows at a path, URL or glob, in a table
-    /// that joins can prune. With the `delta` feature, that may be a Delta table.
+    /// that joins can prune. With the `delta` feature, that may be a Delta table, and with `iceberg` an Iceberg table.
     ///
     /// ```
     /// # use datafusion_dpp::SessionContextExt;
@@ -237,6 +255,13 @@ pub trait SessionContextExt: sealed::Sealed {
     /// folder over a file.
     fn register_lake(&self, url: &str) -> impl Future<Output = Result<()>> + Send;
 
+    /// Offers each database of a [`Catalog`](crate::Catalog) as a schema, beside the session's own.
+    ///
+    /// A table is looked up by each statement that uses it, and cannot be written. `SHOW TABLES` lists the tables
+    /// only through [`execute_statement`](Self::execute_statement).
+    #[cfg(feature = "catalogs")]
+    fn attach_catalog(&self, catalog: crate::Catalog) -> impl Future<Output = Result<()>> + Send;
+
     /// Replaces each partitioned `ListingTable` of this context with a
     /// [`PartitionedListingTable`](crate::PartitionedListingTable) of the same columns, and says for
     /// every `ListingTable` whether it did.
@@ -264,6 +289,9 @@ pub trait SessionContextExt: sealed::Sealed {
     /// # }
     /// ```
     fn parse_statements(&self, sql: &str) -> Vec<Result<Statement>>;
+
+    /// Like [`parse_statements`](Self::parse_statements), with the place of each statement.
+    fn parse_script(&self, sql: &str) -> Vec<ScriptStatement>;
 
     /// Like `sql`, for a parsed statement, but first opens all its tables concurrently.
     ///
@@ -315,6 +343,11 @@ impl SessionContextExt for SessionContext {
         self
     }
 
+    fn without_paths(self) -> Self {
+        forbid_paths(&self);
+        self
+    }
+
     async fn read_partitioned(
         &self,
         url: &str,
@@ -338,11 +371,23 @@ impl SessionContextExt for SessionContext {
         register_lake(self, url).await
     }
 
+    #[cfg(feature = "catalogs")]
+    async fn attach_catalog(&self, catalog: crate::Catalog) -> Result<()> {
+        crate::catalog::attach_catalog(self, catalog).await
+    }
+
     async fn convert_listing_tables(&self) -> Result<Vec<Conversion>> {
         convert_all(self).await
     }
 
     fn parse_statements(&self, sql: &str) -> Vec<Result<Statement>> {
+        self.parse_script(sql)
+            .into_iter()
+            .map(|one| one.statement)
+            .collect()
+    }
+
+    fn parse_script(&self, sql: &str) -> Vec<ScriptStatement> {
         parse_script(&self.state(), sql)
     }
 

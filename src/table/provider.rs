@@ -25,8 +25,8 @@ use crate::scan::{
 };
 use crate::write::{Change, Insert, KeyOrigins};
 
-/// A table of files on any object store: Hive-style `key=value` directories or, with the `delta`
-/// feature, a Delta table.
+/// A table of files on any object store: Hive-style `key=value` directories or, with the `delta` and
+/// `iceberg` features, a table of those formats.
 ///
 /// Unlike DataFusion's `ListingTable`, it lists nothing but a few samples until a query runs, and
 /// then only the directories that the query's filters and joins leave.
@@ -84,7 +84,7 @@ impl PartitionedListingTable {
             .map(Self::new)
     }
 
-    fn new(index: Arc<dyn FileIndex>) -> Self {
+    pub(crate) fn new(index: Arc<dyn FileIndex>) -> Self {
         Self {
             index,
             declaration: Declaration::default(),
@@ -162,9 +162,7 @@ impl PartitionedListingTable {
     pub(crate) fn writable(&self) -> Result<Arc<DirectoryIndex>> {
         self.directories().ok_or_else(|| {
             let location = &self.metadata().location;
-            let cause = not_impl_datafusion_err!(
-                "{location} is a Delta Lake table. Only a writer of that format may change it"
-            );
+            let cause = not_impl_datafusion_err!("{location} {}", self.index.why_read_only());
             ErrorKind::Unsupported.at(location, cause)
         })
     }
@@ -179,7 +177,7 @@ impl PartitionedListingTable {
         insert.checked()
     }
 
-    /// Whether the table is just the data files below its root. A Delta table is not: its log says which of
+    /// Whether the table is just the data files below its root. A Delta or Iceberg table is not: it says which of
     /// them count, so a `ListingTable` of the same location would give other rows.
     pub fn is_plain_files(&self) -> bool {
         self.directories().is_some()

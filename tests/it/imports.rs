@@ -11,7 +11,7 @@ use regex::Regex;
 /// Each module may import only from later rows.
 const LAYERS: [&[&str]; 15] = [
     &["session"],
-    &["catalog"],
+    &["catalog", "cluster", "resources"],
     &["resolve", "report", "dml"],
     &["rule", "table"],
     &["write", "provider", "planner"],

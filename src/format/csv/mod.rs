@@ -11,3 +11,5 @@ mod rows;
 mod top;
 
 pub(super) use format::CSV;
+#[cfg(feature = "catalogs")]
+pub(super) use records::Records;

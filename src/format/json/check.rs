@@ -1,6 +1,7 @@
 //! Walks JSON records beside a schema, to find the values that Arrow's reader would alter, lose or
 //! refuse. A value with one meaning is respelled, such as `200` in a column declared as text.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
@@ -12,6 +13,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::hive_keys::HiveKeys;
 use crate::format::interface::Wanted;
 use crate::format::schema::{children, element, map_parts};
 use crate::format::text::{
@@ -38,6 +40,7 @@ pub(super) struct Check {
     spellings: HashMap<String, String>,
     /// Whether the query would miss a member that is not among `members`.
     is_closed: bool,
+    hive_keys: Option<Arc<HiveKeys>>,
 }
 
 impl Check {
@@ -60,6 +63,14 @@ impl Check {
         }
         record.is_closed = scan.wanted.keeps_columns(is_inferred);
         record
+    }
+
+    /// Finds members by Hive's rules. A decimal that Hive would round must not be cut short instead.
+    pub(super) fn follow_hive(&mut self, keys: &Arc<HiveKeys>) {
+        self.hive_keys = Some(Arc::clone(keys));
+        self.is_carried |= self.leaf.as_ref().is_some_and(DataType::is_decimal);
+        let parts = self.members.values_mut().chain(self.items.as_deref_mut());
+        parts.for_each(|part| part.follow_hive(keys));
     }
 
     fn carry(&mut self) {
@@ -128,6 +139,12 @@ impl Check {
         match (data_type, &self.guesses) {
             _ if json == "null" => Ok(None),
             (DataType::Null, _) => Err(misfit()),
+            // Hive's SerDes disagree on the unit of a number that is a time, and on how bytes are spelled.
+            _ if self.hive_keys.is_some()
+                && (data_type.is_binary() || (data_type.is_temporal() && text.is_none())) =>
+            {
+                Err(misfit())
+            }
             _ if data_type.is_string() && text.is_none() => match self.is_inferred {
                 true => Err(self.misfit(format_args!(
                     "has {json} beside text. Write a missing value as null"
@@ -234,13 +251,27 @@ impl<'de> Visitor<'de> for Walk<'_, 'de> {
         let Self(check, found) = self;
         found.has_begun.set(true);
         while let Some(Key(key)) = entries.next_key()? {
-            match check.items.as_deref().or(check.members.get(key.as_ref())) {
+            let name = match check.hive_keys.as_ref().filter(|_| check.items.is_none()) {
+                Some(keys) => keys.name_of(&key),
+                None => Cow::Borrowed(&*key),
+            };
+            if name != key
+                && [&name, &key]
+                    .iter()
+                    .any(|name| check.members.contains_key(name.as_ref()))
+            {
+                let Cow::Borrowed(stored) = key else {
+                    return Err(Error::custom(respelled(&name, &key)));
+                };
+                found.edits.borrow_mut().push((stored, name.to_string()));
+            }
+            match check.items.as_deref().or(check.members.get(name.as_ref())) {
                 Some(member) if !member.name.is_empty() => {
                     entries.next_value_seed(Walk(member, found))?;
                     continue;
                 }
                 Some(_) => {}
-                None => check.further_key(&key).map_err(Error::custom)?,
+                None => check.further_key(&name).map_err(Error::custom)?,
             }
             entries.next_value::<IgnoredAny>()?;
         }
@@ -250,7 +281,7 @@ impl<'de> Visitor<'de> for Walk<'_, 'de> {
 
 /// A key is borrowed from the text, unless it has an escape.
 #[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] std::borrow::Cow<'a, str>);
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 pub(super) fn respelled(name: &str, key: &str) -> String {
     format!("The file spells '{name}' as \"{key}\". Declare each spelling, in quotes")

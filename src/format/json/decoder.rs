@@ -10,6 +10,7 @@ use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::check::Check;
+use super::hive_keys::HiveKeys;
 use super::pieces::Pieces;
 use crate::format::interface::Batches;
 use crate::format::text::{Author, Guesses, TextDecoder, TextScan};
@@ -18,6 +19,7 @@ use crate::io::PinnedFile;
 pub(super) struct JsonDecoder {
     pub(super) is_inferred: bool,
     pub(super) guesses: Arc<Guesses>,
+    pub(super) hive_keys: Option<Arc<HiveKeys>>,
 }
 
 #[async_trait]
@@ -33,11 +35,11 @@ impl TextDecoder for JsonDecoder {
             true => &Arc::default(),
             false => &self.guesses,
         };
-        let state = (
-            pieces,
-            Check::of_records(&scan, self.is_inferred, guesses),
-            scan.clone(),
-        );
+        let mut check = Check::of_records(&scan, self.is_inferred, guesses);
+        self.hive_keys
+            .iter()
+            .for_each(|keys| check.follow_hive(keys));
+        let state = (pieces, check, scan.clone());
         let pieces = stream::try_unfold(state, |(mut pieces, check, scan)| async {
             let piece = pieces.next(&check).await?;
             scan.note_plain(pieces.is_plain);

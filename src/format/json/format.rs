@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::check::{Check, respelled};
 use super::decoder::JsonDecoder;
+use super::hive_keys::HiveKeys;
 use super::pieces::Pieces;
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::schema::respelled_member;
@@ -35,6 +36,7 @@ pub(in crate::format) const JSON: FormatKind = FormatKind {
             stock: Arc::clone(stock),
             is_inferred: false,
             guesses: Arc::default(),
+            hive_keys: None,
         }))
     },
 };
@@ -45,6 +47,19 @@ struct Json {
     options: JsonOptions,
     is_inferred: bool,
     guesses: Arc<Guesses>,
+    hive_keys: Option<Arc<HiveKeys>>,
+}
+
+/// The JSON of a Hive table, whose columns are declared.
+#[cfg(feature = "catalogs")]
+pub(in crate::format) fn hive_json(keys: Arc<HiveKeys>) -> Box<dyn Format> {
+    Box::new(Json {
+        stock: Arc::new(JsonFormat::default()),
+        options: JsonOptions::default(),
+        is_inferred: false,
+        guesses: Arc::default(),
+        hive_keys: Some(keys),
+    })
 }
 
 #[async_trait]
@@ -86,6 +101,7 @@ impl Format for Json {
         let decoder = JsonDecoder {
             is_inferred: self.is_inferred,
             guesses: Arc::clone(&self.guesses),
+            hive_keys: self.hive_keys.clone(),
         };
         TextReader::boxed(decoder, config, wanted, context)
     }

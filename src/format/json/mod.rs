@@ -6,6 +6,9 @@
 mod check;
 mod decoder;
 mod format;
+mod hive_keys;
 mod pieces;
 
 pub(super) use format::JSON;
+#[cfg(feature = "catalogs")]
+pub(super) use {format::hive_json, hive_keys::HiveKeys};

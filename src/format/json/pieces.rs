@@ -3,11 +3,12 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::listing::FileRange;
 use datafusion_datasource_json::utils::JsonArrayToNdjsonReader;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
 use super::check::Check;
 use crate::format::text::{Chunks, TextFile};
@@ -37,7 +38,7 @@ impl Pieces {
         let chunks = match range {
             Some(range) if is_plain => TextFile::lines_in(file, range, b'\n').await?,
             _ if !starts_file => stream::empty().boxed(),
-            _ if is_array => items_of_array(text.into_chunks()).await?,
+            _ if is_array => items_of_array(text.into_chunks()),
             _ => text.into_chunks(),
         };
         Ok(Self {
@@ -96,12 +97,32 @@ impl Pieces {
     }
 }
 
-/// DataFusion's converter cannot wait for input, so it gets the whole array at once.
-async fn items_of_array(chunks: Chunks) -> Result<Chunks> {
-    let chunks: Vec<Bytes> = chunks.try_collect().await?;
-    let array = chunks.concat();
-    let (mut items, mut lines) = (JsonArrayToNdjsonReader::new(array.as_slice()), vec![]);
-    items.read_to_end(&mut lines)?;
-    items.validate_complete()?;
-    Ok(stream::iter([Ok(lines.into())]).boxed())
+/// The input of DataFusion's converter, which cannot wait for more. It stops when this is empty, and keeps its place.
+#[derive(Clone, Default)]
+struct Arrived(Arc<Mutex<Bytes>>);
+
+impl Read for Arrived {
+    fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
+        (&mut *self.0.lock()).reader().read(into)
+    }
+}
+
+/// The items of an array as lines.
+fn items_of_array(chunks: Chunks) -> Chunks {
+    let arrived = Arrived::default();
+    let mut items = JsonArrayToNdjsonReader::new(arrived.clone());
+    let convert = move |chunk: Option<Result<Bytes>>| {
+        let mut lines = vec![];
+        match chunk {
+            Some(chunk) => *arrived.0.lock() = chunk?,
+            None => items.validate_complete()?,
+        }
+        items.read_to_end(&mut lines)?;
+        Ok(lines.into())
+    };
+    chunks
+        .map(Some)
+        .chain(stream::iter([None]))
+        .map(convert)
+        .boxed()
 }

@@ -1,10 +1,11 @@
 //! Matches a file's columns to the table's, whatever their case and type.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::physical_expr::expressions::{Column, Literal};
@@ -15,14 +16,16 @@ use datafusion::physical_expr_adapter::{
 
 use super::calendar::LegacyCalendar;
 use super::conform::Conversion;
+use super::defaults::Defaults;
 use super::widening::{check_readable, needs_own_cast};
 use crate::format::schema::{check_none_is_new, children, find_field};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct ByNameAdapterFactory {
     pub(super) table: TableSchema,
     pub(super) is_inferred: bool,
     pub(super) takes_every_column: bool,
+    pub(super) defaults: Defaults,
 }
 
 impl ByNameAdapterFactory {
@@ -32,7 +35,7 @@ impl ByNameAdapterFactory {
             self.table.file_schema(),
             LegacyCalendar::of(physical.metadata()),
         );
-        let (mut columns, mut matched) = (vec![], 0);
+        let (mut columns, mut absent, mut matched) = (vec![], HashMap::new(), 0);
         for (position, wanted) in logical.fields().iter().enumerate() {
             let in_place = physical
                 .fields()
@@ -41,13 +44,17 @@ impl ByNameAdapterFactory {
             let found = in_place.map(|stored| (position, stored));
             let Some((at, stored)) = found.or_else(|| find_field(physical, wanted.name(), logical))
             else {
+                let default = self.defaults.0.get(std::slice::from_ref(wanted.name()));
+                absent.extend(default.map(|value| (wanted.name().clone(), value.clone())));
                 continue;
             };
             matched += 1;
             let (table, file) = (wanted.data_type(), stored.data_type());
             let is_legacy = calendar.affects(file);
             if is_legacy || table != file || stored.name() != wanted.name() {
-                let is_converted = is_legacy || needs_own_cast(table, file, self.is_inferred);
+                let is_converted = is_legacy
+                    || needs_own_cast(table, file, self.is_inferred)
+                    || self.defaults.are_within(wanted.name());
                 columns.push(Difference {
                     at,
                     wanted: Arc::clone(wanted),
@@ -56,6 +63,7 @@ impl ByNameAdapterFactory {
                         wanted: Arc::clone(wanted),
                         is_inferred: self.is_inferred,
                         calendar,
+                        defaults: self.defaults.clone(),
                     }),
                 });
             }
@@ -65,6 +73,7 @@ impl ByNameAdapterFactory {
         }
         Ok(Differences {
             columns,
+            absent,
             is_inferred: self.is_inferred,
         })
     }
@@ -77,7 +86,7 @@ impl PhysicalExprAdapterFactory for ByNameAdapterFactory {
         physical: SchemaRef,
     ) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let differences = self.differences(&physical)?;
-        if differences.columns.is_empty() {
+        if differences.columns.is_empty() && differences.absent.is_empty() {
             return DefaultPhysicalExprAdapterFactory.create(logical, physical);
         }
         let mut fields = physical.fields().to_vec();
@@ -96,6 +105,8 @@ impl PhysicalExprAdapterFactory for ByNameAdapterFactory {
 #[derive(Debug)]
 pub(super) struct Differences {
     columns: Vec<Difference>,
+    /// The defaults of the columns that the file lacks.
+    absent: HashMap<String, ScalarValue>,
     is_inferred: bool,
 }
 
@@ -118,7 +129,7 @@ impl Differences {
             return parts.try_fold(true, |all, part| Ok(self.check(part)? && all));
         };
         let Some(column) = self.columns.iter().find(|c| c.wanted.name() == name) else {
-            return Ok(true);
+            return Ok(!self.absent.contains_key(name));
         };
         // `line['qty']` is not harmed by a new member beside `qty`.
         let (mut table, mut file) = (column.wanted.data_type(), column.stored.data_type());
@@ -160,6 +171,16 @@ struct ByNameAdapter {
 impl PhysicalExprAdapter for ByNameAdapter {
     fn rewrite(&self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
         self.differences.check(&expr)?;
+        let with_default = |expr: PhysicalExprRef| {
+            let column = expr.downcast_ref::<Column>();
+            Ok(
+                match column.and_then(|c| self.differences.absent.get(c.name())) {
+                    Some(default) => Transformed::yes(Arc::new(Literal::new(default.clone())) as _),
+                    None => Transformed::no(expr),
+                },
+            )
+        };
+        let expr = expr.transform_up(with_default).data()?;
         let as_stored = |expr: PhysicalExprRef| {
             let at = expr.downcast_ref::<Column>().map(Column::index);
             let Some(differing) = self.differences.columns.iter().find(|c| Some(c.at) == at) else {

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::calendar::LegacyCalendar;
+use super::defaults::Defaults;
 use super::widening::depends_on_values;
 use crate::format::schema::{children, is_list, map_children};
 use crate::format::unsampled::unsampled;
@@ -23,6 +24,7 @@ pub(super) struct Conversion {
     pub(super) wanted: FieldRef,
     pub(super) is_inferred: bool,
     pub(super) calendar: LegacyCalendar,
+    pub(super) defaults: Defaults,
 }
 
 impl Conversion {
@@ -32,7 +34,10 @@ impl Conversion {
         let (this, gives) = (self.clone(), self.wanted.data_type().clone());
         let convert = move |arguments: &[ColumnarValue]| {
             let values = arguments[0].to_array(1)?;
-            Ok(this.convert(&values, this.wanted.data_type())?.into())
+            let path = [this.wanted.name().clone()];
+            Ok(this
+                .convert(&values, this.wanted.data_type(), &path)?
+                .into())
         };
         let takes = vec![stored.clone()];
         let function = create_udf(NAME, takes, gives, Volatility::Immutable, Arc::new(convert));
@@ -46,22 +51,26 @@ impl Conversion {
         ))
     }
 
-    fn convert(&self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    fn convert(&self, values: &ArrayRef, to: &DataType, path: &[String]) -> Result<ArrayRef> {
         match (values.data_type(), to) {
             (DataType::Struct(_), DataType::Struct(members)) => {
                 let stored = values.as_struct();
                 let by_name = members.iter().map(|m| stored.column_by_name(m.name()));
-                self.members(stored, members, by_name)
+                self.members(stored, members, by_name, path)
             }
             (DataType::Map(..), DataType::Map(entry, _)) => {
                 let (stored, parts) = (values.as_map().entries(), children(entry.data_type()));
-                let entries =
-                    self.members(stored, &parts.into(), stored.columns().iter().map(Some))?;
+                let entries = self.members(
+                    stored,
+                    &parts.into(),
+                    stored.columns().iter().map(Some),
+                    path,
+                )?;
                 with_items(values, to.clone(), &entries)
             }
             (stored, _) if is_list(stored) && is_list(to) => {
                 let (item, items) = (&children(to)[0], values.to_data().child_data()[0].clone());
-                let items = self.convert(&make_array(items), item.data_type())?;
+                let items = self.convert(&make_array(items), item.data_type(), path)?;
                 let same_kind = map_children(stored, &mut |_| item.as_ref().clone());
                 let lists = with_items(values, same_kind, &items)?;
                 Ok(cast_with_options(&lists, to, &DEFAULT_CAST_OPTIONS)?)
@@ -70,20 +79,22 @@ impl Conversion {
         }
     }
 
-    /// A struct of `members`, each from its `source` in `stored`, or else NULL.
+    /// A struct of `members`, each from its `source` in `stored`, or else its default or NULL.
     fn members<'a>(
         &self,
         stored: &StructArray,
         members: &Fields,
         sources: impl Iterator<Item = Option<&'a ArrayRef>>,
+        path: &[String],
     ) -> Result<ArrayRef> {
-        let columns = members
-            .iter()
-            .zip(sources)
-            .map(|(member, source)| match source {
-                Some(values) => self.convert(values, member.data_type()),
-                None => Ok(new_null_array(member.data_type(), stored.len())),
-            });
+        let columns = members.iter().zip(sources).map(|(member, source)| {
+            let path = [path, std::slice::from_ref(member.name())].concat();
+            match (source, self.defaults.0.get(&path)) {
+                (Some(values), _) => self.convert(values, member.data_type(), &path),
+                (None, Some(default)) => default.to_array_of_size(stored.len()),
+                (None, None) => Ok(new_null_array(member.data_type(), stored.len())),
+            }
+        });
         let (columns, nulls) = (columns.collect::<Result<_>>()?, stored.nulls().cloned());
         Ok(Arc::new(StructArray::try_new(
             members.clone(),

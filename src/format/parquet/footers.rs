@@ -36,7 +36,7 @@ use crate::names::same_name;
 #[derive(Debug)]
 pub(super) struct Footers {
     pub(super) size_hint: Option<usize>,
-    pub(super) stored_names: Option<Arc<StoredNames>>,
+    stored_names: Option<Arc<StoredNames>>,
     footers: Arc<FileMetadataCache>,
     statistics: Option<Arc<FileStatisticsCache>>,
     /// The file columns in the scan's filter. Only their statistics are worth the time and room.
@@ -114,9 +114,12 @@ impl Footers {
         }
     }
 
-    fn renamed(&self, footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<ParquetMetaData>> {
+    pub(super) fn renamed(
+        &self,
+        footer: Arc<ParquetMetaData>,
+    ) -> ParquetResult<Arc<ParquetMetaData>> {
         match &self.stored_names {
-            Some(names) => names.apply(&footer).map(Arc::new),
+            Some(names) => names.apply(footer),
             None => Ok(footer),
         }
     }

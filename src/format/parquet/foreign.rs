@@ -158,6 +158,7 @@ impl PhysicalExprAdapter for Checked<(Arc<dyn PhysicalExprAdapter>, SchemaRef, L
                 return Ok(Transformed::no(part));
             };
             let conversion = Conversion {
+                defaults: Default::default(),
                 wanted: Arc::clone(stored),
                 is_inferred: false,
                 calendar: *calendar,

@@ -17,6 +17,7 @@ use datafusion::execution::TaskContext;
 use datafusion::parquet::file::metadata::PageIndexPolicy;
 
 use super::adapter::ByNameAdapterFactory;
+use super::defaults::Defaults;
 use super::evidence::Evidence;
 use super::footers::Footers;
 use super::int96::MICROSECONDS;
@@ -159,6 +160,7 @@ impl Format for Parquet {
             table: config.file_source.table_schema().clone(),
             is_inferred: wanted.keeps_values(self.is_inferred),
             takes_every_column: wanted >= Wanted::EveryColumn,
+            defaults: Defaults::default(),
         };
         let reader = ParquetReader::try_new(config, footers, adapter, wanted, partition, context);
         Ok(Box::new(reader?))

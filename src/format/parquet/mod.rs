@@ -4,6 +4,7 @@ mod adapter;
 mod backoff;
 mod calendar;
 mod conform;
+mod defaults;
 mod deleted_rows;
 mod evidence;
 mod fetch;
@@ -11,6 +12,8 @@ mod footers;
 mod foreign;
 mod format;
 mod int96;
+#[cfg(feature = "iceberg")]
+mod plain_columns;
 mod reader;
 mod skipping;
 mod stored_keys;
@@ -19,12 +22,17 @@ mod widening;
 
 pub(crate) use backoff::without_hint;
 pub(crate) use deleted_rows::LiveRows;
-#[cfg(feature = "delta")]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use deleted_rows::{DeletedRows, ReadDeletedRows};
 pub(crate) use fetch::SMALL_FILE;
 pub(crate) use foreign::with_checked_footers;
 pub(super) use format::PARQUET;
-#[cfg(feature = "delta")]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use format::parquet_format;
-#[cfg(feature = "delta")]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use stored_names::{StoredMember, StoredNames};
+#[cfg(feature = "iceberg")]
+pub(crate) use {
+    defaults::Defaults,
+    plain_columns::{member_at, read_columns},
+};

@@ -19,10 +19,11 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::morsel::Morselizer;
 use futures::future::try_join;
 use futures::{StreamExt, stream};
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStore};
 
 use super::adapter::ByNameAdapterFactory;
 use super::backoff::{Backoff, without_hint};
+use super::defaults::Defaults;
 use super::deleted_rows::{DeletedRows, LiveRows, remaining};
 use super::evidence::Evidence;
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
@@ -42,6 +43,8 @@ pub(super) struct ParquetReader {
     config: FileScanConfig,
     adapter: Arc<ByNameAdapterFactory>,
     footers: Arc<Footers>,
+    source: Arc<dyn FileSource>,
+    store: Arc<dyn ObjectStore>,
     morselizer: Box<dyn Morselizer>,
     /// Reads without the filter, where that is allowed.
     unfiltered: Option<Box<dyn Morselizer>>,
@@ -83,7 +86,7 @@ impl ParquetReader {
         Ok(Self {
             unfiltered: unfiltered.transpose()?,
             backoff: Backoff::default(),
-            morselizer: source.create_morselizer(store, &config, partition)?,
+            morselizer: source.create_morselizer(Arc::clone(&store), &config, partition)?,
             count_only: (schema.fields().is_empty() && source.filter().is_none()).then_some(schema),
             wanted,
             needed: outputs
@@ -92,9 +95,19 @@ impl ParquetReader {
                 .collect(),
             partition,
             config,
+            source,
+            store,
             adapter,
             footers,
         })
+    }
+
+    /// The adapter for a `file` that has defaults of its own.
+    fn own_adapter(&self, file: &PartitionedFile) -> Option<Arc<ByNameAdapterFactory>> {
+        Some(Arc::new(ByNameAdapterFactory {
+            defaults: file.extension::<Defaults>()?.clone(),
+            ..self.adapter.as_ref().clone()
+        }))
     }
 
     /// The rows of `file` that `keys` may want, among those that are not deleted.
@@ -177,6 +190,14 @@ impl FileReader for ParquetReader {
         } else if let Some(live) = live {
             file = file.with_extension(ParquetRowSelection::new(live));
         }
+        if let Some(adapter) = self.own_adapter(&file) {
+            let (mut config, store) = (self.config.clone(), Arc::clone(&self.store));
+            config.expr_adapter_factory = Some(adapter);
+            let morselizer = self
+                .source
+                .create_morselizer(store, &config, self.partition)?;
+            return Ok(read_morsels(morselizer.plan_file(file)?));
+        }
         // Otherwise, a filter that rules the file out saves a request.
         if let Some(unfiltered) = &self.unfiltered
             && file.object_meta.size <= QUICKLY_READ
@@ -237,18 +258,22 @@ impl FileReader for ParquetReader {
         if file.extension::<DeletedRows>().is_some() {
             return Ok(WorkerFit::Wrong("it has deleted rows"));
         }
-        if self.footers.stored_names.is_some() {
-            return Ok(WorkerFit::Wrong("it stores its columns under other names"));
-        }
         let (source, footer) = (&self.config.file_source, self.footers.fetch(pinned).await?);
         if row_count(&footer) == 0 {
             return Ok(WorkerFit::Empty);
+        }
+        if !Arc::ptr_eq(&self.footers.renamed(Arc::clone(&footer))?, &footer) {
+            return Ok(WorkerFit::Wrong("it stores its columns under other names"));
         }
         let corrected = self.footers.corrected(Arc::clone(&footer))?;
         let physical = self
             .footers
             .arrow_schema(&corrected, self.config.file_schema())?;
-        let differences = self.adapter.differences(&physical)?;
+        let own_adapter = self.own_adapter(file);
+        let differences = own_adapter
+            .as_ref()
+            .unwrap_or(&self.adapter)
+            .differences(&physical)?;
         let mut are_alike = true;
         for expr in file_scan_outputs(&self.config)
             .into_iter()

@@ -1,8 +1,9 @@
-//! Columns that files store under other names than the table's, as with Delta's column mapping.
+//! Columns that files store under other names than the table's, as with Delta's column mapping
+//! and Iceberg's field ids.
 //!
 //! ```text
 //! the table                 a file                  the footer that the reader is given
-//! price → "col-7"           col-7, price, col-9     price, \0price, \0col-9
+//! price → "col-7"           col-7, price, col-9     price, \0price, col-9
 //! ```
 //!
 //! Here the table once had another `price`, which was dropped, and so was `col-9`. Renaming the footer's
@@ -21,7 +22,7 @@ use crate::names::same_name;
 
 /// How files name the parts of one type. A table's row is a `Struct`.
 #[derive(Debug, Hash)]
-#[cfg_attr(not(feature = "delta"), expect(dead_code))]
+#[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
 pub(crate) enum StoredNames {
     Struct(Vec<StoredMember>),
     List(Box<Self>),
@@ -35,25 +36,37 @@ pub(crate) enum StoredNames {
 #[derive(Debug, Hash)]
 pub(crate) struct StoredMember {
     pub(crate) name: String,
-    pub(crate) stored_name: String,
-    /// If a file's column has a field id too, that decides, and the stored name does not.
+    pub(crate) stored_names: Vec<String>,
+    /// If a file's column has a field id too, that decides, and the stored names do not.
     pub(crate) field_id: Option<i64>,
     pub(crate) parts: StoredNames,
 }
 
 impl StoredNames {
-    /// `footer` with the table's names.
-    pub(super) fn apply(&self, footer: &ParquetMetaData) -> Result<ParquetMetaData> {
+    /// `footer` with the table's names: the very same one, if it has them already.
+    pub(super) fn apply(&self, footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
         let (file, root) = (footer.file_metadata(), footer.file_metadata().schema());
-        let schema = SchemaDescriptor::new(self.renamed(root, root.name())?);
+        if let Self::Struct(members) = self
+            && members.iter().all(|member| member.stored_names.is_empty())
+            && !root
+                .get_fields()
+                .iter()
+                .any(|f| f.get_basic_info().has_id())
+        {
+            return Err(ParquetError::General(
+                "The file has no field ids, and its table has no name mapping".to_owned(),
+            ));
+        }
+        let renamed = self.renamed(root, root.name())?;
+        if has_names_of(root, &renamed) {
+            return Ok(footer);
+        }
+        let schema = SchemaDescriptor::new(renamed);
         // An embedded Arrow schema has the stored names.
         let keys = file.key_value_metadata().into_iter().flatten();
         let keys = keys.filter(|pair| pair.key != ARROW_SCHEMA_META_KEY);
-        Ok(with_schema(
-            footer,
-            Arc::new(schema),
-            Some(keys.cloned().collect()),
-        ))
+        let keys = Some(keys.cloned().collect());
+        Ok(Arc::new(with_schema(&footer, Arc::new(schema), keys)))
     }
 
     fn renamed(&self, stored: &Type, name: &str) -> Result<TypePtr> {
@@ -63,7 +76,10 @@ impl StoredNames {
             &[]
         };
         let fields = match (self, fields) {
-            (Self::Struct(members), _) => fields.iter().map(|f| as_member(f, members)).collect(),
+            (Self::Struct(members), _) => fields
+                .iter()
+                .map(|f| as_member(f, fields, members))
+                .collect(),
             (Self::List(item), [repeated]) if is_item_itself(repeated) => {
                 Ok(vec![item.renamed(repeated, repeated.name())?])
             }
@@ -80,22 +96,33 @@ impl StoredNames {
     }
 }
 
-/// `stored` under the name of the member that it holds, or else under one that no column can have.
-fn as_member(stored: &Type, members: &[StoredMember]) -> Result<TypePtr> {
-    let info = stored.get_basic_info();
+fn has_names_of(a: &Type, b: &Type) -> bool {
+    let parts = || a.get_fields().iter().zip(b.get_fields());
+    a.name() == b.name() && (!a.is_group() || parts().all(|(a, b)| has_names_of(a, b)))
+}
+
+/// `stored`, which is one of its `siblings`, under the name of the member that it holds. If it holds none, it
+/// gets a name that none of them has.
+fn as_member(stored: &Type, siblings: &[TypePtr], members: &[StoredMember]) -> Result<TypePtr> {
+    let (info, name) = (stored.get_basic_info(), stored.name());
     let holds = |member: &&StoredMember| match member.field_id.filter(|_| info.has_id()) {
         Some(id) => id == i64::from(info.id()),
-        None => member.stored_name == stored.name(),
+        None => member.stored_names.iter().any(|known| known == name),
     };
     let in_any_case = || {
         let mut named = members
             .iter()
             .filter(|m| m.field_id.is_none() || !info.has_id());
-        named.find(|member| same_name(&member.stored_name, stored.name()))
+        let is_meant =
+            |known: &String| same_name(known, name) && siblings.iter().all(|s| s.name() != known);
+        named.find(|member| member.stored_names.iter().any(is_meant))
     };
     match members.iter().find(holds).or_else(in_any_case) {
         Some(member) => member.parts.renamed(stored, &member.name),
-        None => StoredNames::Leaf.renamed(stored, &format!("\0{}", stored.name())),
+        None if members.iter().any(|member| same_name(&member.name, name)) => {
+            StoredNames::Leaf.renamed(stored, &format!("\0{name}"))
+        }
+        None => StoredNames::Leaf.renamed(stored, name),
     }
 }
 

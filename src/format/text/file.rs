@@ -1,14 +1,13 @@
 //! The bytes of a text file, whatever its compression.
 
-use std::io::Read;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use datafusion::datasource::listing::FileRange;
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use regex::RegexSet;
 
 use super::codec::{Chunks, Codec};
@@ -30,10 +29,15 @@ pub(crate) struct TextFile {
 
 impl TextFile {
     pub(crate) async fn open(file: &Arc<PinnedFile>) -> Result<Self> {
-        let result = file.get(&file.object().location).await?;
-        let mut rest = match result.payload {
-            GetResultPayload::File(file, _) => disk_chunks(file),
-            GetResultPayload::Stream(chunks) => chunks.err_into().fuse().boxed(),
+        let mut rest = match file.is_local() {
+            true => disk_chunks(Arc::clone(file)),
+            false => file
+                .get(&file.object().location)
+                .await?
+                .into_stream()
+                .err_into()
+                .fuse()
+                .boxed(),
         };
         let mut head = take_head(&mut rest).await?;
         let codec = Codec::of(&head);
@@ -110,16 +114,21 @@ impl Author {
     }
 }
 
-fn disk_chunks(file: std::fs::File) -> Chunks {
-    let read = move || {
-        let mut chunk = vec![];
-        match (&file).take(DISK_CHUNK).read_to_end(&mut chunk) {
-            Ok(0) => None,
-            Ok(_) => Some(Ok(Bytes::from(chunk))),
-            Err(error) => Some(Err(DataFusionError::from(error))),
+/// Each chunk opens the file anew, so that a scan of many files holds no descriptors.
+fn disk_chunks(file: Arc<PinnedFile>) -> Chunks {
+    let size = file.object().size;
+    let read = move |start: u64| {
+        let file = Arc::clone(&file);
+        async move {
+            Ok(file
+                .get_range(&file.object().location, start..size.min(start + DISK_CHUNK))
+                .await?)
         }
     };
-    stream::iter(std::iter::from_fn(read)).boxed()
+    stream::iter((0..size).step_by(DISK_CHUNK as usize))
+        .then(read)
+        .fuse()
+        .boxed()
 }
 
 async fn take_head(chunks: &mut Chunks) -> Result<Bytes> {

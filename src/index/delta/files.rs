@@ -1,6 +1,5 @@
 //! The files of one version, by partition. They are all in memory, so pruning them takes no request.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,17 +8,17 @@ use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
-use futures::{StreamExt, stream};
-use object_store::ObjectMeta;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::estimate::estimate_from_log;
 use super::replay::Replay;
 use super::version::Version;
 use crate::error::{is_table_changed, with_path};
+use crate::io::PinnedFile;
 use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
 use crate::scan::{
-    Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
+    Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata, grouped,
 };
 
 /// The most files that are handed to the scan together.
@@ -27,9 +26,6 @@ const PAGE_SIZE: usize = 1000;
 
 /// The files whose bounds show how well a column is clustered.
 const CLUSTERING_SAMPLES: usize = 24;
-
-/// A file of this many bytes is likely to have parts that can be skipped.
-const SEVERAL_ROW_GROUPS: f64 = (8 << 20) as f64;
 
 pub(super) struct DeltaFiles {
     version: Arc<Version>,
@@ -100,30 +96,14 @@ impl FileSet for DeltaFiles {
     }
 
     fn clustering(&self, column: usize) -> f64 {
-        /// The files may be sorted within, or have Bloom filters. Only their footers could tell.
-        const UNKNOWN: f64 = 0.25;
-        let bounds = self
-            .version
-            .bounds(column, self.replay.samples(CLUSTERING_SAMPLES));
-        let by_files = bounds
-            .and_then(|bounds| Bounds::clustering(&[bounds]))
-            .unwrap_or(0.0);
-        let Estimate {
-            files_per_partition,
-            bytes_per_partition,
-            ..
-        } = self.estimate;
-        match bytes_per_partition >= files_per_partition * SEVERAL_ROW_GROUPS {
-            true => by_files.max(UNKNOWN),
-            false => by_files,
-        }
+        let samples = self.replay.samples(CLUSTERING_SAMPLES);
+        self.estimate
+            .clustering(self.version.bounds(column, samples))
     }
 
     async fn root(self: Arc<Self>, request: &ScanRequest) -> Result<Arc<dyn Partition>> {
-        Ok(Arc::new(DeltaPartition {
+        Ok(Arc::new(WholeTable {
             files: self,
-            values: vec![],
-            members: None,
             metrics: Arc::clone(&request.metrics),
         }))
     }
@@ -132,8 +112,8 @@ impl FileSet for DeltaFiles {
         Some(("delta_version", self.version.snapshot.version().to_string()))
     }
 
-    fn explain_failure(&self, file: &ObjectMeta, error: DataFusionError) -> DataFusionError {
-        let path = self.version.metadata.location.describe(&file.location);
+    fn explain_failure(&self, file: &PinnedFile, error: DataFusionError) -> DataFusionError {
+        let path = file.describe();
         let mut context = format!("Cannot read {path}");
         if is_table_changed(&error) {
             let version = self.version.snapshot.version();
@@ -144,19 +124,13 @@ impl FileSet for DeltaFiles {
     }
 }
 
-struct DeltaPartition {
+struct WholeTable {
     files: Arc<DeltaFiles>,
-    values: Vec<ScalarValue>,
-    /// Its whole partitions, by position, which have all passed the filter. `None` for the root.
-    members: Option<Vec<usize>>,
     metrics: Arc<ScanMetrics>,
 }
 
-impl DeltaPartition {
+impl WholeTable {
     fn survivors(&self, filter: &PartitionFilter) -> Result<Vec<usize>> {
-        if let Some(members) = &self.members {
-            return Ok(members.clone());
-        }
         let all = 0..self.files.replay.partitions.len();
         if self.files.values.is_empty() || all.is_empty() {
             return Ok(all.collect());
@@ -170,26 +144,13 @@ impl DeltaPartition {
 }
 
 #[async_trait]
-impl Partition for DeltaPartition {
+impl Partition for WholeTable {
     fn values(&self) -> &[ScalarValue] {
-        &self.values
+        &[]
     }
 
     async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
-        let mut groups = HashMap::<_, Vec<usize>>::new();
-        for at in self.survivors(filter)? {
-            let values = &self.files.replay.partitions[at].values[..=self.values.len()];
-            groups.entry(values).or_default().push(at);
-        }
-        let child = |(values, members): (&[ScalarValue], _)| {
-            Arc::new(Self {
-                files: Arc::clone(&self.files),
-                values: values.to_vec(),
-                members: Some(members),
-                metrics: Arc::clone(&self.metrics),
-            }) as _
-        };
-        Ok(groups.into_iter().map(child).collect())
+        Ok(grouped(self.files(filter).try_concat().await?, 1))
     }
 
     fn files(&self, filter: &Arc<PartitionFilter>) -> FilePages {

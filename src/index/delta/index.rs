@@ -77,4 +77,8 @@ impl FileIndex for DeltaIndex {
     ) -> Result<Arc<dyn FileIndex>> {
         open(session, self.metadata.location.clone(), Some(version)).await
     }
+
+    fn why_read_only(&self) -> &'static str {
+        "is a Delta Lake table. Only a writer of that format may change it"
+    }
 }

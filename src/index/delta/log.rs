@@ -1,9 +1,7 @@
 //! What a session knows of one table's log, under whichever names its statements use the table.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use tokio::sync::Mutex;
@@ -11,6 +9,7 @@ use tokio::sync::Mutex;
 use super::files::DeltaFiles;
 use super::version::Version;
 use crate::io::Location;
+use crate::scan::PerStatement;
 
 /// The statements that can be planned at once, each sure of one version throughout.
 const REMEMBERED_STATEMENTS: usize = 256;
@@ -22,13 +21,10 @@ const UNUSED_LOGS: usize = 8;
 #[derive(Debug, Default)]
 pub(crate) struct DeltaLogs(parking_lot::Mutex<Vec<Arc<Log>>>);
 
-type StatementStart = Option<DateTime<Utc>>;
-
 #[derive(Debug)]
 pub(super) struct Log {
     location: Location,
-    /// The version of each recent statement, by the time at which the statement began. The newest is last.
-    versions: Mutex<VecDeque<(StatementStart, Arc<Version>)>>,
+    versions: PerStatement<Arc<Version>>,
     /// The files of the version that was scanned last.
     files: Mutex<Option<Arc<DeltaFiles>>>,
 }
@@ -48,7 +44,7 @@ impl Log {
             Some(at) => logs.remove(at),
             None => Arc::new(Self {
                 location,
-                versions: Mutex::default(),
+                versions: PerStatement::remembering(REMEMBERED_STATEMENTS),
                 files: Mutex::default(),
             }),
         };
@@ -64,23 +60,13 @@ impl Log {
 
     /// The version that was the newest when the statement of `session` first asked.
     pub(super) async fn version(&self, session: &dyn Session) -> Result<Arc<Version>> {
-        let began = session.execution_props().query_execution_start_time;
-        let mut versions = self.versions.lock().await;
-        if let Some((_, known)) = versions
-            .iter()
-            .find(|(time, _)| began.is_some() && *time == began)
-        {
-            return Ok(Arc::clone(known));
-        }
-        let newest = match versions.back() {
-            Some((_, last)) => last.newest(session).await?,
-            None => Version::read(session, &self.location, None).await?,
+        let newest = |last: Option<Arc<Version>>| async move {
+            match last {
+                Some(last) => last.newest(session).await,
+                None => Version::read(session, &self.location, None).await,
+            }
         };
-        if versions.len() == REMEMBERED_STATEMENTS {
-            versions.pop_front();
-        }
-        versions.push_back((began, Arc::clone(&newest)));
-        Ok(newest)
+        self.versions.get(session, newest).await
     }
 
     pub(super) async fn files(&self, session: &dyn Session) -> Result<Arc<DeltaFiles>> {

@@ -15,5 +15,5 @@ mod schema;
 mod statistics;
 mod version;
 
-pub(super) use index::open;
+pub(crate) use index::open;
 pub(crate) use log::DeltaLogs;

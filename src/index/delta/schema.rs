@@ -92,7 +92,7 @@ fn without_metadata(data_type: &DataType) -> DataType {
 fn members(of: &StructType, mode: ColumnMappingMode) -> StoredNames {
     let member = |field: &StructField| StoredMember {
         name: field.name().clone(),
-        stored_name: field.physical_name(mode).to_owned(),
+        stored_names: vec![field.physical_name(mode).to_owned()],
         field_id: field
             .column_mapping_id()
             .filter(|_| mode == ColumnMappingMode::Id),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use datafusion::arrow::array::new_empty_array;
+use datafusion::arrow::datatypes::Field;
 use datafusion::catalog::Session;
 use datafusion::common::instant::Instant;
 use datafusion::common::{Result, ScalarValue, Statistics};
@@ -12,6 +13,7 @@ use super::layout::Layout;
 use super::sample::Sample;
 use crate::format::{FileStatistics, is_named_for};
 use crate::io::FileStore;
+use crate::keys::Bounds;
 use crate::scan::{Estimate, TableMetadata};
 
 /// The age at which a table is sampled again.
@@ -27,6 +29,22 @@ pub(super) struct SampledSize {
 }
 
 impl SampledSize {
+    /// The share of the table, from 0 to 1, that a few keys of a stored column are likely to skip.
+    pub(super) fn clustering(&self, field: &Field) -> f64 {
+        /// What a Bloom filter is taken to skip. That depends on the number of keys, which is not known yet.
+        const BY_BLOOM_FILTER: f64 = 0.5;
+        let bounds = Vec::from_iter(self.statistics.iter().filter_map(|file| file.bounds(field)));
+        let by_bounds = Bounds::clustering(&bounds).unwrap_or(0.0);
+        match self
+            .statistics
+            .iter()
+            .any(|file| file.has_bloom_filter(field))
+        {
+            true => by_bounds.max(BY_BLOOM_FILTER),
+            false => by_bounds,
+        }
+    }
+
     pub(super) async fn measure(
         session: &dyn Session,
         table: &TableMetadata,

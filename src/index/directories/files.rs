@@ -8,7 +8,7 @@ use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::{ListResult, ObjectMeta};
+use object_store::ListResult;
 use parking_lot::Mutex;
 
 use super::estimate::SampledSize;
@@ -18,8 +18,7 @@ use super::lessons::{Lessons, unreadable};
 use super::listing::{Snapshot, Walker};
 use super::open::open_at;
 use crate::error::is_table_changed;
-use crate::io::{CacheAccess, Lister};
-use crate::keys::Bounds;
+use crate::io::{CacheAccess, Lister, PinnedFile};
 use crate::metrics::ScanMetrics;
 use crate::scan::{
     Estimate, FileIndex, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
@@ -113,18 +112,8 @@ impl FileSet for DirectoryFiles {
     }
 
     fn clustering(&self, column: usize) -> f64 {
-        /// What a Bloom filter is taken to skip. That depends on the number of keys, which is not known yet.
-        const BY_BLOOM_FILTER: f64 = 0.5;
-        let (field, samples) = (
-            self.index.metadata.schema.file_schema().field(column),
-            &self.size.statistics,
-        );
-        let bounds = Vec::from_iter(samples.iter().filter_map(|file| file.bounds(field)));
-        let by_bounds = Bounds::clustering(&bounds).unwrap_or(0.0);
-        match samples.iter().any(|file| file.has_bloom_filter(field)) {
-            true => by_bounds.max(BY_BLOOM_FILTER),
-            false => by_bounds,
-        }
+        self.size
+            .clustering(self.index.metadata.schema.file_schema().field(column))
     }
 
     async fn root(self: Arc<Self>, request: &ScanRequest) -> Result<Arc<dyn Partition>> {
@@ -154,12 +143,12 @@ impl FileSet for DirectoryFiles {
         ))
     }
 
-    fn explain_failure(&self, file: &ObjectMeta, error: DataFusionError) -> DataFusionError {
+    fn explain_failure(&self, file: &PinnedFile, error: DataFusionError) -> DataFusionError {
         if is_table_changed(&error) {
             self.index.listings.clear();
         }
         let table = &self.index.metadata;
-        unreadable(&table.location, table.format.stock(), file, error)
+        unreadable(&table.location, table.format.stock(), file.object(), error)
     }
 }
 

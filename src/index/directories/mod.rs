@@ -5,6 +5,8 @@
 
 mod estimate;
 mod files;
+#[cfg(feature = "catalogs")]
+mod hive;
 mod index;
 mod layout;
 mod lessons;
@@ -14,8 +16,15 @@ mod options;
 mod sample;
 
 pub(crate) use files::{DirectoryFiles, ListingSource};
+#[cfg(feature = "catalogs")]
+pub(crate) use hive::{
+    Details, HiveTable, RegisteredPartition, Registry, open_projected, open_registered,
+    open_unpartitioned,
+};
 pub(crate) use index::DirectoryIndex;
-#[cfg(feature = "delta")]
+#[cfg(feature = "catalogs")]
+pub(crate) use layout::DEFAULT_PARTITION;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use layout::ManagedTable;
 pub(crate) use layout::{
     KeyValue, Layout, Lookalike, PartitionColumn, Position, check_unmanaged, for_writing,

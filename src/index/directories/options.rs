@@ -131,7 +131,7 @@ impl PartitionedListingOptions {
     }
 
     /// Whether they ask for nothing that a table's own log would overrule.
-    #[cfg(feature = "delta")]
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
     pub(crate) fn suit_a_table_format(&self) -> bool {
         use datafusion::datasource::file_format::parquet::ParquetFormat;
         self.format
@@ -143,7 +143,7 @@ impl PartitionedListingOptions {
             && self.derived_partitions.is_none()
     }
 
-    /// Reads a Delta table as it was at an earlier version. For any other table that is an error.
+    /// Reads a Delta or Iceberg table as it was at an earlier version. For any other table that is an error.
     ///
     /// ```
     /// # use datafusion_dpp::{PartitionedListingOptions, TableVersion};

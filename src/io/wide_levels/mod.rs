@@ -11,6 +11,5 @@
 
 mod names;
 mod ranges;
-mod store;
 
-pub(super) use store::WideLevels;
+pub(super) use ranges::list_in_ranges;

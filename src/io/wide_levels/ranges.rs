@@ -23,7 +23,7 @@ struct NameRange {
 }
 
 /// The children of `folder`. `None` if the store turns out not to list ranges in order.
-pub(super) async fn list_in_ranges(
+pub(in crate::io) async fn list_in_ranges(
     store: &dyn PaginatedListStore,
     folder: &Path,
 ) -> Result<Option<ListResult>> {

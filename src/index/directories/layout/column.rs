@@ -177,6 +177,15 @@ impl PartitionColumn {
         })
     }
 
+    /// The value of a catalog's `text`, in which nothing is escaped.
+    #[cfg(feature = "catalogs")]
+    pub(crate) fn registered_value(&self, text: &str) -> Option<ScalarValue> {
+        match text == DEFAULT_PARTITION || (!self.data_type.is_string() && spells_null(text)) {
+            true => ScalarValue::try_new_null(&self.data_type).ok(),
+            false => self.convert(text),
+        }
+    }
+
     pub(super) fn convert(&self, text: &str) -> Option<ScalarValue> {
         // The commonest types skip Arrow's per-call cost, which tells on a million directories.
         match &self.data_type {
@@ -255,7 +264,7 @@ impl PartitionColumn {
     }
 
     /// The date and time that a path would name for `value`, which is of a temporal type.
-    pub(super) fn local_time(&self, value: &ScalarValue) -> Option<NaiveDateTime> {
+    pub(crate) fn local_time(&self, value: &ScalarValue) -> Option<NaiveDateTime> {
         let local = match (value_type(&self.data_type), &self.time_zone) {
             (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
                 DataType::Timestamp(*unit, Some(Arc::clone(zone)))

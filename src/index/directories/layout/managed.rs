@@ -18,6 +18,7 @@ use crate::error::ErrorKind;
 use crate::io::{Lister, Location, PAGE_SIZE};
 
 const DELTA: &str = "a Delta Lake table";
+const ICEBERG: &str = "an Apache Iceberg table";
 const HUDI: &str = "an Apache Hudi table";
 const MARKER_FOLDERS: [(&str, &str); 3] = [
     ("_delta_log", DELTA),
@@ -32,7 +33,7 @@ pub(crate) struct ManagedTable {
     marker: String,
     location: String,
     /// Whether the marker is directly inside the location.
-    #[cfg_attr(not(feature = "delta"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
     is_at_root: bool,
 }
 
@@ -89,16 +90,25 @@ pub(crate) fn for_writing(error: DataFusionError) -> DataFusionError {
     }
 }
 
-#[cfg(feature = "delta")]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 impl ManagedTable {
-    /// Whether `error` says that the location itself is a Delta table.
+    #[cfg(feature = "delta")]
     pub(crate) fn is_delta(error: &DataFusionError) -> bool {
+        Self::kind_at_root(error) == Some(DELTA)
+    }
+
+    #[cfg(feature = "iceberg")]
+    pub(crate) fn is_iceberg(error: &DataFusionError) -> bool {
+        Self::kind_at_root(error) == Some(ICEBERG)
+    }
+
+    /// The kind of table that `error` says the location itself is.
+    fn kind_at_root(error: &DataFusionError) -> Option<&'static str> {
         let DataFusionError::External(cause) = error.find_root() else {
-            return false;
+            return None;
         };
-        cause
-            .downcast_ref::<Self>()
-            .is_some_and(|table| table.kind == DELTA && table.is_at_root)
+        let table = cause.downcast_ref::<Self>()?;
+        table.is_at_root.then_some(table.kind)
     }
 }
 
@@ -114,6 +124,9 @@ impl fmt::Display for ManagedTable {
         } = self;
         let reader = match *kind {
             DELTA => "Name its root, with the `delta` feature, and declare no columns for it",
+            ICEBERG => {
+                "Name its root or a metadata file, with the `iceberg` feature, and declare no columns for it"
+            }
             _ => "Use a reader of that format",
         };
         write!(
@@ -151,9 +164,7 @@ pub(super) fn check_path(
             None if Some(name) == hudi_partition => HUDI,
             None if is_hidden_folder(name) => break,
             None if is_transactional(name) => "a transactional Hive table",
-            None if name == "metadata" && file.is_some_and(is_iceberg_metadata) => {
-                "an Apache Iceberg table"
-            }
+            None if name == "metadata" && file.is_some_and(is_iceberg_metadata) => ICEBERG,
             None => continue,
         };
         let cause = DataFusionError::External(Box::new(ManagedTable {

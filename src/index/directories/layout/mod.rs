@@ -14,7 +14,7 @@ pub(crate) use column::{Lookalike, PartitionColumn, spells_null};
 pub(crate) use directory::{DataFile, Directory, Misfit, Position};
 pub(crate) use grammar::Grammar;
 pub(crate) use key_value::KeyValue;
-#[cfg(feature = "delta")]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use managed::ManagedTable;
 pub(crate) use managed::{check_beside, check_unlisted, check_unmanaged, for_writing};
 pub(crate) use name::{DEFAULT_PARTITION, is_hidden_file, last_name, split};

@@ -390,6 +390,9 @@ impl Walker {
 
     /// A folder that does not fit is harmless while it holds no data.
     async fn reject_data_in(&self, folder: &Path, misfit: &Misfit) -> Result<()> {
+        if self.layout.reject(folder, misfit).is_ok() {
+            return Ok(());
+        }
         let mut pages = self.lister.descendants(folder);
         while let Some(page) = pages.try_next().await? {
             for object in page {

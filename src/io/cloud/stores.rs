@@ -8,18 +8,26 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
 use object_store::ObjectStore;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::StaticCredentialProvider;
+use object_store::aws::AmazonS3ConfigKey;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use parking_lot::Mutex;
 use url::{Position, Url};
 
-use super::secrets::{Secrets, WithoutSecrets};
-use super::wide_levels::WideLevels;
+use super::aws::PROFILE;
+use super::connections::Connections;
+use super::s3::{Account, Bucket};
+use crate::io::secrets::{Secrets, WithoutSecrets};
 
-/// A registry that makes a store for any `s3://`, `gs://` or `az://` URL on first use, from the
-/// `AWS_*`, `GOOGLE_*` and `AZURE_*` variables that `object_store` knows. Its S3 stores list a wide
-/// level in ranges, concurrently.
+/// The option for an access token to Google's store, which `object_store` has no name for.
+const GOOGLE_TOKEN: &str = "google_oauth_token";
+
+/// A registry that makes a store for any `s3://`, `gs://`, `az://` or `abfss://` URL on first use, from the
+/// `AWS_*`, `GOOGLE_*` and `AZURE_*` variables that `object_store` knows.
+///
+/// For S3 it logs in as AWS's own tools do, finds a bucket's region, and lists a wide level in ranges,
+/// concurrently. All its stores together keep within the process's limit of open files.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -32,7 +40,7 @@ pub struct CloudStores {
     stores: DefaultObjectStoreRegistry,
     /// Those made here. DataFusion's registry ignores a URL's user, which is Azure's container.
     made: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
-    options: Vec<(String, String)>,
+    account: Account,
 }
 
 impl CloudStores {
@@ -41,11 +49,12 @@ impl CloudStores {
         Self::default()
     }
 
-    /// Sets one of `object_store`'s options, such as `aws_region`, which wins over its variable.
+    /// Sets one of `object_store`'s options, such as `aws_region`, or `aws_profile`. It wins over its variable.
     /// Fails if no kind of store knows the key, in any case.
     pub fn with_option(mut self, key: &str, value: impl Into<String>) -> Result<Self> {
         let name = key.to_ascii_lowercase();
-        let is_known = name.parse::<AmazonS3ConfigKey>().is_ok()
+        let is_known = [PROFILE, GOOGLE_TOKEN].contains(&name.as_str())
+            || name.parse::<AmazonS3ConfigKey>().is_ok()
             || name.parse::<GoogleConfigKey>().is_ok()
             || name.parse::<AzureConfigKey>().is_ok();
         if !is_known {
@@ -53,35 +62,62 @@ impl CloudStores {
                 "No store has the option '{key}'. Options are named like aws_access_key_id and aws_endpoint"
             );
         }
-        self.options.push((name, value.into()));
+        self.account = Account::new([self.account.options, vec![(name, value.into())]].concat());
         Ok(self)
     }
 
-    /// Leaves out the variables that would defeat an option of another name.
-    fn s3_from_environment(&self) -> AmazonS3Builder {
-        use AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint, Token};
-        let is_set = |wanted| {
-            self.options
-                .iter()
-                .any(|(key, _)| key.parse().ok() == Some(wanted))
-        };
-        let variables = std::env::vars_os().filter_map(|(name, value)| {
-            let name = name.to_str().filter(|name| name.starts_with("AWS_"))?;
-            Some((
-                name.to_ascii_lowercase().parse().ok()?,
-                value.into_string().ok()?,
-            ))
-        });
-        variables.fold(AmazonS3Builder::new(), |builder, (key, value)| match key {
-            Token if is_set(AccessKeyId) => builder,
-            S3Endpoint if is_set(Endpoint) => builder,
-            _ => builder.with_config(key, value),
-        })
+    #[cfg(feature = "catalogs")]
+    pub(crate) async fn aws_login(&self) -> Result<Arc<super::aws::AwsLogin>> {
+        Ok(self
+            .account
+            .login()
+            .await
+            .map_err(|error| self.secrets().remove_from(error))?)
+    }
+
+    /// A registry in which these `options`, which a catalog handed out, take the place of the user's credentials.
+    #[cfg(feature = "catalogs")]
+    pub(crate) fn with_vended(&self, options: Vec<(String, String)>) -> Self {
+        let has_keys = options.iter().any(|(key, _)| key == "aws_access_key_id");
+        let mut own = self.account.options.clone();
+        own.retain(|(key, _)| !has_keys || key.parse().ok() != Some(AmazonS3ConfigKey::Token));
+        Self {
+            account: Account::new([own, options].concat()),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets::among(&self.account.options)
+    }
+
+    fn google(&self, bucket: &str) -> GoogleCloudStorageBuilder {
+        let builder = self.configured(
+            GoogleCloudStorageBuilder::from_env(),
+            GoogleCloudStorageBuilder::with_config,
+        );
+        let builder = builder
+            .with_bucket_name(bucket)
+            .with_http_connector(Connections);
+        match self
+            .account
+            .options
+            .iter()
+            .rfind(|(key, _)| key == GOOGLE_TOKEN)
+        {
+            Some((_, token)) => {
+                builder.with_credentials(Arc::new(StaticCredentialProvider::new(GcpCredential {
+                    bearer: token.clone(),
+                })))
+            }
+            None => builder,
+        }
     }
 
     /// `builder` with the options that its kind of store knows.
     fn configured<B, K: FromStr>(&self, builder: B, set: impl Fn(B, K, String) -> B) -> B {
         let known = self
+            .account
             .options
             .iter()
             .filter_map(|(key, value)| Some((key.parse().ok()?, value)));
@@ -120,28 +156,26 @@ impl ObjectStoreRegistry for CloudStores {
         if let Some(store) = self.made.lock().get(bucket) {
             return Ok(Arc::clone(store));
         }
-        let secrets = Secrets::among(&self.options);
+        let (secrets, host) = (self.secrets(), url.host_str().unwrap_or_default());
         let store = match url.scheme() {
-            "s3" | "s3a" => {
-                let builder =
-                    self.configured(self.s3_from_environment(), AmazonS3Builder::with_config);
-                shared(builder.with_url(bucket).build().map(WideLevels), secrets)
-            }
-            "gs" => {
-                let builder = self.configured(
-                    GoogleCloudStorageBuilder::from_env(),
-                    GoogleCloudStorageBuilder::with_config,
-                );
-                shared(builder.with_url(bucket).build(), secrets)
-            }
-            "az" => {
+            "s3" | "s3a" | "s3n" => shared(Ok(Bucket::new(host, &self.account)), secrets),
+            "gs" | "gcs" => shared(self.google(host).build(), secrets),
+            "az" | "abfs" | "abfss" => {
                 let builder = self.configured(
                     MicrosoftAzureBuilder::from_env(),
                     MicrosoftAzureBuilder::with_config,
                 );
-                shared(builder.with_url(bucket).build(), secrets)
+                shared(
+                    builder
+                        .with_url(bucket)
+                        .with_http_connector(Connections)
+                        .build(),
+                    secrets,
+                )
             }
-            other => plan_err!("Cannot read {other}:// URLs; use a path, s3://, gs:// or az://"),
+            other => plan_err!(
+                "Cannot read {other}:// URLs; use a path, s3://, gs://, az:// or abfss://"
+            ),
         }?;
         self.made
             .lock()

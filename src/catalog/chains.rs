@@ -1,0 +1,174 @@
+//! Keeps a statement shallow enough to be planned, which is done by recursion.
+//!
+//! A generator writes thousands of `OR` terms or `UNION ALL` branches, and the parser makes a tree as deep as
+//! they are many. Grouping them in halves means the same, and is shallow:
+//!
+//! ```text
+//! ((a OR b) OR c) OR d   →   (a OR b) OR (c OR d)
+//! ```
+
+use std::mem::replace;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use datafusion::common::{Result, plan_err};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Value, Values,
+    VisitorMut,
+};
+
+use super::syntax::visit_mut;
+
+/// A shorter chain stays as it was written.
+const SHORT_CHAIN: usize = 64;
+
+const MAX_TERMS: usize = 100_000;
+const MAX_BRANCHES: usize = 10_000;
+/// For any other chain, such as a sum, and for the joins and the CTEs of one query.
+const MAX_DEPTH: usize = 2_000;
+
+pub(super) fn balance(statement: &mut Statement) -> Result<()> {
+    match visit_mut(statement, &mut Balancer { depth: 0 }) {
+        Break((limit, what)) => plan_err!(
+            "The statement has more than {limit} {what}. Put the values in a table, or split it"
+        ),
+        Continue(()) => Ok(()),
+    }
+}
+
+/// The limit that was passed, and what it counts.
+type Outcome = ControlFlow<(usize, &'static str)>;
+
+fn at_most(count: usize, limit: usize, what: &'static str) -> Outcome {
+    if count > limit {
+        Break((limit, what))
+    } else {
+        Continue(())
+    }
+}
+
+fn halved<T>(mut parts: Vec<T>, join: &impl Fn(T, T) -> T) -> T {
+    match parts.len() {
+        1 => parts.remove(0),
+        count => {
+            let second = parts.split_off(count / 2);
+            join(halved(parts, join), halved(second, join))
+        }
+    }
+}
+
+struct Balancer {
+    depth: usize,
+}
+
+impl VisitorMut for Balancer {
+    type Break = (usize, &'static str);
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Outcome {
+        self.depth += 1;
+        at_most(self.depth, MAX_DEPTH, "levels in one expression")?;
+        let Expr::BinaryOp {
+            op: operator @ (BinaryOperator::And | BinaryOperator::Or),
+            ..
+        } = expr
+        else {
+            return Continue(());
+        };
+        let operator = operator.clone();
+        let links = std::iter::successors(Some(&*expr), |link| match link {
+            Expr::BinaryOp { left, op, .. } if *op == operator => Some(left),
+            _ => None,
+        });
+        let count = links.count();
+        at_most(count, MAX_TERMS, "terms in one chain of AND or OR")?;
+        if count > SHORT_CHAIN {
+            let (mut first, mut terms) = (replace(expr, Expr::value(Value::Null)), vec![]);
+            while terms.len() + 1 < count {
+                first = match first {
+                    Expr::BinaryOp { left, right, .. } => {
+                        terms.push(*right);
+                        *left
+                    }
+                    other => other,
+                };
+            }
+            terms.push(first);
+            terms.reverse();
+            *expr = halved(terms, &|a, b| Expr::BinaryOp {
+                left: Box::new(a),
+                op: operator.clone(),
+                right: Box::new(b),
+            });
+        }
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _expr: &mut Expr) -> Outcome {
+        self.depth -= 1;
+        Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Outcome {
+        at_most(
+            select.from.iter().map(|table| 1 + table.joins.len()).sum(),
+            MAX_DEPTH,
+            "tables in one FROM",
+        )
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Outcome {
+        at_most(
+            query.with.as_ref().map_or(0, |with| with.cte_tables.len()),
+            MAX_DEPTH,
+            "queries in one WITH",
+        )?;
+        balance_unions(&mut query.body)
+    }
+}
+
+fn balance_unions(body: &mut SetExpr) -> Outcome {
+    let links = std::iter::successors(Some(&*body), |link| match link {
+        SetExpr::SetOperation { left, .. } => Some(left),
+        _ => None,
+    });
+    let kinds = Vec::from_iter(links.filter_map(|link| match link {
+        SetExpr::SetOperation {
+            op, set_quantifier, ..
+        } => Some((*op, *set_quantifier)),
+        _ => None,
+    }));
+    let Some(&(op, set_quantifier)) = kinds.first().filter(|_| kinds.len() >= SHORT_CHAIN) else {
+        return Continue(());
+    };
+    let is_plain = matches!(
+        set_quantifier,
+        SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None
+    );
+    if op != SetOperator::Union || !is_plain || kinds.iter().any(|kind| *kind != kinds[0]) {
+        return at_most(
+            kinds.len() + 1,
+            MAX_DEPTH,
+            "branches in one chain of set operations that are not all the same UNION",
+        );
+    }
+    at_most(kinds.len() + 1, MAX_BRANCHES, "branches in one UNION")?;
+    let nothing = SetExpr::Values(Values {
+        explicit_row: false,
+        value_keyword: false,
+        rows: vec![],
+    });
+    let (mut first, mut branches) = (replace(body, nothing), vec![]);
+    while let SetExpr::SetOperation { left, right, .. } = first {
+        branches.push(*right);
+        first = *left;
+    }
+    branches.push(first);
+    branches.reverse();
+    *body = halved(branches, &|a, b| SetExpr::SetOperation {
+        op,
+        set_quantifier,
+        left: Box::new(a),
+        right: Box::new(b),
+    });
+    Continue(())
+}

@@ -1,0 +1,268 @@
+//! Athena's partition projection, as a path template that admits only the projected values.
+//!
+//! ```text
+//! storage.location.template = s3://lake/logs/${day}/${hour}
+//! projection.day.format = yyyy/MM/dd      projection.hour.digits = 2
+//!
+//! {day:%Y/%m/%d}/{hour:02} below s3://lake/logs
+//! ```
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{NaiveDateTime, Utc};
+use datafusion::catalog::Session;
+use datafusion::common::{Result, ScalarValue, not_impl_datafusion_err, not_impl_err};
+
+use super::projected_dates::ProjectedDates;
+use super::table::{HiveTable, take_sample};
+use crate::index::directories::layout::{
+    FileChoice, Grammar, Layout, Misfit, PartitionColumn, Position, Template,
+};
+use crate::names::same_name;
+use crate::scan::FileIndex;
+
+pub(crate) async fn open_projected(
+    table: HiveTable,
+    properties: &BTreeMap<String, String>,
+    session: &dyn Session,
+) -> Result<Arc<dyn FileIndex>> {
+    let keys = table.partition_columns()?;
+    let (location, mut levels) = match properties.get("storage.location.template") {
+        Some(whole) => {
+            let fixed = whole
+                .find("${")
+                .and_then(|first| whole[..first].rfind('/'))
+                .unwrap_or(0);
+            (
+                table.location.also_at(&whole[..fixed])?,
+                whole[fixed..].to_owned(),
+            )
+        }
+        None => (
+            table.location.clone(),
+            keys.iter()
+                .map(|key| format!("/{0}=${{{0}}}", key.name))
+                .collect(),
+        ),
+    };
+    let mut projected = vec![];
+    for key in keys {
+        let (form, values) = Values::of(&key.name, properties)?;
+        let variable = format!("${{{}}}", key.name);
+        let Some(at) = levels.to_ascii_lowercase().find(&variable) else {
+            return not_impl_err!("A 'storage.location.template' without {variable}");
+        };
+        levels.replace_range(at..at + variable.len(), &format!("{{{}{form}}}", key.name));
+        projected.push((key, values));
+    }
+    let template = Template::parse(&levels)?;
+    let in_order = template.columns().iter().map(|column| {
+        let at = projected
+            .iter()
+            .position(|(key, _)| same_name(&key.name, &column.name));
+        let at = at.ok_or_else(|| {
+            not_impl_datafusion_err!(
+                "A projection of '{}', which is no partition key",
+                column.name
+            )
+        })?;
+        Ok(projected.swap_remove(at))
+    });
+    let (columns, values) = in_order.collect::<Result<(Vec<_>, _)>>()?;
+    let layout = Layout {
+        location,
+        grammar: Arc::new(Projection {
+            template: template.with_columns(columns)?,
+            values,
+        }),
+        choice: FileChoice {
+            skip_stray_files: true,
+            ..FileChoice::default()
+        },
+    };
+    let found = take_sample(&layout, session).await?;
+    table.into_directories(layout, &found, session).await
+}
+
+/// The values that one key is projected to.
+#[derive(Debug)]
+enum Values {
+    Listed(Vec<String>),
+    Integers {
+        first: i128,
+        last: i128,
+        step: i128,
+        digits: usize,
+    },
+    Dates(ProjectedDates),
+    Any,
+}
+
+impl Values {
+    /// Also returns what follows the key's name in its placeholder.
+    fn of(key: &str, properties: &BTreeMap<String, String>) -> Result<(String, Self)> {
+        let get = |name: &str| {
+            let name = format!("projection.{key}.{name}");
+            properties
+                .iter()
+                .find(|(known, _)| same_name(known, &name))
+                .map(|(_, value)| value.trim())
+        };
+        let parse = || {
+            let range = || {
+                get("range")?
+                    .split_once(',')
+                    .map(|(first, last)| [first.trim(), last.trim()])
+            };
+            let step = get("interval")
+                .map(|n| n.parse::<u32>().ok().filter(|n| *n > 0))
+                .map_or(Some(None), |n| n.map(Some))?;
+            Some(match get("type")?.to_lowercase().as_str() {
+                "injected" => (String::new(), Self::Any),
+                "enum" => {
+                    // A template would take these for an escape and for a level.
+                    let values = get("values")
+                        .filter(|values| !values.contains(['%', '/']))?
+                        .split(',');
+                    (
+                        String::new(),
+                        Self::Listed(
+                            values
+                                .flat_map(|v| [v, v.trim()])
+                                .map(str::to_owned)
+                                .collect(),
+                        ),
+                    )
+                }
+                "integer" => {
+                    let ([first, last], digits) =
+                        (range()?, get("digits").unwrap_or("0").parse().ok()?);
+                    let [first, last] =
+                        [first.parse::<i64>().ok()?, last.parse().ok()?].map(i128::from);
+                    let form = if digits > 1 {
+                        format!(":0{digits}")
+                    } else {
+                        String::new()
+                    };
+                    (
+                        form,
+                        Self::Integers {
+                            first,
+                            last,
+                            step: step.unwrap_or(1).into(),
+                            digits,
+                        },
+                    )
+                }
+                "date" => {
+                    let dates = ProjectedDates::parse(
+                        get("format")?,
+                        range()?,
+                        step,
+                        get("interval.unit"),
+                    )?;
+                    (format!(":{}", dates.pattern), Self::Dates(dates))
+                }
+                _ => return None,
+            })
+        };
+        parse().ok_or_else(|| {
+            not_impl_datafusion_err!(
+                "The properties 'projection.{key}.*' are incomplete, or cannot be followed"
+            )
+        })
+    }
+
+    fn admit(&self, value: &ScalarValue, column: &PartitionColumn, now: NaiveDateTime) -> bool {
+        let text = value.to_string();
+        match self {
+            _ if value.is_null() => false,
+            Self::Any => true,
+            Self::Listed(all) => all
+                .iter()
+                .any(|known| column.registered_value(known).as_ref() == Some(value)),
+            Self::Integers {
+                first,
+                last,
+                step,
+                digits,
+            } => text.parse::<i128>().is_ok_and(|n| {
+                let is_spelled_so =
+                    !column.data_type.is_string() || text == format!("{n:0digits$}");
+                (*first..=*last).contains(&n) && (n - first) % step == 0 && is_spelled_so
+            }),
+            Self::Dates(dates) => {
+                let moment = if column.data_type.is_temporal() {
+                    column.local_time(value)
+                } else {
+                    dates.read(&text)
+                };
+                moment.is_some_and(|moment| dates.admit(moment, now))
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Projection {
+    template: Template,
+    /// One for each of the template's columns.
+    values: Vec<Values>,
+}
+
+impl Grammar for Projection {
+    fn enter(&self, position: &mut Position, name: &str) -> Result<(), Misfit> {
+        let (known, now) = (position.values.len(), Utc::now().naive_utc());
+        let is_projected = self.template.enter(position, name).is_ok()
+            && (known..position.values.len())
+                .all(|at| self.values[at].admit(&position.values[at], &self.columns()[at], now));
+        is_projected
+            .then_some(())
+            .ok_or_else(|| Misfit::Stray(format!("'{name}' is not projected")))
+    }
+
+    fn columns(&self) -> &[PartitionColumn] {
+        self.template.columns()
+    }
+
+    fn depth(&self) -> usize {
+        self.template.depth()
+    }
+
+    fn expected(&self, depth: usize) -> String {
+        self.template.expected(depth)
+    }
+
+    fn advice(&self) -> &'static str {
+        "correct the table's projection"
+    }
+
+    fn spell(&self, values: &[ScalarValue]) -> Result<Vec<String>> {
+        self.template.spell(values)
+    }
+
+    fn may_be_wide(&self, depth: usize) -> bool {
+        self.template.may_be_wide(depth)
+    }
+
+    fn can_name_directories(&self) -> bool {
+        true
+    }
+
+    fn names(
+        &self,
+        depth: usize,
+        wanted: &dyn Fn(usize) -> Option<Vec<ScalarValue>>,
+    ) -> Option<Vec<String>> {
+        self.template.names(depth, wanted)
+    }
+
+    fn possible_values(&self, position: &Position) -> Option<Vec<ScalarValue>> {
+        self.template.possible_values(position)
+    }
+
+    fn template(&self) -> Option<&str> {
+        self.template.template()
+    }
+}

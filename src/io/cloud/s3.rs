@@ -1,0 +1,156 @@
+//! An S3 store that logs in on first use, and lists a wide level in ranges.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt};
+use object_store::aws::AmazonS3;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+use super::aws::{AwsLogin, not_logged_in};
+use super::renewed::Renewed;
+use crate::io::wide_levels::list_in_ranges;
+
+/// The options of a registry, and the login that all its buckets share.
+#[derive(Default, Clone)]
+pub(super) struct Account {
+    pub(super) options: Vec<(String, String)>,
+    login: Arc<Renewed<Arc<AwsLogin>, String>>,
+}
+
+impl Account {
+    pub(super) fn new(options: Vec<(String, String)>) -> Self {
+        Self {
+            options,
+            login: Arc::default(),
+        }
+    }
+
+    pub(super) async fn login(&self) -> Result<Arc<AwsLogin>> {
+        let load = || {
+            let options = self.options.clone();
+            async move { Ok((Arc::new(AwsLogin::load(&options).await?), None)) }
+        };
+        self.login.get(load).await.map_err(not_logged_in)
+    }
+}
+
+/// A registry cannot wait, but finding credentials and a region takes requests.
+#[derive(Clone)]
+pub(super) struct Bucket {
+    name: Arc<str>,
+    account: Arc<Account>,
+    store: Arc<Renewed<AmazonS3, Arc<Error>>>,
+}
+
+impl Bucket {
+    pub(super) fn new(name: &str, account: &Account) -> Self {
+        Self {
+            name: name.into(),
+            account: Arc::new(account.clone()),
+            store: Arc::default(),
+        }
+    }
+
+    async fn store(&self) -> Result<AmazonS3> {
+        let build = || {
+            let (name, account) = (Arc::clone(&self.name), Arc::clone(&self.account));
+            async move { Ok((account.login().await?.bucket(&name).await?, None)) }
+        };
+        self.store.get(build).await.map_err(|error| match &*error {
+            Error::Unauthenticated { source, .. } => Error::Unauthenticated {
+                path: format!("s3://{}", self.name),
+                source: source.to_string().into(),
+            },
+            _ => Error::Generic {
+                store: "S3",
+                source: Box::new(error),
+            },
+        })
+    }
+
+    fn stream<T: Send + 'static>(
+        &self,
+        begin: impl FnOnce(AmazonS3) -> BoxStream<'static, Result<T>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let this = self.clone();
+        async move { this.store().await.map(begin) }
+            .try_flatten_stream()
+            .boxed()
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AmazonS3({})", self.name)
+    }
+}
+
+impl fmt::Debug for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Bucket {
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        let store = self.store().await?;
+        match list_in_ranges(&store, &prefix.cloned().unwrap_or_default()).await? {
+            Some(listing) => Ok(listing),
+            None => store.list_with_delimiter(prefix).await,
+        }
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let prefix = prefix.cloned();
+        self.stream(move |store| store.list(prefix.as_ref()))
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (prefix, offset) = (prefix.cloned(), offset.clone());
+        self.stream(move |store| store.list_with_offset(prefix.as_ref(), &offset))
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.store().await?.get_opts(path, options).await
+    }
+
+    async fn put_opts(
+        &self,
+        path: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        self.store().await?.put_opts(path, data, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.store().await?.put_multipart_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.stream(move |store| store.delete_stream(paths))
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.store().await?.copy_opts(from, to, options).await
+    }
+}

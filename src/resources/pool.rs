@@ -1,0 +1,76 @@
+//! A memory pool that keeps room for the operators that cannot spill.
+//!
+//! DataFusion's greedy pool lets one sort take everything, so that the next operator fails. Its fair pool gives
+//! each of a large plan's operators so little that they spill while most of the memory is free.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::common::{Result, human_readable_size, resources_datafusion_err};
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+
+#[derive(Debug)]
+pub(super) struct Pool {
+    size: usize,
+    used: AtomicUsize,
+    /// What the user set, of which the caches have the rest.
+    limit: usize,
+}
+
+impl Pool {
+    pub(super) fn new(size: usize, limit: usize) -> Self {
+        Self {
+            size,
+            used: AtomicUsize::new(0),
+            limit,
+        }
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "limited"
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        // The last quarter is for those that cannot spill, or that hold too little to gain by it.
+        let must_spill = reservation.consumer().can_spill()
+            && reservation.size().saturating_add(bytes) > self.size / 32;
+        let room = if must_spill {
+            self.size / 4 * 3
+        } else {
+            self.size
+        };
+        let grown = self.used.fetch_update(Relaxed, Relaxed, |used| {
+            used.checked_add(bytes).filter(|used| *used <= room)
+        });
+        grown.map(drop).map_err(|_| {
+            resources_datafusion_err!(
+                "{} needs more memory than {self} leaves it. Raise --memory-limit, or memory_limit in Python",
+                reservation.consumer().name()
+            )
+        })
+    }
+
+    fn grow(&self, _reservation: &MemoryReservation, bytes: usize) {
+        self.used.fetch_add(bytes, Relaxed);
+    }
+
+    fn shrink(&self, _reservation: &MemoryReservation, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+
+    fn reserved(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.size)
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the limit of {}", human_readable_size(self.limit))
+    }
+}
