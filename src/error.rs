@@ -94,9 +94,15 @@ pub fn is_transient(error: &DataFusionError) -> bool {
                 )
             })
         }
-        // A missing file and a refusal have variants of their own.
-        (Some(ErrorKind::Store), DataFusionError::ObjectStore(cause)) => {
-            matches!(**cause, object_store::Error::Generic { store, .. } if store != "LocalFileSystem")
+        // `object_store` keeps the status of a listing's reply only as text.
+        (_, DataFusionError::ObjectStore(cause)) => {
+            let signs = [
+                "HTTP error",
+                "status code: 5",
+                "status code: 408",
+                "status code: 429",
+            ];
+            signs.iter().any(|sign| cause.to_string().contains(sign))
         }
         _ => false,
     }

@@ -1,15 +1,14 @@
-"""`dpp` on a terminal. `cargo test` builds the command that these run."""
+"""`dpp` on a terminal."""
 
-import os
+import contextlib
+import socket
 import subprocess
-from pathlib import Path
 
 import pexpect
 import pytest
+from servers import Aws
+from command import DPP, LAKE, environment
 
-ROOT = Path(__file__).resolve().parents[2]
-DPP = str(Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/dpp")
-LAKE = f"--lake={ROOT}/data/lake"
 MANY = "SELECT value FROM range(250)"
 
 
@@ -17,9 +16,8 @@ MANY = "SELECT value FROM range(250)"
 def terminal(tmp_path):
     started = []
 
-    def start(*arguments):
-        environment = os.environ | {"TERM": "xterm", "HOME": str(tmp_path)}
-        options = {"env": environment, "encoding": "utf-8", "timeout": 120, "dimensions": (50, 200)}
+    def start(*arguments, **variables):
+        options = {"env": environment(tmp_path, TERM="xterm", **variables), "encoding": "utf-8", "timeout": 120, "dimensions": (50, 200)}
         started.append(pexpect.spawn(DPP, list(arguments), **options))
         return started[-1]
 
@@ -89,3 +87,31 @@ def test_a_long_write_shows_progress(terminal, tmp_path):
 def test_a_pipe_gets_no_progress():
     done = piped("-c", "SELECT sum(value % 7) FROM range(30000000)")
     assert len(done.stderr.splitlines()) == 1 and "\x1b" not in done.stderr
+
+
+KEYS = {"AWS_ACCESS_KEY_ID": "the-key", "AWS_SECRET_ACCESS_KEY": "the-secret"}
+
+
+def test_tab_completes_a_catalog_s_names(terminal):
+    with contextlib.ExitStack() as stack:
+        (aws := Aws(stack)).table({"quantity": "int"}, name="orders")
+        prompt = terminal("--catalog=glue://", AWS_ENDPOINT_URL=aws.url, **KEYS)
+        prompt.expect_exact("\x1b[?2004h")
+        prompt.send("SELECT count(*) + 1000 FROM d\t.ord\t WHERE quan\t > 0;\r")
+        assert prompt.expect_exact(["| 1000", "error"]) == 0, prompt.before
+
+
+@pytest.mark.parametrize("stage", ["planning", "listing"])
+def test_the_prompt_survives_ctrl_c_at_any_stage(terminal, tmp_path, stage):
+    # Constants are folded while planning, so this takes far longer than the test waits.
+    slow = "SELECT levenshtein(repeat('a', 300000), repeat('b', 300000))"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        prompt = terminal(AWS_ENDPOINT_URL=f"http://127.0.0.1:{silent.getsockname()[1]}", **KEYS)
+        prompt.expect_exact("\x1b[?2004h")
+        prompt.send((slow if stage == "planning" else "SELECT * FROM 's3://lake/t'") + ";\r")
+        prompt.expect_exact("working")
+        prompt.sendintr()
+        prompt.expect_exact("Cancelled", timeout=10)
+        prompt.expect_exact("\x1b[?2004h")
+        prompt.send("SELECT 1000 + 1;\r")
+        prompt.expect_exact("| 1001")

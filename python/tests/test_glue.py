@@ -93,7 +93,7 @@ def test_many_keys_and_many_partitions_keep_within_glue_s_limits(aws):
         ("date", ["2024-01-09", "2024-02-01"], "p > '2024-01-09'", [1]),
         ("int", ["09", "10", "-3"], "p <> 10", [0, 2]),
         ("decimal(4,1)", ["1.5", "2"], "p = 2", [1]),
-        ("timestamp", ["2024-01-09 10:00:00", "2024-01-09 11:00:00.0"], "p > '2024-01-09 10:30'", [1]),
+        ("timestamp", ["2024-01-09 10:00:00", "2024-01-09 11:00:00.0"], "p > '2024-01-09 10:30:00'", [1]),
         ("boolean", ["true", "false"], "NOT p", [1]),
     ],
 )
@@ -111,8 +111,8 @@ def test_keys_of_each_type_filter_rightly(aws, kind, values, condition, expected
         (SIMPLE, {"field.delim": "\t", "serialization.null.format": ""}, b"1\t\r\n\r\n2\tb\r", [(1, None), (2, "b")]),
         (SIMPLE, {"serialization.format": "124", "escape.delim": "\\"}, b"1|a\\|b\\\\\n", [(1, "a|b\\")]),
         (SIMPLE, {"field.delim": ",", "serialization.last.column.takes.rest": "true"}, b"1,a,b\n", [(1, "a,b")]),
-        (SIMPLE, {"field.delim": ",", "skip.header.line.count": "2", "skip.footer.line.count": "1"}, gzip.compress(b"Title\ns,n\n1,a\ntotal,1\n"), [(1, "a")]),
-        (CSV, {"separatorChar": ";", "skip.header.line.count": "1"}, b'n;s\n"1";"a;\\"b""\nc"\n;\n', [(1, 'a;"b"\nc'), (None, "")]),
+        (SIMPLE, {"field.delim": ",", "skip.header.line.count": "2", "skip.footer.line.count": "2"}, gzip.compress(b"Title\ns,n\n1,a\n\ntotal,1\n"), [(1, "a")]),
+        (CSV, {"separatorChar": ";", "skip.header.line.count": "3"}, b'Title\n\nn;s\n"1"; "a;\\"b""c" \n;\n', [(1, 'a;"b"c'), (None, "")]),
         (JSON, {}, b'{"N": 1, "S": "a", "more": 0}\n{"n": "2", "s": 5}\n', [(1, "a"), (2, "5")]),
         (JSON, {"mapping.s": "Some Key"}, b'{"n": 1, "s": "no", "some key": "a"}\n', [(1, "a")]),
     ],
@@ -141,6 +141,8 @@ def test_a_large_text_file_is_split_between_lines(aws):
         (SIMPLE, "decimal(3,1)", "f", b"1.25\n", "has '1.25'"),
         (SIMPLE, "array<int>", "f", b"1\x022\n", "Column 'n'"),
         (SIMPLE, "string", "f.deflate", b"x\x9c", "deflate"),
+        (CSV, "string", "f", b'"a\nb"\n', "line break"),
+        (CSV, "string", "f", b'"a"b\n', "closing quote"),
         (JSON, "timestamp", "f", b'{"n": 1700000000}', "has 1700000000"),
     ],
 )
@@ -177,6 +179,23 @@ def test_projection_reads_the_projected_folders_and_no_others(aws):
     lake.register("wanted", pa.table({"k": ["2024/03/03", "2024/03/02"]}))
     assert rows(lake.sql("SELECT t.* FROM db.t JOIN wanted ON day = k")) == [(kept[1], 12, "2024/03/03", "eu")]
     assert not aws.replies("GetPartitions")
+
+
+def test_projection_takes_its_values_literally_or_refuses_them(aws):
+    for folder in "m=01/k=a", "m=10/k=a", "m=10/k=b/c":
+        aws.put(f"t/{folder}/f", parquet(v=[1]))
+    projection = {"enabled": "true", "m.type": "enum", "m.values": "01,02,10", "k.type": "injected"}
+    aws.table({"v": "bigint"}, {"m": "int", "k": "string"}, Parameters={f"projection.{key}": value for key, value in projection.items()})
+    assert rows(connect(aws).sql("SELECT m FROM db.t WHERE k = 'a'")) == [(1,), (10,)]
+    with pytest.raises(datafusion_dpp.UnsupportedError, match="b/c"):
+        rows(connect(aws).sql("SELECT m FROM db.t WHERE k = 'b/c'"))
+
+
+@pytest.mark.parametrize("place", ["dbfs:/mnt/t", "hdfs://host/t", "file:/not/mounted/t"])
+def test_a_place_that_cannot_be_reached_is_no_empty_table(aws, place):
+    aws.table({"v": "bigint"}, {"p": "int"}, {("1",): f"{place}/p=1"}, storage=PARQUET | {"Location": place})
+    with pytest.raises(datafusion_dpp.Error, match="Cannot read (dbfs|hdfs)|does not exist"):
+        rows(connect(aws).sql("SELECT count(*) FROM db.t"))
 
 
 def test_delta_and_iceberg_open_as_what_they_are(aws, tmp_path):

@@ -4,6 +4,7 @@ For a long run: `DPP_HISTORIES=500 pytest python/tests/test_iceberg.py`.
 """
 
 import datetime
+import json
 import os
 import random
 import shutil
@@ -170,6 +171,24 @@ def test_files_without_ids_go_by_the_name_mapping(tmp_path):
     assert datafusion_dpp.connect().sql(f"SELECT * FROM '{table.metadata_location}'").to_arrow().to_pylist() == [{"c": 1, "s": {"d": 2}}]
 
 
+def test_a_member_s_default_does_not_show_through_a_null_struct(tmp_path):
+    written = pa.table({"s": [{"a": 1}, None]})
+    table = create(tmp_path, written.schema)
+    table.append(written)
+    metadata = json.loads((file := Path(table.metadata_location.removeprefix("file://"))).read_text())
+    added = {"id": 9, "name": "b", "type": "int", "required": False, "initial-default": 7}
+    metadata["schemas"][0]["fields"][0]["type"]["fields"].append(added)
+    file.write_text(json.dumps(metadata | {"format-version": 3}))
+    assert rows(datafusion_dpp.connect().sql(f"SELECT s['a'], s['b'] FROM '{file}'")) == [(1, 7), (None, None)]
+
+
+@pytest.mark.parametrize("codec", ["null", "gzip", "bzip2", "snappy", "zstd"])
+def test_manifests_of_each_codec(tmp_path, codec):
+    table = create(tmp_path, pa.schema({"v": pa.int64()}), **{"write.avro.compression-codec": codec})
+    table.append(pa.table({"v": [1]}))
+    assert rows(datafusion_dpp.connect().sql(f"SELECT v FROM '{table.metadata_location}'")) == [(1,)]
+
+
 def test_a_folder_opens_only_if_its_current_version_is_certain(tmp_path):
     table, versions = create(tmp_path, pa.schema({"v": pa.int64()})), []
     for v in 1, 2:
@@ -184,6 +203,7 @@ def test_a_folder_opens_only_if_its_current_version_is_certain(tmp_path):
     for number, content, total in zip((9, 10), contents, (1, 3), strict=True):
         (folder / f"v{number}.metadata.json").write_bytes(content)
         assert rows(lake.sql("SELECT sum(v) FROM t")) == [(total,)]
+    assert len(rows(lake.sql("SELECT v FROM t TIMESTAMP AS OF '2999-01-01 09:00'"))) == 2
     then = datetime.datetime.fromtimestamp(table.snapshots()[0].timestamp_ms / 1000 + 0.0005, datetime.UTC)
     assert rows(lake.sql(f"SELECT v FROM t TIMESTAMP AS OF '{then}'")) == [(1,)]
     with pytest.raises(datafusion_dpp.UnsupportedError, match="Iceberg"):
@@ -196,7 +216,13 @@ def test_damaged_metadata_is_an_error_that_names_the_file(tmp_path, pattern):
     table.append(pa.table({"v": [1]}))
     [file] = tmp_path.rglob(pattern)
     whole = file.read_bytes()
-    for content in b"", whole[:-1], whole[: len(whole) // 2]:
+    damaged = [b"", whole[:-1], whole[: len(whole) // 2]]
+    if pattern.endswith("avro"):
+        # The first block begins with its count of records and its size.
+        start = whole.index(whole[-16:]) + 16
+        damaged += [whole[:start] + bytes([count]) + whole[start + 1 :] for count in (0, 1, 100)]
+        damaged += [whole[: start + 1] + b"\xfe\x7f" + whole[start + 3 :]]
+    for content in damaged:
         file.write_bytes(content)
         with pytest.raises(datafusion_dpp.Error, match=file.name):
             rows(datafusion_dpp.connect().sql(f"SELECT * FROM '{table.metadata_location}'"))

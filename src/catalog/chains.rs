@@ -7,6 +7,7 @@
 //! ((a OR b) OR c) OR d   →   (a OR b) OR (c OR d)
 //! ```
 
+use std::collections::HashMap;
 use std::mem::replace;
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -24,8 +25,10 @@ const SHORT_CHAIN: usize = 64;
 
 const MAX_TERMS: usize = 100_000;
 const MAX_BRANCHES: usize = 10_000;
+/// DataFusion makes a chain of `AND` deep again, whatever its shape.
+const MAX_CONDITIONS: usize = 5_000;
 /// For any other chain, such as a sum, and for the joins and the CTEs of one query.
-const MAX_DEPTH: usize = 2_000;
+const MAX_DEPTH: usize = 1_000;
 
 pub(super) fn balance(statement: &mut Statement) -> Result<()> {
     match visit_mut(statement, &mut Balancer { depth: 0 }) {
@@ -55,6 +58,59 @@ fn halved<T>(mut parts: Vec<T>, join: &impl Fn(T, T) -> T) -> T {
             join(halved(parts, join), halved(second, join))
         }
     }
+}
+
+/// Gathers the many `a = 1` of a chain of `OR` into `a IN (…)`, and the `a <> 1` of a chain of `AND` into `NOT IN`.
+fn with_lists(terms: Vec<Expr>, negated: bool) -> Vec<Expr> {
+    let wanted = if negated {
+        BinaryOperator::NotEq
+    } else {
+        BinaryOperator::Eq
+    };
+    // The column, and whether it is compared with text. A list would tell zero from minus zero.
+    let kind = |term: &Expr| match term {
+        Expr::BinaryOp { left, op, right } if *op == wanted => match (&**left, &**right) {
+            (
+                column @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_)),
+                Expr::Value(constant),
+            ) => match &constant.value {
+                Value::Number(digits, _) if digits.parse::<i64>().is_ok_and(|n| n != 0) => {
+                    Some((column.to_string(), false))
+                }
+                Value::SingleQuotedString(text) if text.parse::<f64>() != Ok(0.0) => {
+                    Some((column.to_string(), true))
+                }
+                _ => None,
+            },
+            _ => None,
+        },
+        _ => None,
+    };
+    let mut counts = HashMap::<_, usize>::new();
+    terms
+        .iter()
+        .filter_map(kind)
+        .for_each(|kind| *counts.entry(kind).or_default() += 1);
+    let (mut gathered, mut places) = (vec![], HashMap::new());
+    for term in terms {
+        match (kind(&term).filter(|kind| counts[kind] > SHORT_CHAIN), term) {
+            (Some(kind), Expr::BinaryOp { left, right, .. }) => {
+                let place = *places.entry(kind).or_insert_with(|| {
+                    gathered.push(Expr::InList {
+                        expr: left,
+                        list: vec![],
+                        negated,
+                    });
+                    gathered.len() - 1
+                });
+                if let Expr::InList { list, .. } = &mut gathered[place] {
+                    list.push(*right);
+                }
+            }
+            (_, term) => gathered.push(term),
+        }
+    }
+    gathered
 }
 
 struct Balancer {
@@ -94,6 +150,14 @@ impl VisitorMut for Balancer {
             }
             terms.push(first);
             terms.reverse();
+            let terms = with_lists(terms, operator == BinaryOperator::And);
+            if operator == BinaryOperator::And {
+                at_most(
+                    terms.len(),
+                    MAX_CONDITIONS,
+                    "conditions in one chain of AND",
+                )?;
+            }
             *expr = halved(terms, &|a, b| Expr::BinaryOp {
                 left: Box::new(a),
                 op: operator.clone(),

@@ -15,6 +15,7 @@ mod fallback;
 mod lake;
 mod parameters;
 mod paths;
+mod qualified_star;
 mod sampled_tables;
 mod script;
 mod several_locations;

@@ -13,6 +13,7 @@ use super::by_name::{insert_by_name, list_columns};
 use super::copy_target::follow_name;
 use super::parameters::Variables;
 use super::paths::{check_paths, named_tables};
+use super::qualified_star::qualify_stars;
 use super::sampled_tables::{has_partial_star, taking_every_column, with_sampling_advice};
 use super::statement_tables::StatementTables;
 use crate::compat::with_strict_set_operations;
@@ -57,6 +58,7 @@ async fn plan(
     parameters: Option<ParamValues>,
 ) -> Result<LogicalPlan> {
     follow_name(&mut statement);
+    qualify_stars(&mut statement);
     let variables = parameters
         .map(|values| Variables::introduce(&mut statement, &values).map(Arc::new))
         .transpose()?;

@@ -188,9 +188,15 @@ impl Namer<'_> {
                     .as_deref()
                     .unwrap_or("+00:00")
                     .parse()?;
-                let time = string_to_datetime(&zone, text).map_err(|error| {
-                    plan_datafusion_err!("{TIMESTAMP} {value} is not a time: {error}")
-                })?;
+                let time = string_to_datetime(&zone, text);
+                // Arrow wants seconds.
+                let time = time
+                    .or_else(|error| {
+                        string_to_datetime(&zone, &format!("{text}:00")).or(Err(error))
+                    })
+                    .map_err(|error| {
+                        plan_datafusion_err!("{TIMESTAMP} {value} is not a time: {error}")
+                    })?;
                 Ok(TableVersion::At(time.to_utc().into()))
             }
             _ => plan_err!(

@@ -20,7 +20,11 @@ fn split(address: &str) -> (String, &str) {
             path.strip_prefix("//localhost/").unwrap_or(path),
         );
     }
-    let Some((scheme, rest)) = address.split_once("://") else {
+    // Databricks writes `dbfs:/mnt`, with one slash.
+    let Some((scheme, rest)) = address
+        .split_once(":/")
+        .filter(|(scheme, _)| !scheme.contains('/'))
+    else {
         return ("file:///".to_owned(), address);
     };
     let scheme = match scheme {
@@ -28,6 +32,7 @@ fn split(address: &str) -> (String, &str) {
         "gcs" => "gs",
         other => other,
     };
+    let rest = rest.strip_prefix('/').unwrap_or(rest);
     let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
     (format!("{scheme}://{bucket}/"), path)
 }
@@ -44,11 +49,13 @@ impl Location {
         own_stores: Option<Arc<dyn ObjectStoreRegistry>>,
     ) -> Result<Self> {
         let (store, path) = split(address);
-        let invalid = || exec_datafusion_err!("The location that ends in '{path}' is not valid");
+        // Hadoop lets an address begin with credentials.
+        let end = path.rsplit('@').next().unwrap_or_default();
+        let invalid = || exec_datafusion_err!("The location that ends in '{end}' is not valid");
         let mut url = Url::parse(&store).map_err(|_| invalid())?;
         let mut below = Vec::from_iter(names(path).map(str::to_owned));
         // An empty location would make a table of the whole disk.
-        if url.scheme() == "file" && below.is_empty() {
+        if (url.scheme() == "file" && below.is_empty()) || below.iter().any(|name| name == "..") {
             return Err(invalid());
         }
         if !address.contains(':') && !address.starts_with('/') {
@@ -118,6 +125,18 @@ mod tests {
             assert_eq!(found.as_ref(), path);
             assert_eq!(elsewhere.map(|place| place.to_string()).as_deref(), other);
         }
-        assert!(Location::at_address("", None).is_err());
+        assert!(
+            !Location::at_address("dbfs:/mnt/t", None)
+                .unwrap()
+                .is_local()
+        );
+        for invalid in ["", "s3://lake/a/../b", "s3n://id:hush/hush@lake/t"] {
+            assert!(
+                !Location::at_address(invalid, None)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("hush")
+            );
+        }
     }
 }

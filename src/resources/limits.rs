@@ -21,8 +21,9 @@ const DEFAULT_SHARE: f64 = 0.6;
 const ASSUMED_MEMORY: u64 = 8 << 30;
 const LEAST_LIMIT: usize = 16 << 20;
 const MAX_THREADS: usize = 4096;
-/// The spill files that one sort reads at once. Each takes a descriptor.
+/// The most spill files that one sort reads at once. Each takes a descriptor.
 const MERGED_AT_ONCE: usize = 32;
+const MEMORY_PER_MERGED_FILE: usize = 16 << 20;
 
 /// Limits for a session, as `dpp` and the Python package have them. What passes the memory limit spills to a disk.
 ///
@@ -115,6 +116,7 @@ impl Resources {
             .with_memory_pool(Arc::new(Pool::new(
                 self.memory_limit - files - footers - statistics,
                 self.memory_limit,
+                self.threads(),
             )))
             .with_metadata_cache_limit(footers)
             .with_file_statistics_cache_limit(statistics);
@@ -122,7 +124,9 @@ impl Resources {
             .temp_dir
             .iter()
             .fold(builder, RuntimeEnvBuilder::with_temp_file_path);
-        builder.with_max_spill_merge_fan_in(MERGED_AT_ONCE)
+        builder.with_max_spill_merge_fan_in(
+            (self.memory_limit / self.threads() / MEMORY_PER_MERGED_FILE).clamp(2, MERGED_AT_ONCE),
+        )
     }
 
     /// `config` with the threads, and with caches and reserves that fit the limit.

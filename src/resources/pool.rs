@@ -15,15 +15,31 @@ pub(super) struct Pool {
     used: AtomicUsize,
     /// What the user set, of which the caches have the rest.
     limit: usize,
+    too_little_to_spill: usize,
 }
 
 impl Pool {
-    pub(super) fn new(size: usize, limit: usize) -> Self {
+    pub(super) fn new(size: usize, limit: usize, threads: usize) -> Self {
         Self {
             size,
             used: AtomicUsize::new(0),
             limit,
+            too_little_to_spill: size / 8 / threads,
         }
+    }
+
+    /// How full the pool may get for the sake of `reservation`.
+    fn room_for(&self, reservation: &MemoryReservation) -> usize {
+        let consumer = reservation.consumer();
+        let should_spill = consumer.can_spill() && reservation.size() > self.too_little_to_spill;
+        let quarters = match (consumer.name().starts_with("ExternalSorter"), should_spill) {
+            // To spill, a sort first merges what it holds, and counts those rows a second time.
+            (true, true) => 2,
+            (true, false) => 5,
+            (false, true) => 3,
+            (false, false) => 4,
+        };
+        (self.size / 4).saturating_mul(quarters)
     }
 }
 
@@ -33,14 +49,7 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        // The last quarter is for those that cannot spill, or that hold too little to gain by it.
-        let must_spill = reservation.consumer().can_spill()
-            && reservation.size().saturating_add(bytes) > self.size / 32;
-        let room = if must_spill {
-            self.size / 4 * 3
-        } else {
-            self.size
-        };
+        let room = self.room_for(reservation);
         let grown = self.used.fetch_update(Relaxed, Relaxed, |used| {
             used.checked_add(bytes).filter(|used| *used <= room)
         });

@@ -1,5 +1,7 @@
 //! Every integration test, in one binary because each one takes long to link.
 
+#[cfg(feature = "distributed")]
+mod cluster;
 mod comparisons;
 mod compat;
 mod copy;

@@ -30,6 +30,7 @@ pub(crate) fn dpp(args: &[&str]) -> Command {
     // Without an endpoint and keys, an S3 client would look for credentials on the network.
     command
         .args(args)
+        .env("DPP_WORKER_SECRET", "the-secret-of-the-tests")
         .env("AWS_ENDPOINT", "http://127.0.0.1:1")
         .env("AWS_ALLOW_HTTP", "true")
         .env("AWS_ACCESS_KEY_ID", s3::ACCESS_KEY)
@@ -54,7 +55,7 @@ impl Outcome {
     /// Checks for a plain failure whose message has all of `parts`.
     #[track_caller]
     pub(crate) fn failure(self, parts: &[&str]) -> Self {
-        assert!(matches!(self.status, Some(1 | 2)), "{self:?}");
+        assert!(matches!(self.status, Some(1 | 2 | 75)), "{self:?}");
         assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
         assert!(
             parts.iter().all(|part| self.stderr.contains(part)),

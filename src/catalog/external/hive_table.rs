@@ -114,13 +114,16 @@ impl Table {
             )?;
             return open_iceberg_file(session, &file, file.root()).await;
         }
+        // Spark may leave a placeholder in the usual place.
+        let is_placeholder =
+            storage.location.is_empty() || storage.location.contains("__PLACEHOLDER__");
+        let address = storage
+            .serde_info
+            .parameters
+            .get("path")
+            .filter(|_| is_placeholder)
+            .unwrap_or(&storage.location);
         if self.has("table_type", "delta") || self.has("spark.sql.sources.provider", "delta") {
-            // Spark may leave a placeholder in the usual place.
-            let address = storage
-                .serde_info
-                .parameters
-                .get("path")
-                .unwrap_or(&storage.location);
             return open_delta(session, Location::at_address(address, None)?, None).await;
         }
         let is_by_spark = self.parameters.contains_key("spark.sql.sources.provider");
@@ -143,7 +146,7 @@ impl Table {
                     "It has {what}. Only Parquet, delimited text and JSON can be read"
                 )
             })?,
-            location: Location::at_address(&storage.location, None)?,
+            location: Location::at_address(address, None)?,
             // Some of Glue's clients list the keys among the columns too.
             columns: fields(storage.columns.iter().filter(|c| {
                 self.partition_keys

@@ -12,6 +12,7 @@ use datafusion::execution::object_store::ObjectStoreRegistry;
 use http::StatusCode;
 use object_store::ClientOptions;
 use object_store::client::HttpRequestBody;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use url::{Url, form_urlencoded};
@@ -34,6 +35,8 @@ pub(super) struct Rest {
     options: Properties,
     token: Renewed<String, Arc<DataFusionError>>,
     token_url: String,
+    /// The namespaces at the top, in whose names a dot divides nothing.
+    top_level: Mutex<Vec<String>>,
     stores: Arc<CloudStores>,
 }
 
@@ -122,6 +125,7 @@ impl Rest {
                 .cloned()
                 .unwrap_or_else(|| below(&base, ["oauth", "tokens"]).into()),
             token: Renewed::default(),
+            top_level: Mutex::default(),
             base,
             options,
             stores,
@@ -242,14 +246,9 @@ impl Rest {
     }
 
     fn tables_of(&self, database: &str) -> Url {
-        below(
-            &self.base,
-            [
-                "namespaces",
-                &database.replace('.', LEVEL_SEPARATOR),
-                "tables",
-            ],
-        )
+        let is_at_top = self.top_level.lock().iter().any(|known| known == database);
+        let namespace = database.replace('.', if is_at_top { "." } else { LEVEL_SEPARATOR });
+        below(&self.base, ["namespaces", &namespace, "tables"])
     }
 }
 
@@ -258,7 +257,9 @@ impl Service for Rest {
     type Definition = LoadedTable;
 
     async fn databases(&self) -> Result<Vec<String>> {
-        self.names(below(&self.base, ["namespaces"])).await
+        let names = self.names(below(&self.base, ["namespaces"])).await?;
+        self.top_level.lock().clone_from(&names);
+        Ok(names)
     }
 
     async fn tables(&self, database: &str) -> Result<Vec<String>> {

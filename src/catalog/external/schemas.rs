@@ -64,7 +64,6 @@ impl WithDatabases {
         let Some(local) = catalogs.catalog(name) else {
             return plan_err!("Attaching a catalog needs the session's default catalog to exist");
         };
-        let is_denied = |error: &DataFusionError| matches!(error.find_root(), DataFusionError::IoError(cause) if cause.kind() == io::ErrorKind::PermissionDenied);
         // A user may have the right to read some tables, and none to list the databases.
         let databases = match tables.databases().await {
             Err(error) if is_denied(&error) => vec![],
@@ -153,7 +152,9 @@ impl WithDatabases {
         };
         let service = Arc::clone(&this.attached.tables);
         let names = Vec::from_iter(tables.iter().filter_map(|table| this.name_of(table, state)));
-        let open = async |name: TableName| Ok::<_, DataFusionError>((name.clone(), service.open(name, state).await?));
+        let open = async |name: TableName| {
+            Ok::<_, DataFusionError>((name.clone(), service.open(name, state).await?))
+        };
         let opening = names.into_iter().map(|name| open(name).boxed());
         let opened = try_join_all(Vec::from_iter(opening))
             .await?
@@ -170,10 +171,12 @@ impl WithDatabases {
         let list = |database: String| {
             let service = Arc::clone(&service);
             async move {
-                service
-                    .names(&database)
-                    .await
-                    .map(|names| (database, names))
+                match service.names(&database).await {
+                    Err(error) if is_denied(&error) && *listing == Listing::AllTables => {
+                        Ok((database, vec![]))
+                    }
+                    names => Ok::<_, DataFusionError>((database, names?)),
+                }
             }
         };
         let listed = stream::iter(databases)
@@ -195,6 +198,10 @@ impl WithDatabases {
         );
         Ok(Arc::new(copy))
     }
+}
+
+fn is_denied(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::IoError(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
 }
 
 fn read_only(database: &str) -> DataFusionError {

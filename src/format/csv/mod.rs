@@ -11,5 +11,3 @@ mod rows;
 mod top;
 
 pub(super) use format::CSV;
-#[cfg(feature = "catalogs")]
-pub(super) use records::Records;

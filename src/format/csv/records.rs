@@ -11,7 +11,7 @@ use crate::format::text::Chunks;
 /// The longest record. Without a limit, one stray quote would take in the rest of a file.
 const MAX_RECORD_BYTES: usize = 1 << 30;
 
-pub(crate) struct Records {
+pub(super) struct Records {
     /// `None` once they have ended.
     chunks: Option<Chunks>,
     chunk: Bytes,
@@ -29,7 +29,7 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    pub(crate) fn new(chunks: Chunks, options: &CsvOptions) -> Self {
+    pub(super) fn new(chunks: Chunks, options: &CsvOptions) -> Self {
         let terminator = options.terminator.map_or(Terminator::CRLF, Terminator::Any);
         let parser = ReaderBuilder::new()
             .delimiter(options.delimiter)
@@ -54,7 +54,7 @@ impl Records {
     }
 
     /// Moves to the next record, if there is one.
-    pub(crate) async fn advance(&mut self) -> Result<bool> {
+    pub(super) async fn advance(&mut self) -> Result<bool> {
         let (mut length, mut width) = (0, 0);
         self.stored.clear();
         loop {
@@ -117,7 +117,7 @@ impl Records {
         Ok(())
     }
 
-    pub(crate) fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.width
     }
 
@@ -127,7 +127,7 @@ impl Records {
     }
 
     /// Empty past the record's end.
-    pub(crate) fn cell(&self, at: usize) -> &[u8] {
+    pub(super) fn cell(&self, at: usize) -> &[u8] {
         if at >= self.width {
             return &[];
         }

@@ -1,11 +1,9 @@
 //! Splits text into cells as Hive's two SerDes for it do.
 
 use bytes::{Buf, BytesMut};
-use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_err};
 use futures::TryStreamExt;
 
-use crate::format::csv::Records as CsvRecords;
 use crate::format::text::Chunks;
 
 const MAX_LINE_BYTES: usize = 1 << 30;
@@ -33,7 +31,6 @@ pub(crate) enum Dialect {
 pub(super) struct Record {
     text: Vec<u8>,
     cells: Vec<Option<std::ops::Range<usize>>>,
-    pub(super) is_blank: bool,
 }
 
 impl Record {
@@ -42,59 +39,73 @@ impl Record {
     }
 }
 
-pub(super) enum Records {
-    Delimited(Lines, Dialect),
-    Quoted(Box<CsvRecords>),
-}
-
-impl Records {
-    pub(super) fn new(chunks: Chunks, dialect: &Dialect) -> Self {
-        match *dialect {
-            Dialect::Delimited { .. } => Self::Delimited(
-                Lines {
-                    chunks: Some(chunks),
-                    buffer: BytesMut::new(),
-                },
-                dialect.clone(),
-            ),
-            Dialect::Quoted {
+impl Dialect {
+    /// Puts the first `width` cells of `line` into `record`.
+    pub(super) fn split(&self, line: &[u8], width: usize, record: &mut Record) -> Result<()> {
+        record.text.clear();
+        record.cells.clear();
+        match *self {
+            Self::Delimited { .. } => split(line, self, width, record),
+            Self::Quoted {
                 separator,
                 quote,
                 escape,
-            } => {
-                let options = CsvOptions::default()
-                    .with_delimiter(separator)
-                    .with_quote(quote)
-                    .with_escape(Some(escape));
-                Self::Quoted(Box::new(CsvRecords::new(chunks, &options)))
-            }
+            } => return split_quoted(line, [separator, quote, escape], record),
         }
+        Ok(())
     }
+}
 
-    /// Puts the first `width` cells of the next row into `record`, if there is one.
-    pub(super) async fn read(&mut self, record: &mut Record, width: usize) -> Result<bool> {
-        record.text.clear();
-        record.cells.clear();
-        match self {
-            Self::Delimited(lines, dialect) => {
-                let Some(line) = lines.next().await? else {
-                    return Ok(false);
-                };
-                record.is_blank = line.is_empty();
-                split(&line, dialect, width, record);
-            }
-            Self::Quoted(records) => {
-                if !records.advance().await? {
-                    return Ok(false);
+fn split_quoted(
+    mut line: &[u8],
+    [separator, quote, escape]: [u8; 3],
+    record: &mut Record,
+) -> Result<()> {
+    let blanks = |text: &[u8]| {
+        text.iter()
+            .take_while(|c| c.is_ascii_whitespace() && **c != separator)
+            .count()
+    };
+    loop {
+        let (start, opened) = (
+            record.text.len(),
+            line[blanks(line)..].strip_prefix(&[quote]),
+        );
+        line = opened.unwrap_or(line);
+        loop {
+            let (byte, rest) = match (line, opened) {
+                ([first, next, rest @ ..], _)
+                    if *first == escape && [quote, escape].contains(next) =>
+                {
+                    (next, rest)
                 }
-                for at in 0..records.width().min(width) {
-                    let start = record.text.len();
-                    record.text.extend_from_slice(records.cell(at));
-                    record.cells.push(Some(start..record.text.len()));
+                ([first, next, rest @ ..], Some(_)) if [*first, *next] == [quote; 2] => {
+                    (next, rest)
                 }
-            }
+                ([first, rest @ ..], Some(_)) if *first == quote => {
+                    break line = &rest[blanks(rest)..];
+                }
+                ([], Some(_)) => {
+                    return exec_err!(
+                        "A quote is open at the end of a line. OpenCSVSerde allows no line break in a value"
+                    );
+                }
+                ([first, rest @ ..], _) if opened.is_some() || *first != separator => (first, rest),
+                _ => break,
+            };
+            record.text.push(*byte);
+            line = rest;
         }
-        Ok(true)
+        record.cells.push(Some(start..record.text.len()));
+        line = match line {
+            [] => return Ok(()),
+            [first, rest @ ..] if *first == separator => rest,
+            _ => {
+                return exec_err!(
+                    "Text follows a closing quote. Check the table's 'quoteChar' and 'escapeChar'"
+                );
+            }
+        };
     }
 }
 
@@ -147,7 +158,14 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    async fn next(&mut self) -> Result<Option<BytesMut>> {
+    pub(super) fn new(chunks: Chunks) -> Self {
+        Self {
+            chunks: Some(chunks),
+            buffer: BytesMut::new(),
+        }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<BytesMut>> {
         let mut searched = 0;
         loop {
             let found = self.buffer[searched..]

@@ -47,11 +47,14 @@ impl Serde {
                 let mappings = properties
                     .iter()
                     .filter_map(|(name, key)| Some((name.strip_prefix("mapping.")?, key.as_str())));
-                Self::Json(Arc::new(HiveKeys::new(
-                    mappings,
+                let keys = HiveKeys::new(
+                    &Vec::from_iter(mappings),
                     ignores_case,
                     is_on("dots.in.keys"),
-                )))
+                );
+                Self::Json(Arc::new(
+                    keys.ok_or("two 'mapping.' properties for one key")?,
+                ))
             }
             ("OrcSerde", _) => return Err("ORC files".to_owned()),
             _ => {

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::BytesMut;
 use datafusion::arrow::array::{
     ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
 };
@@ -19,7 +20,7 @@ use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, stream};
 
-use super::records::{Dialect, Record, Records};
+use super::records::{Dialect, Lines, Record};
 use crate::format::interface::{Batches, FileReader, Format, Samples, Wanted};
 use crate::format::text::{
     TextDecoder, TextFile, TextReader, TextScan, is_carried_whole, parse_column,
@@ -97,8 +98,7 @@ impl TextDecoder for TextLayout {
             );
         }
         let text = TextFile::open(file).await?;
-        let can_be_cut = matches!(self.dialect, Dialect::Delimited { .. })
-            && (self.header_lines, self.footer_lines) == (0, 0)
+        let can_be_cut = (self.header_lines, self.footer_lines) == (0, 0)
             && !text.is_compressed
             && !text.has_byte_order_mark;
         let chunks = match range {
@@ -107,7 +107,8 @@ impl TextDecoder for TextLayout {
             _ => text.into_chunks(),
         };
         let rows = Rows {
-            records: Records::new(chunks, &self.dialect),
+            lines: Lines::new(chunks),
+            dialect: self.dialect.clone(),
             header_lines: self.header_lines,
             footer_lines: self.footer_lines,
             held_back: VecDeque::new(),
@@ -120,12 +121,13 @@ impl TextDecoder for TextLayout {
 }
 
 struct Rows {
-    records: Records,
+    lines: Lines,
+    dialect: Dialect,
     /// Those that are still to be skipped.
     header_lines: usize,
     footer_lines: usize,
-    /// The last records, which may turn out to be the footer.
-    held_back: VecDeque<Record>,
+    /// The last lines, which may turn out to be the footer.
+    held_back: VecDeque<BytesMut>,
     scan: TextScan,
 }
 
@@ -137,21 +139,20 @@ impl Rows {
         let (mut rows, mut bytes) = (0, 0);
         while rows < scan.batch_size
             && bytes < MAX_BATCH_BYTES
-            && self.records.read(&mut record, width).await?
+            && let Some(line) = self.lines.next().await?
         {
             if self.header_lines > 0 {
                 self.header_lines -= 1;
                 continue;
             }
+            self.held_back.push_back(line);
+            let line =
+                (self.held_back.len() > self.footer_lines).then(|| self.held_back.pop_front());
             // In a table of one column, a blank line is a value.
-            if record.is_blank && width > 1 {
+            let Some(line) = line.flatten().filter(|line| width == 1 || !line.is_empty()) else {
                 continue;
-            }
-            self.held_back.push_back(std::mem::take(&mut record));
-            if self.held_back.len() <= self.footer_lines {
-                continue;
-            }
-            record = self.held_back.pop_front().unwrap_or_default();
+            };
+            self.dialect.split(&line, width, &mut record)?;
             for (column, at) in columns.iter_mut().zip(&scan.columns) {
                 let cell = record.cell(*at).map(str::from_utf8).transpose();
                 let cell = cell.map_err(|_| exec_datafusion_err!("The text is not UTF-8"))?;

@@ -252,7 +252,9 @@ impl<'de> Visitor<'de> for Walk<'_, 'de> {
         found.has_begun.set(true);
         while let Some(Key(key)) = entries.next_key()? {
             let name = match check.hive_keys.as_ref().filter(|_| check.items.is_none()) {
-                Some(keys) => keys.name_of(&key),
+                Some(keys) => keys
+                    .name_of(&key, |name| check.members.contains_key(name))
+                    .map_err(Error::custom)?,
                 None => Cow::Borrowed(&*key),
             };
             if name != key

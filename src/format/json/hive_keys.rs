@@ -12,13 +12,13 @@ pub(crate) struct HiveKeys {
 }
 
 impl HiveKeys {
-    /// Each of the `mappings` is a column and its key.
+    /// Each of the `mappings` is a column and its key. `None` if two have the same key.
     #[cfg(feature = "catalogs")]
-    pub(crate) fn new<'a>(
-        mappings: impl Iterator<Item = (&'a str, &'a str)>,
+    pub(crate) fn new(
+        mappings: &[(&str, &str)],
         ignores_case: bool,
         replaces_dots: bool,
-    ) -> Self {
+    ) -> Option<Self> {
         let fold = |key: &str| {
             if ignores_case {
                 key.to_lowercase()
@@ -26,27 +26,40 @@ impl HiveKeys {
                 key.to_owned()
             }
         };
-        let columns = mappings
-            .map(|(column, key)| (fold(key), column.to_lowercase()))
-            .collect();
-        Self {
+        let columns = BTreeMap::from_iter(
+            mappings
+                .iter()
+                .map(|(column, key)| (fold(key), column.to_lowercase())),
+        );
+        (columns.len() == mappings.len()).then_some(Self {
             columns,
             ignores_case,
             replaces_dots,
-        }
+        })
     }
 
-    /// The name that `key` stands for. It is empty if its namesake takes its values from another key.
-    pub(super) fn name_of<'a>(&'a self, key: &'a str) -> Cow<'a, str> {
+    /// The name that `key` stands for, in a struct that `has` certain members. It is empty if the key's namesake
+    /// takes its values from another key.
+    pub(super) fn name_of<'a>(
+        &'a self,
+        key: &'a str,
+        has: impl Fn(&str) -> bool,
+    ) -> Result<Cow<'a, str>, String> {
         let key = match self.ignores_case && key.chars().any(char::is_uppercase) {
             true => Cow::Owned(key.to_lowercase()),
             false => Cow::Borrowed(key),
         };
-        match self.columns.get(&*key) {
+        let is_mapped_away = self.columns.values().any(|column| *column == key);
+        Ok(match self.columns.get(&*key).filter(|column| has(column)) {
+            Some(column) if has(&key) && !is_mapped_away => {
+                return Err(format!(
+                    "'mapping.{column}' would have the key '{key}' fill two columns"
+                ));
+            }
             Some(column) => column.into(),
-            None if self.columns.values().any(|column| *column == key) => "".into(),
+            None if is_mapped_away => "".into(),
             None if self.replaces_dots => key.replace('.', "_").into(),
             None => key,
-        }
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_array};
 use datafusion::arrow::compute::kernels::cmp::distinct;
-use datafusion::arrow::compute::{cast, cast_with_options};
+use datafusion::arrow::compute::{cast, cast_with_options, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
@@ -91,7 +91,10 @@ impl Conversion {
             let path = [path, std::slice::from_ref(member.name())].concat();
             match (source, self.defaults.0.get(&path)) {
                 (Some(values), _) => self.convert(values, member.data_type(), &path),
-                (None, Some(default)) => default.to_array_of_size(stored.len()),
+                (None, Some(default)) => Ok(nullif(
+                    &default.to_array_of_size(stored.len())?,
+                    &is_null(stored)?,
+                )?),
                 (None, None) => Ok(new_null_array(member.data_type(), stored.len())),
             }
         });

@@ -10,6 +10,8 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use serde_json::Value as Json;
 
+use super::avro_blocks::in_one_block;
+
 /// The statistics that no scan uses.
 const UNUSED: [&str; 5] = [
     "column_sizes",
@@ -22,10 +24,6 @@ const UNUSED: [&str; 5] = [
 /// The records of an Avro `file`, and its schema.
 pub(super) fn decode(file: &[u8]) -> Result<(Vec<Record>, Json)> {
     let header = read_header_info(file).map_err(ArrowError::from)?;
-    // Arrow's reader passes over a last block that is cut short.
-    if !file.ends_with(&header.sync()) {
-        return exec_err!("The file is cut short");
-    }
     let written = header
         .writer_schema()
         .map_err(ArrowError::from)?
@@ -34,11 +32,18 @@ pub(super) fn decode(file: &[u8]) -> Result<(Vec<Record>, Json)> {
         .map_err(|e| exec_datafusion_err!("Invalid Avro schema: {e}"))?;
     leave_out_unused(&mut schema);
     let reader = ReaderBuilder::new().with_reader_schema(AvroSchema::new(schema.to_string()));
-    let mut records = vec![];
-    for batch in reader.build(file)? {
-        records.extend(Record::all(&(Arc::new(StructArray::from(batch?)) as _)));
+    let (count, plain) = in_one_block(file, &header, &written)?;
+    if count == 0 {
+        return Ok((vec![], schema));
     }
-    Ok((records, schema))
+    let mut batches = reader.with_batch_size(count).build(&plain[..])?;
+    match (batches.next().transpose()?, batches.next()) {
+        (Some(batch), None) => Ok((
+            Record::all(&(Arc::new(StructArray::from(batch)) as _)).collect(),
+            schema,
+        )),
+        _ => exec_err!("The file has more than its {count} records"),
+    }
 }
 
 /// Arrow cannot read a record of no fields either, which is the partition of an unpartitioned table.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
-use datafusion::arrow::compute::cast_with_options;
+use datafusion::arrow::compute::{cast_with_options, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
@@ -235,7 +235,16 @@ impl Files {
                         .find(|(id, _)| *id == column.id)
                         .map(|(_, value)| value);
                     match identity.or(column.default.as_ref()) {
-                        Some(value) => value.to_array_of_size(batch.num_rows()),
+                        Some(value) => {
+                            let values = value.to_array_of_size(batch.num_rows())?;
+                            match (1..column.path.len())
+                                .rev()
+                                .find_map(|end| member_at(&batch, &column.path[..end]))
+                            {
+                                Some(parent) => Ok(nullif(&values, &is_null(&parent)?)?),
+                                None => Ok(values),
+                            }
+                        }
                         None => Ok(new_null_array(&column.data_type, batch.num_rows())),
                     }
                 };

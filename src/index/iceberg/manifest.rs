@@ -152,7 +152,15 @@ impl Manifest {
                 sequence_number,
             });
         }
-        Ok(partitions)
+        // A file that ends between two blocks looks whole.
+        let found: usize = partitions
+            .iter()
+            .map(|partition| partition.entries.len())
+            .sum();
+        match self.files.filter(|listed| *listed > found as i64) {
+            Some(listed) => exec_err!("It has {found} of the {listed} files that its list counts"),
+            None => Ok(partitions),
+        }
     }
 }
 

@@ -10,6 +10,7 @@
 //! the keys through the partition `transform`s, and `deletes` finds each data file's deleted rows.
 
 mod avro;
+mod avro_blocks;
 mod delete_files;
 mod deletes;
 mod estimate;

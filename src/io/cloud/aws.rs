@@ -291,7 +291,16 @@ async fn fetch(
     let found = match tokio::time::timeout(PATIENCE, Box::pin(ask)).await {
         Ok(Ok(found)) => found,
         Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => return Err(NO_CREDENTIALS.to_owned()),
-        Ok(Err(error)) => return Err(format!("Cannot log in to AWS: {}", with_causes(&error))),
+        Ok(Err(error)) => {
+            let cause = with_causes(&error);
+            // The machine's role is the last resort, and other clouds answer at its address too.
+            let lead = if cause.contains("IMDS") {
+                NO_CREDENTIALS
+            } else {
+                "Cannot log in to AWS"
+            };
+            return Err(format!("{lead}: {cause}"));
+        }
         Err(_) => return Err(format!("Logging in to AWS took over {PATIENCE:?}")),
     };
     let lifetime = found

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{NaiveDateTime, Utc};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::{Result, ScalarValue, not_impl_datafusion_err, not_impl_err};
 
@@ -34,6 +35,11 @@ pub(crate) async fn open_projected(
                 .find("${")
                 .and_then(|first| whole[..first].rfind('/'))
                 .unwrap_or(0);
+            if whole[..fixed].ends_with(":/") {
+                return not_impl_err!(
+                    "A 'storage.location.template' with a variable in its bucket"
+                );
+            }
             (
                 table.location.also_at(&whole[..fixed])?,
                 whole[fixed..].to_owned(),
@@ -48,7 +54,7 @@ pub(crate) async fn open_projected(
     };
     let mut projected = vec![];
     for key in keys {
-        let (form, values) = Values::of(&key.name, properties)?;
+        let (form, values) = Values::of(&key, properties)?;
         let variable = format!("${{{}}}", key.name);
         let Some(at) = levels.to_ascii_lowercase().find(&variable) else {
             return not_impl_err!("A 'storage.location.template' without {variable}");
@@ -56,7 +62,8 @@ pub(crate) async fn open_projected(
         levels.replace_range(at..at + variable.len(), &format!("{{{}{form}}}", key.name));
         projected.push((key, values));
     }
-    let template = Template::parse(&levels)?;
+    let template = Template::parse(&levels)
+        .map_err(|error| error.context("Its 'storage.location.template' makes no path template"))?;
     let in_order = template.columns().iter().map(|column| {
         let at = projected
             .iter()
@@ -85,6 +92,29 @@ pub(crate) async fn open_projected(
     table.into_directories(layout, &found, session).await
 }
 
+/// Whether a template reads `value` from a folder of that very name, as Athena does.
+fn is_plain(value: &str) -> bool {
+    !value.contains(['%', '/']) && !value.starts_with(['.', '_'])
+}
+
+/// The form of placeholder that spells all these `values` of `column`, if one does.
+fn spelling_of(values: &[String], column: &PartitionColumn) -> Option<String> {
+    let all = |spell: &dyn Fn(ScalarValue) -> String| {
+        values
+            .iter()
+            .map(|v| v.trim())
+            .all(|v| column.registered_value(v).map(spell).as_deref() == Some(v))
+    };
+    let width = values.first()?.trim().len();
+    match column.data_type.is_integer() || column.data_type == DataType::Date32 {
+        true if all(&|value| value.to_string()) => Some(String::new()),
+        true => {
+            all(&|value| format!("{:0>width$}", value.to_string())).then(|| format!(":0{width}"))
+        }
+        false => Some(String::new()),
+    }
+}
+
 /// The values that one key is projected to.
 #[derive(Debug)]
 enum Values {
@@ -101,7 +131,11 @@ enum Values {
 
 impl Values {
     /// Also returns what follows the key's name in its placeholder.
-    fn of(key: &str, properties: &BTreeMap<String, String>) -> Result<(String, Self)> {
+    fn of(
+        column: &PartitionColumn,
+        properties: &BTreeMap<String, String>,
+    ) -> Result<(String, Self)> {
+        let key = &column.name;
         let get = |name: &str| {
             let name = format!("projection.{key}.{name}");
             properties
@@ -121,19 +155,14 @@ impl Values {
             Some(match get("type")?.to_lowercase().as_str() {
                 "injected" => (String::new(), Self::Any),
                 "enum" => {
-                    // A template would take these for an escape and for a level.
-                    let values = get("values")
-                        .filter(|values| !values.contains(['%', '/']))?
-                        .split(',');
-                    (
-                        String::new(),
-                        Self::Listed(
-                            values
-                                .flat_map(|v| [v, v.trim()])
-                                .map(str::to_owned)
-                                .collect(),
-                        ),
-                    )
+                    let values = Vec::from_iter(
+                        get("values")?
+                            .split(',')
+                            .flat_map(|v| [v, v.trim()])
+                            .map(str::to_owned),
+                    );
+                    values.iter().all(|value| is_plain(value)).then_some(())?;
+                    (spelling_of(&values, column)?, Self::Listed(values))
                 }
                 "integer" => {
                     let ([first, last], digits) =
@@ -214,12 +243,33 @@ struct Projection {
 impl Grammar for Projection {
     fn enter(&self, position: &mut Position, name: &str) -> Result<(), Misfit> {
         let (known, now) = (position.values.len(), Utc::now().naive_utc());
+        if name.contains('%')
+            && matches!(self.values.get(known), Some(Values::Any | Values::Dates(_)))
+        {
+            return Err(Misfit::Value(format!(
+                "the projected name '{name}' may or may not be escaped"
+            )));
+        }
         let is_projected = self.template.enter(position, name).is_ok()
             && (known..position.values.len())
                 .all(|at| self.values[at].admit(&position.values[at], &self.columns()[at], now));
         is_projected
             .then_some(())
             .ok_or_else(|| Misfit::Stray(format!("'{name}' is not projected")))
+    }
+
+    fn check_wanted(&self, wanted: &dyn Fn(usize) -> Option<Vec<ScalarValue>>) -> Result<()> {
+        let injected = (0..self.values.len()).filter(|at| matches!(self.values[*at], Values::Any));
+        match injected
+            .filter_map(wanted)
+            .flatten()
+            .find(|value| !is_plain(&value.to_string()))
+        {
+            Some(value) => not_impl_err!(
+                "The injected value '{value}' has '%' or '/', or would name a hidden folder"
+            ),
+            None => Ok(()),
+        }
     }
 
     fn columns(&self) -> &[PartitionColumn] {

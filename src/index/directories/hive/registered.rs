@@ -290,7 +290,8 @@ impl Chosen {
                 if location.is_local()
                     && ErrorKind::of(&error) == Some(ErrorKind::TableNotFound) =>
             {
-                vec![]
+                // If the table is missing too, its disk is more likely not mounted here.
+                table.check_exists().map(|()| vec![])?
             }
             found => found?,
         };

@@ -56,6 +56,11 @@ pub(crate) trait Grammar: Debug + Send + Sync {
         None
     }
 
+    /// Fails if a column's `wanted` values may lie in directories that cannot be found.
+    fn check_wanted(&self, _wanted: &dyn Fn(usize) -> Option<Vec<ScalarValue>>) -> Result<()> {
+        Ok(())
+    }
+
     /// Every value that the next column can have below `position`, if part of it is known.
     fn possible_values(&self, _position: &Position) -> Option<Vec<ScalarValue>> {
         None

@@ -239,6 +239,11 @@ impl Walker {
         parent: &Directory,
         listing: Option<Arc<ListResult>>,
     ) -> Result<(Vec<Directory>, Option<usize>)> {
+        if parent.position.depth == 0 {
+            self.layout
+                .grammar
+                .check_wanted(&|column| self.filter.wanted(column))?;
+        }
         let (mut children, seen) = match self.named_children(parent) {
             Some(named) => (self.passing(parent, named)?, None),
             None => self

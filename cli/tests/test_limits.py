@@ -1,0 +1,121 @@
+"""Memory, threads, open files, and the size of a statement."""
+
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+from command import ROOT, Command
+from servers import parquet
+
+
+@pytest.fixture
+def dpp(tmp_path):
+    return Command(tmp_path)
+
+
+def peak_mib(process):
+    """Of a process that is still waiting for its output to be read."""
+    process.stdout.readline()
+    with open(f"/proc/{process.pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if "VmHWM" in line) >> 10
+
+
+def test_the_default_limit_fits_the_machine(dpp):
+    [setting] = dpp.rows("-c", "SHOW datafusion.runtime.memory_limit")
+    assert setting.split(",")[1][0].isdigit()
+    assert dpp.rows("--threads=3", "-c", "SHOW datafusion.execution.target_partitions")[0].endswith(",3")
+    assert dpp.rows("--memory-limit=160M", "-c", "SHOW dpp.file_cache_size")[0].endswith(f",{10 << 20}")
+    for flag in "--memory-limit=lots", "--memory-limit=1", "--threads=0", "--temp-dir=/dev/null/x":
+        assert flag.split("=")[1] in dpp.error(flag, "-c", "SELECT 1")
+
+
+def test_a_sort_spills_and_leaves_nothing_behind(dpp):
+    sql = "SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s"
+    out, _ = dpp.run("--memory-limit=48M", "--temp-dir=spill", "-c", f"EXPLAIN ANALYZE {sql}")
+    sort = next(line for line in out.splitlines() if "SortExec" in line)
+    assert "spill_count=0" not in sort and not list((dpp.home / "spill").iterdir())
+
+
+def test_what_cannot_spill_names_the_flag(dpp):
+    sql = "SELECT cardinality(array_agg(repeat('x', 200) || value)) FROM range(1000000)"
+    assert "--memory-limit" in dpp.error("--memory-limit=32M", "-c", sql)
+
+
+def test_a_table_for_a_pipe_and_a_json_array_are_not_held_whole(dpp):
+    item = '{"s": "' + "x" * 10000 + '"}'
+    (dpp.home / "a.json").write_text(f"[{', '.join([item] * 10000)}]")
+    peaks = []
+    for sql in [
+        "SELECT repeat('x', 1000) FROM range(1000)",
+        "SELECT repeat('x', 1000) FROM range(300000)",
+        "SELECT repeat('x', 100 * count(*)) FROM 'a.json'",
+    ]:
+        with dpp.start("--threads=2", "-c", sql) as process:
+            peaks.append(peak_mib(process))
+            assert process.stdout.readline().startswith("|")
+    assert max(peaks) < peaks[0] + 150, peaks
+
+
+def chain(count, term, separator):
+    return separator.join(term.format(n) for n in range(count))
+
+
+def test_long_chains_work_up_to_their_limits(dpp):
+    for n in range(3):
+        (dpp.home / f"t/p={n}").mkdir(parents=True)
+        (dpp.home / f"t/p={n}/f.parquet").write_bytes(parquet(v=[n, -1]))
+    for sql, answer in [
+        (f"SELECT count(*), sum(n) FROM ({chain(3000, 'SELECT {} AS n', ' UNION ALL ')})", "3000,4498500"),
+        (f"SELECT count(*) FROM t WHERE {chain(30000, 'v = {}', ' OR ')}", "3"),
+        (f"SELECT count(*) FROM t WHERE {chain(1000, '(p = {0} AND v = {0})', ' OR ')}", "3"),
+        (f"SELECT count(*) FROM t WHERE {chain(3000, 'v <> {}', ' AND ')}", "3"),
+        (f"SELECT {chain(300, '1', ' + ')}", "300"),
+    ]:
+        assert dpp.rows("--lake=.", script=sql) == [answer]
+
+
+@pytest.mark.parametrize(
+    ("count", "term", "separator", "limit"),
+    [
+        (100_001, "true", " OR ", "100000 terms"),
+        (10_001, "1", " UNION ALL SELECT ", "10000 branches"),
+        (1_001, "1", " EXCEPT SELECT ", "1000 branches"),
+        (5_001, "true", " AND ", "5000 conditions"),
+        (300_000, "1", " + ", "1000 levels"),
+        (100_000, "(", "", "ecursion"),
+    ],
+)
+def test_longer_chains_are_refused(dpp, count, term, separator, limit):
+    assert limit in dpp.error(script=f"SELECT {chain(count, term, separator)}")
+
+
+@pytest.mark.parametrize("stage", ["planning", "listing"])
+def test_ctrl_c_ends_a_script_at_any_stage(dpp, stage):
+    slow = "SELECT levenshtein(repeat('a', 300000), repeat('b', 300000))"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        dpp.variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        with dpp.start("--anonymous", "-c", "SELECT 1", "-c", slow if stage == "planning" else "SELECT * FROM 's3://lake/t'") as process:
+            process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(10) == 130
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_256_open_files_are_enough(dpp, is_remote):
+    for name, content in ("a/p={}/f.parquet", parquet(v=[1])), ("b/p={}/f.csv", b"v\n" + b"1\n" * 9000):
+        for n in range(400 if name[0] == "a" else 100):
+            (file := dpp.home / "lake" / name.format(n)).parent.mkdir(parents=True)
+            file.write_bytes(content)
+    dpp.prefix = ["prlimit", "--nofile=256"]
+    meter = [sys.executable, ROOT / "benches/s3_meter.py", dpp.home / "lake", "--port=0", "--latency-ms=500"]
+    with subprocess.Popen(meter, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            dpp.variables = {"AWS_ENDPOINT_URL": server.stdout.readline().strip()}
+            flags = ["--anonymous", "--threads=64", f"--lake={'s3://' * is_remote}lake", "-cSET dpp.file_cache_size = 0"]
+            union = " UNION ALL ".join(f"SELECT v FROM {table} WHERE v > -{n}" for n, table in enumerate("aaab"))
+            assert dpp.rows(*flags, "-c", f"SELECT sum(v) FROM ({union})") == [str(1200 + 900_000)]
+            assert dpp.rows(*flags, "-c", "COPY a TO 'copy/' STORED AS PARQUET PARTITIONED BY (p)") == ["400"]
+        finally:
+            server.kill()

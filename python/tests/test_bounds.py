@@ -1,0 +1,42 @@
+"""The arguments of `connect` that bound what a connection may use."""
+
+import pytest
+from conftest import rows
+
+import datafusion_dpp
+
+
+def test_memory_threads_and_the_folder_for_spills(tmp_path):
+    lake = datafusion_dpp.connect(memory_limit="48M", threads=3, temp_dir=tmp_path / "spill")
+    assert rows(lake.sql("SHOW datafusion.execution.target_partitions"))[0][1] == "3"
+    batches = lake.sql("SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s").batches()
+    first = next(batches)
+    assert any(path.is_file() for path in (tmp_path / "spill").rglob("*"))
+    assert len(first) + sum(map(len, batches)) == 400_000
+    with pytest.raises(datafusion_dpp.Error, match="memory_limit"):
+        rows(lake.sql("SELECT array_agg(repeat('x', 200) || value) FROM range(1000000)"))
+    with pytest.raises(datafusion_dpp.Error, match="threads"):
+        datafusion_dpp.connect(threads=-1)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM '{}/items'",
+        "SELECT * FROM partitions('\"{}/items\"')",
+        "CREATE VIEW v AS SELECT * FROM '{}/items/*/*.parquet'",
+        "INSERT INTO '{}/items' VALUES (1, 1)",
+        "CREATE EXTERNAL TABLE e STORED AS PARQUET LOCATION '{}/items'",
+        "COPY (SELECT 1) TO '{}/new.csv'",
+        "EXPLAIN ANALYZE COPY (SELECT 1) TO '{}/new.csv'",
+        "SET datafusion.runtime.temp_directory = '{}/new'",
+        "PREPARE p AS SET datafusion.runtime.temp_directory = '{}/new'",
+        "RESET datafusion.runtime.memory_limit",
+    ],
+)
+def test_without_paths_sql_reaches_only_the_tables_that_it_is_given(folder, sql):
+    lake, before = datafusion_dpp.connect(folder, paths=False), set(folder.rglob("*"))
+    with pytest.raises(datafusion_dpp.Error, match="not found|Paths are turned off"):
+        rows(lake.sql(sql.format(folder)))
+    assert rows(lake.sql("SELECT count(*) FROM sales")) == [(20,)]
+    assert set(folder.rglob("*")) == before
