@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ DPP = os.environ.get("DPP", str(TARGET / "release/dpp"))
 #: The newest DuckDB has no S3 extension yet, so it is installed beside the one that has.
 NEWEST_DUCKDB = ROOT / "benches/.venv/newest"
 REPORT = re.compile(r"\d+ rows in ([\d.]+) s")
+WORKER_SECRET = secrets.token_hex()
 
 Rows = list[list[str]]
 
@@ -47,6 +49,7 @@ class Store:
         return os.environ | {
             "AWS_ENDPOINT": self.endpoint or "http://127.0.0.1:1",
             "AWS_ALLOW_HTTP": "true",
+            "DPP_WORKER_SECRET": WORKER_SECRET,
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "benchmark",
             "AWS_SECRET_ACCESS_KEY": "benchmark",

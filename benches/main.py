@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 import against_duckdb
 import all_queries
+import catalogs
 import clustered
+import limited
 import other_lakes
 import single_queries
 from report import Report
@@ -23,6 +25,9 @@ BENCHMARKS: dict[str, Callable[[Report], None]] = {
     "tenants": other_lakes.tenants,
     "large-files": other_lakes.large_files,
     "delta": other_lakes.delta,
+    "catalogs": catalogs.catalogs,
+    "limited-jobs": limited.large_jobs,
+    "limited-tpcds": limited.all_99,
     "clustered": clustered.clustered,
     "planning": other_lakes.planning,
     "insert": other_lakes.insert,

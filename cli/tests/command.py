@@ -11,9 +11,19 @@ LAKE = f"--lake={ROOT}/data/lake"
 
 def environment(home, **variables):
     """No login of the user's counts, and no request can leave for AWS or for the machine's metadata."""
-    kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "DPP_"))}
-    safe = {"HOME": home, "AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_EC2_METADATA_DISABLED": "true"}
-    return {name: str(value) for name, value in (kept | safe | variables).items() if value is not None}
+    kept = {
+        k: v
+        for k, v in os.environ.items()
+        if not k.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "DPP_"))
+    }
+    safe = {
+        "HOME": home,
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    return {
+        name: str(value) for name, value in (kept | safe | variables).items() if value is not None
+    }
 
 
 class Command:
@@ -23,7 +33,9 @@ class Command:
     def start(self, *arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         command = [*self.prefix, DPP, *map(str, arguments)]
-        return subprocess.Popen(command, env=environment(self.home, **self.variables), cwd=self.home, **options)
+        return subprocess.Popen(
+            command, env=environment(self.home, **self.variables), cwd=self.home, **options
+        )
 
     def run(self, *arguments, status=0, script=None):
         with self.start(*arguments, stdin=subprocess.PIPE) as process:

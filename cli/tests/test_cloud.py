@@ -32,7 +32,10 @@ def aws(dpp):
 def signers(aws):
     """The key and the region of each request to S3."""
     headers = [headers for path, headers, *_ in aws.requests if path.startswith("/lake")]
-    return {re.search(r"Credential=([^/]+)/\d+/([^/]+)", one["authorization"]).groups() for one in headers}
+    return {
+        re.search(r"Credential=([^/]+)/\d+/([^/]+)", one["authorization"]).groups()
+        for one in headers
+    }
 
 
 def configure(dpp, config, credentials=""):
@@ -41,12 +44,22 @@ def configure(dpp, config, credentials=""):
 
 
 def keys(*profiles):
-    return "".join(f"[{name}]\naws_access_key_id = of-{name}\naws_secret_access_key = hush\n" for name in profiles)
+    return "".join(
+        f"[{name}]\naws_access_key_id = of-{name}\naws_secret_access_key = hush\n"
+        for name in profiles
+    )
 
 
 def make_public(aws):
-    public = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": ["arn:aws:s3:::lake", "arn:aws:s3:::lake/*"]}
-    aws.s3.put_bucket_policy(Bucket="lake", Policy=json.dumps({"Version": "2012-10-17", "Statement": [public]}))
+    public = {
+        "Effect": "Allow",
+        "Principal": "*",
+        "Action": "s3:*",
+        "Resource": ["arn:aws:s3:::lake", "arn:aws:s3:::lake/*"],
+    }
+    aws.s3.put_bucket_policy(
+        Bucket="lake", Policy=json.dumps({"Version": "2012-10-17", "Statement": [public]})
+    )
 
 
 def test_profiles(dpp, aws):
@@ -70,33 +83,54 @@ def test_a_credential_process_runs_once_and_serves_glue_too(dpp, aws):
     configure(dpp, f"[default]\ncredential_process = {sys.executable} login.py")
     aws.table({"v": "bigint"})
     assert dpp.rows("--catalog=glue://", "-c", "SELECT v FROM db.t") == ["7"]
-    assert all("Credential=of-process/" in headers["authorization"] for _, headers, *_ in aws.requests)
+    assert all(
+        "Credential=of-process/" in headers["authorization"] for _, headers, *_ in aws.requests
+    )
     assert (dpp.home / "runs").read_text() == "x"
 
 
 def test_an_assumed_role(dpp, aws):
-    configure(dpp, "[default]\nrole_arn = arn:aws:iam::123456789012:role/reader\nsource_profile = base", keys("base"))
+    configure(
+        dpp,
+        "[default]\nrole_arn = arn:aws:iam::123456789012:role/reader\nsource_profile = base",
+        keys("base"),
+    )
     assert dpp.rows(*READ) == ["7"]
     [reply] = (reply for _, _, body, reply in aws.requests if b"Action=AssumeRole" in body)
-    assert {key for key, _ in signers(aws)} == set(re.findall("<AccessKeyId>(.*?)<", reply.decode()))
+    assert {key for key, _ in signers(aws)} == set(
+        re.findall("<AccessKeyId>(.*?)<", reply.decode())
+    )
 
 
 def test_single_sign_on(dpp, aws):
     start = "https://company.invalid/start"
-    configure(dpp, f"[default]\nsso_start_url = {start}\nsso_region = us-east-1\nsso_account_id = 1\nsso_role_name = reader")
+    configure(
+        dpp,
+        f"[default]\nsso_start_url = {start}\nsso_region = us-east-1\nsso_account_id = 1\nsso_role_name = reader",
+    )
     assert "log in" in dpp.error(*READ)
     (cache := dpp.home / ".aws/sso/cache").mkdir(parents=True)
     session = {"accessToken": "hush", "expiresAt": "2999-01-01T00:00:00Z"}
     (cache / f"{hashlib.sha1(start.encode()).hexdigest()}.json").write_text(json.dumps(session))
-    role = {"accessKeyId": "of-sso", "secretAccessKey": "hush", "sessionToken": "hush", "expiration": 32 * 10**12}
-    aws.intercept = lambda request: "/federation/" in request.path and (200, {"roleCredentials": role})
+    role = {
+        "accessKeyId": "of-sso",
+        "secretAccessKey": "hush",
+        "sessionToken": "hush",
+        "expiration": 32 * 10**12,
+    }
+    aws.intercept = lambda request: (
+        "/federation/" in request.path and (200, {"roleCredentials": role})
+    )
     assert dpp.rows(*READ) == ["7"] and signers(aws) == {("of-sso", "us-east-1")}
 
 
 def test_without_credentials_the_error_names_the_ways(dpp, aws):
     asked = []
     with serving(lambda request: asked.append(request.path) or (403, b"")) as machine:
-        dpp.variables |= {"AWS_EC2_METADATA_DISABLED": None, "AWS_EC2_METADATA_SERVICE_ENDPOINT": machine}
+        dpp.variables |= {
+            "AWS_EC2_METADATA_DISABLED": None,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": machine,
+        }
         error = dpp.error(*READ)
     assert all(way in error for way in ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "--anonymous"))
     assert len(asked) == 1 and not aws.requests
@@ -119,14 +153,25 @@ def test_the_region_is_found_unless_it_or_an_endpoint_is_given(dpp, aws):
             hosts.add(self.path)
             self.send_response_only(200)
             self.end_headers()
-            Request(tls.wrap_socket(self.connection, server_side=True), self.client_address, self.server)
+            Request(
+                tls.wrap_socket(self.connection, server_side=True), self.client_address, self.server
+            )
             self.close_connection = True
 
     def answer(request):
-        return (200, b"", {"x-amz-bucket-region": "eu-north-1"}) if request.path == "/" else aws.answer(request)
+        return (
+            (200, b"", {"x-amz-bucket-region": "eu-north-1"})
+            if request.path == "/"
+            else aws.answer(request)
+        )
 
     with serving(answer, Tunnel) as proxy:
-        dpp.variables = {"AWS_PROXY_URL": proxy, "AWS_PROXY_EXCLUDES": "127.0.0.1", "AWS_ALLOW_INVALID_CERTIFICATES": "true", "AWS_ENDPOINT_URL": None}
+        dpp.variables = {
+            "AWS_PROXY_URL": proxy,
+            "AWS_PROXY_EXCLUDES": "127.0.0.1",
+            "AWS_ALLOW_INVALID_CERTIFICATES": "true",
+            "AWS_ENDPOINT_URL": None,
+        }
         for config, variables, expected in [
             ("", {}, {"lake.s3.amazonaws.com:443", "s3.eu-north-1.amazonaws.com:443"}),
             (f"endpoint_url = {aws.url}", {}, set()),
@@ -158,7 +203,16 @@ def test_hadoop_s_names_for_the_stores(dpp, aws):
     configure(dpp, "", keys("default"))
     make_public(aws)
     # Google's store lists and reads as S3 does.
-    account = {"gcs_base_url": aws.url, "disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
-    dpp.variables |= {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account), "GOOGLE_ALLOW_HTTP": "true"}
+    account = {
+        "gcs_base_url": aws.url,
+        "disable_oauth": True,
+        "client_email": "",
+        "private_key": "",
+        "private_key_id": "",
+    }
+    dpp.variables |= {
+        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account),
+        "GOOGLE_ALLOW_HTTP": "true",
+    }
     for scheme in "s3a", "gs", "gcs":
         assert dpp.rows("-c", f"SELECT sum(v) FROM '{scheme}://lake/t'") == ["7"]

@@ -25,8 +25,12 @@ def peak_mib(process):
 def test_the_default_limit_fits_the_machine(dpp):
     [setting] = dpp.rows("-c", "SHOW datafusion.runtime.memory_limit")
     assert setting.split(",")[1][0].isdigit()
-    assert dpp.rows("--threads=3", "-c", "SHOW datafusion.execution.target_partitions")[0].endswith(",3")
-    assert dpp.rows("--memory-limit=160M", "-c", "SHOW dpp.file_cache_size")[0].endswith(f",{10 << 20}")
+    assert dpp.rows("--threads=3", "-c", "SHOW datafusion.execution.target_partitions")[0].endswith(
+        ",3"
+    )
+    assert dpp.rows("--memory-limit=160M", "-c", "SHOW dpp.file_cache_size")[0].endswith(
+        f",{10 << 20}"
+    )
     for flag in "--memory-limit=lots", "--memory-limit=1", "--threads=0", "--temp-dir=/dev/null/x":
         assert flag.split("=")[1] in dpp.error(flag, "-c", "SELECT 1")
 
@@ -67,7 +71,10 @@ def test_long_chains_work_up_to_their_limits(dpp):
         (dpp.home / f"t/p={n}").mkdir(parents=True)
         (dpp.home / f"t/p={n}/f.parquet").write_bytes(parquet(v=[n, -1]))
     for sql, answer in [
-        (f"SELECT count(*), sum(n) FROM ({chain(3000, 'SELECT {} AS n', ' UNION ALL ')})", "3000,4498500"),
+        (
+            f"SELECT count(*), sum(n) FROM ({chain(3000, 'SELECT {} AS n', ' UNION ALL ')})",
+            "3000,4498500",
+        ),
         (f"SELECT count(*) FROM t WHERE {chain(30000, 'v = {}', ' OR ')}", "3"),
         (f"SELECT count(*) FROM t WHERE {chain(1000, '(p = {0} AND v = {0})', ' OR ')}", "3"),
         (f"SELECT count(*) FROM t WHERE {chain(3000, 'v <> {}', ' AND ')}", "3"),
@@ -96,7 +103,13 @@ def test_ctrl_c_ends_a_script_at_any_stage(dpp, stage):
     slow = "SELECT levenshtein(repeat('a', 300000), repeat('b', 300000))"
     with socket.create_server(("127.0.0.1", 0)) as silent:
         dpp.variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
-        with dpp.start("--anonymous", "-c", "SELECT 1", "-c", slow if stage == "planning" else "SELECT * FROM 's3://lake/t'") as process:
+        with dpp.start(
+            "--anonymous",
+            "-c",
+            "SELECT 1",
+            "-c",
+            slow if stage == "planning" else "SELECT * FROM 's3://lake/t'",
+        ) as process:
             process.stderr.readline()
             process.send_signal(signal.SIGINT)
             assert process.wait(10) == 130
@@ -104,18 +117,36 @@ def test_ctrl_c_ends_a_script_at_any_stage(dpp, stage):
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_256_open_files_are_enough(dpp, is_remote):
-    for name, content in ("a/p={}/f.parquet", parquet(v=[1])), ("b/p={}/f.csv", b"v\n" + b"1\n" * 9000):
+    for name, content in (
+        ("a/p={}/f.parquet", parquet(v=[1])),
+        ("b/p={}/f.csv", b"v\n" + b"1\n" * 9000),
+    ):
         for n in range(400 if name[0] == "a" else 100):
             (file := dpp.home / "lake" / name.format(n)).parent.mkdir(parents=True)
             file.write_bytes(content)
     dpp.prefix = ["prlimit", "--nofile=256"]
-    meter = [sys.executable, ROOT / "benches/s3_meter.py", dpp.home / "lake", "--port=0", "--latency-ms=500"]
+    meter = [
+        sys.executable,
+        ROOT / "benches/s3_meter.py",
+        dpp.home / "lake",
+        "--port=0",
+        "--latency-ms=500",
+    ]
     with subprocess.Popen(meter, stdout=subprocess.PIPE, text=True) as server:
         try:
             dpp.variables = {"AWS_ENDPOINT_URL": server.stdout.readline().strip()}
-            flags = ["--anonymous", "--threads=64", f"--lake={'s3://' * is_remote}lake", "-cSET dpp.file_cache_size = 0"]
-            union = " UNION ALL ".join(f"SELECT v FROM {table} WHERE v > -{n}" for n, table in enumerate("aaab"))
+            flags = [
+                "--anonymous",
+                "--threads=64",
+                f"--lake={'s3://' * is_remote}lake",
+                "-cSET dpp.file_cache_size = 0",
+            ]
+            union = " UNION ALL ".join(
+                f"SELECT v FROM {table} WHERE v > -{n}" for n, table in enumerate("aaab")
+            )
             assert dpp.rows(*flags, "-c", f"SELECT sum(v) FROM ({union})") == [str(1200 + 900_000)]
-            assert dpp.rows(*flags, "-c", "COPY a TO 'copy/' STORED AS PARQUET PARTITIONED BY (p)") == ["400"]
+            assert dpp.rows(
+                *flags, "-c", "COPY a TO 'copy/' STORED AS PARQUET PARTITIONED BY (p)"
+            ) == ["400"]
         finally:
             server.kill()

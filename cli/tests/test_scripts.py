@@ -19,10 +19,14 @@ def dpp(tmp_path):
 
 def test_a_parameter_is_a_value_and_never_sql(dpp):
     text = "x'; DROP TABLE sales; -- $n=1"
-    assert dpp.rows(f"--param=s={text}", "--param=zip=00417", "-c", "SELECT $s, $zip") == [f"{text},00417"]
+    assert dpp.rows(f"--param=s={text}", "--param=zip=00417", "-c", "SELECT $s, $zip") == [
+        f"{text},00417"
+    ]
     sql = "SELECT value * $n FROM range(20) WHERE value > $least ORDER BY 1 LIMIT $n OFFSET $1"
     assert dpp.rows("--param=n=2", "--param=least=9", "--param=1=1", "-c", sql) == ["22", "24"]
-    assert dpp.rows(LAKE, "--param=day=2024-03-02", "-c", "SELECT count(*) FROM sales WHERE day = $day") == ["3"]
+    assert dpp.rows(
+        LAKE, "--param=day=2024-03-02", "-c", "SELECT count(*) FROM sales WHERE day = $day"
+    ) == ["3"]
     assert "$other has no value" in dpp.error("--param=n=1", "-c", "SELECT $other")
 
 
@@ -79,6 +83,8 @@ def test_json_is_one_array_and_parquet_one_file(dpp):
 def test_a_closed_pipe_ends_quietly(dpp, kind):
     read, write = os.pipe()
     os.close(read)
-    process = dpp.start(f"--format={kind}", "-c", "SELECT * FROM range(100000)", stdout=write, stderr=write)
+    process = dpp.start(
+        f"--format={kind}", "-c", "SELECT * FROM range(100000)", stdout=write, stderr=write
+    )
     os.close(write)
     assert process.wait(120) == 0

@@ -6,8 +6,8 @@ import subprocess
 
 import pexpect
 import pytest
-from servers import Aws
 from command import DPP, LAKE, environment
+from servers import Aws
 
 MANY = "SELECT value FROM range(250)"
 
@@ -17,7 +17,12 @@ def terminal(tmp_path):
     started = []
 
     def start(*arguments, **variables):
-        options = {"env": environment(tmp_path, TERM="xterm", **variables), "encoding": "utf-8", "timeout": 120, "dimensions": (50, 200)}
+        options = {
+            "env": environment(tmp_path, TERM="xterm", **variables),
+            "encoding": "utf-8",
+            "timeout": 120,
+            "dimensions": (50, 200),
+        }
         started.append(pexpect.spawn(DPP, list(arguments), **options))
         return started[-1]
 

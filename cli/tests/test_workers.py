@@ -29,7 +29,10 @@ def dpp(tmp_path):
 @contextlib.contextmanager
 def workers(dpp, *flags):
     with contextlib.ExitStack() as stack:
-        started = [stack.enter_context(dpp.start("worker", "--listen=127.0.0.1:0", *flags)) for _ in range(2)]
+        started = [
+            stack.enter_context(dpp.start("worker", "--listen=127.0.0.1:0", *flags))
+            for _ in range(2)
+        ]
         for worker in started:
             stack.callback(worker.kill)
         yield "--workers=" + ",".join(worker.stderr.readline().split()[-1] for worker in started)
@@ -81,5 +84,10 @@ def test_the_network_needs_tls_or_trust(dpp):
 
 
 def test_a_worker_that_is_down_is_worth_a_retry(dpp):
-    errors = dpp.error(f"--workers=127.0.0.1:{free_port()},127.0.0.1:{free_port()}", "--summary=json", *QUERY, status=75)
+    errors = dpp.error(
+        f"--workers=127.0.0.1:{free_port()},127.0.0.1:{free_port()}",
+        "--summary=json",
+        *QUERY,
+        status=75,
+    )
     assert json.loads(errors)["transient"]

@@ -11,9 +11,13 @@ import duckdb
 
 
 def duckdb_with_iceberg():
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
     for name in "httpfs", "avro", "iceberg":
-        connection.load_extension(str(next(Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension"))))
+        connection.load_extension(
+            str(next(Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")))
+        )
     return connection
 
 
@@ -22,9 +26,17 @@ class RestCatalog:
         self.folder, self.tables, self.vended = folder, {}, {}
 
     def create(self, name, version, columns, partitioned_by=()):
-        fields = [{"id": n, "name": key, "type": kind, "required": False} for n, (key, kind) in enumerate(columns.items(), 1)]
+        fields = [
+            {"id": n, "name": key, "type": kind, "required": False}
+            for n, (key, kind) in enumerate(columns.items(), 1)
+        ]
         keys = [
-            {"source-id": list(columns).index(key) + 1, "field-id": n, "name": key, "transform": "identity"}
+            {
+                "source-id": list(columns).index(key) + 1,
+                "field-id": n,
+                "name": key,
+                "transform": "identity",
+            }
             for n, key in enumerate(partitioned_by, 1000)
         ]
         for part in "data", "metadata":
@@ -42,7 +54,9 @@ class RestCatalog:
             "sort-orders": [{"order-id": 0, "fields": []}],
             "snapshots": [],
             "properties": {},
-        } | dict.fromkeys(["current-schema-id", "default-spec-id", "default-sort-order-id", "next-row-id"], 0)
+        } | dict.fromkeys(
+            ["current-schema-id", "default-spec-id", "default-sort-order-id", "next-row-id"], 0
+        )
         return self.tables[name]
 
     def __call__(self, request):
@@ -56,15 +70,22 @@ class RestCatalog:
             case ["main", "namespaces", "db", "tables"]:
                 # One table on each page.
                 at = int(request.path.partition("pageToken=")[2] or 0)
-                page = [{"namespace": ["db"], "name": name} for name in list(self.tables)[at : at + 1]]
-                return 200, {"identifiers": page} | ({"next-page-token": str(at + 1)} if page else {})
+                page = [
+                    {"namespace": ["db"], "name": name} for name in list(self.tables)[at : at + 1]
+                ]
+                return 200, {"identifiers": page} | (
+                    {"next-page-token": str(at + 1)} if page else {}
+                )
             case ["main", "transactions", "commit"]:
                 for change in json.loads(request.body)["table-changes"]:
                     self.commit(change["identifier"]["name"], change["updates"])
                 return 204, b""
             case ["main", "namespaces", "db", "tables", name] if name in self.tables:
                 self.commit(name, json.loads(request.body or "{}").get("updates", []))
-                loaded = {"metadata-location": str(self.save(name)), "metadata": self.tables[name]} | self.vended
+                loaded = {
+                    "metadata-location": str(self.save(name)),
+                    "metadata": self.tables[name],
+                } | self.vended
                 return 200, b"" if request.command == "HEAD" else loaded
         return 404, {"error": {"message": "Not found", "type": "NoSuchTableException", "code": 404}}
 
@@ -80,7 +101,9 @@ class RestCatalog:
                     table["current-snapshot-id"] = update["snapshot-id"]
                 case "add-schema":
                     table["schemas"].append(update["schema"])
-                    table["last-column-id"] = max(field["id"] for field in update["schema"]["fields"])
+                    table["last-column-id"] = max(
+                        field["id"] for field in update["schema"]["fields"]
+                    )
                 case "set-current-schema":
                     table["current-schema-id"] = table["schemas"][-1]["schema-id"]
 

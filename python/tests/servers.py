@@ -24,7 +24,9 @@ from moto.server import ThreadedMotoServer
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PARQUET = {
     "InputFormat": "org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat",
-    "SerdeInfo": {"SerializationLibrary": "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe"},
+    "SerdeInfo": {
+        "SerializationLibrary": "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe"
+    },
 }
 
 
@@ -42,18 +44,26 @@ class Request(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
-        self.close_connection |= self.command != "HEAD" and int(headers["content-length"]) > len(body)
+        self.close_connection |= self.command != "HEAD" and int(headers["content-length"]) > len(
+            body
+        )
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = respond
 
     def forward(self, url):
-        request = urllib.request.Request(url + self.path, self.body or None, dict(self.headers), method=self.command)
+        request = urllib.request.Request(
+            url + self.path, self.body or None, dict(self.headers), method=self.command
+        )
         try:
             reply = DIRECT.open(request)
         except urllib.error.HTTPError as refusal:
             reply = refusal
         headers = {name.lower(): value for name, value in reply.headers.items()}
-        return reply.status, reply.read(), {k: v for k, v in headers.items() if k not in ("connection", "transfer-encoding")}
+        return (
+            reply.status,
+            reply.read(),
+            {k: v for k, v in headers.items() if k not in ("connection", "transfer-encoding")},
+        )
 
 
 class Server(ThreadingHTTPServer):
@@ -107,14 +117,19 @@ class Aws:
         self.url = stack.enter_context(serving(self.answer))
         keys = {"aws_access_key_id": "the-key", "aws_secret_access_key": "the-secret"}
         self.options = keys | {"aws_endpoint": self.url, "aws_region": "us-east-1"}
-        self.s3, self.glue = (boto3.client(name, "us-east-1", endpoint_url=self.direct, **keys) for name in ("s3", "glue"))
+        self.s3, self.glue = (
+            boto3.client(name, "us-east-1", endpoint_url=self.direct, **keys)
+            for name in ("s3", "glue")
+        )
         self.s3.create_bucket(Bucket="lake")
         self.glue.create_database(DatabaseInput={"Name": "db"})
 
     def answer(self, request):
         reply = self.intercept(request) or request.forward(self.direct)
         action = request.headers.get("x-amz-target", "").removeprefix("AWSGlue.")
-        self.requests.append((action or request.path, dict(request.headers), request.body, reply[1]))
+        self.requests.append(
+            (action or request.path, dict(request.headers), request.body, reply[1])
+        )
         return reply
 
     def replies(self, action):
@@ -137,7 +152,9 @@ class Aws:
             for values, address in (partitions or {}).items()
         ]
         if inputs:
-            self.glue.batch_create_partition(DatabaseName="db", TableName=name, PartitionInputList=inputs)
+            self.glue.batch_create_partition(
+                DatabaseName="db", TableName=name, PartitionInputList=inputs
+            )
 
 
 def certificates(folder):
@@ -147,8 +164,19 @@ def certificates(folder):
     host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     for name, extension in ("ca", x509.BasicConstraints(True, None)), ("cert", host):
         issuer, subject = (x509.Name.from_rfc4514_string(f"CN={n}") for n in ("ca", name))
-        draft = x509.CertificateBuilder(issuer, subject, keys[name].public_key(), x509.random_serial_number(), now - day, now + day)
+        draft = x509.CertificateBuilder(
+            issuer,
+            subject,
+            keys[name].public_key(),
+            x509.random_serial_number(),
+            now - day,
+            now + day,
+        )
         signed = draft.add_extension(extension, False).sign(keys["ca"], hashes.SHA256())
         (folder / f"{name}.pem").write_bytes(signed.public_bytes(serialization.Encoding.PEM))
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    form = (
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.NoEncryption(),
+    )
     (folder / "key.pem").write_bytes(keys["cert"].private_bytes(*form))

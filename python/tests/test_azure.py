@@ -32,8 +32,15 @@ def endpoint():
 
 @pytest.fixture
 def container(endpoint):
-    made = BlobServiceClient(endpoint, {"account_name": "tests", "account_key": KEY}).create_container(uuid.uuid4().hex)
-    options = {"azure_endpoint": endpoint, "account_name": "tests", "account_key": KEY, "allow_http": True}
+    made = BlobServiceClient(
+        endpoint, {"account_name": "tests", "account_key": KEY}
+    ).create_container(uuid.uuid4().hex)
+    options = {
+        "azure_endpoint": endpoint,
+        "account_name": "tests",
+        "account_key": KEY,
+        "allow_http": True,
+    }
     made.address = f"abfss://{made.container_name}@tests.dfs.core.windows.net"
     made.connect = lambda lake=made.address: datafusion_dpp.connect(lake, storage_options=options)
     return made

@@ -9,7 +9,9 @@ import datafusion_dpp
 def test_memory_threads_and_the_folder_for_spills(tmp_path):
     lake = datafusion_dpp.connect(memory_limit="48M", threads=3, temp_dir=tmp_path / "spill")
     assert rows(lake.sql("SHOW datafusion.execution.target_partitions"))[0][1] == "3"
-    batches = lake.sql("SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s").batches()
+    batches = lake.sql(
+        "SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s"
+    ).batches()
     first = next(batches)
     assert any(path.is_file() for path in (tmp_path / "spill").rglob("*"))
     assert len(first) + sum(map(len, batches)) == 400_000

@@ -21,3 +21,15 @@ def test_the_docstring(monkeypatch):
     monkeypatch.chdir(ROOT)
     outcome = doctest.testmod(datafusion_dpp)
     assert outcome.attempted > 0 and outcome.failed == 0
+
+
+def test_the_page_for_those_who_come_from_elsewhere(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    lake, page = datafusion_dpp.connect("data/lake"), (ROOT / "docs/migrating.md").read_text()
+    examples = re.findall(r"^\|[^|]*\| `([^|]*)` \|(?: `(.*)` \|)?$", page, re.MULTILINE)
+    assert len(examples) > 20
+    for sql, promised in examples:
+        found = lake.sql(sql).to_arrow()
+        assert not promised or [str(value).lower() for value in found[0].to_pylist()] == [
+            promised
+        ], sql

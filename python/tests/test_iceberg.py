@@ -24,16 +24,31 @@ from pyiceberg.types import DecimalType, DoubleType, LongType, StringType
 
 import datafusion_dpp
 
-TIMES = [datetime.datetime(*parts) for parts in [(2024, 3, 1, 9, 30), (2024, 3, 1, 10), (1969, 12, 31, 23, 59), (2025, 1, 1)]]
+TIMES = [
+    datetime.datetime(*parts)
+    for parts in [(2024, 3, 1, 9, 30), (2024, 3, 1, 10), (1969, 12, 31, 23, 59), (2025, 1, 1)]
+]
 OF_TIME = ["identity", "bucket[3]", "year", "month", "day"]
 #: Each column's type, values and transforms.
 COLUMNS = {
     "n": (pa.int32(), [-11, -1, 0, 7, 10], ["identity", "bucket[3]", "truncate[5]"]),
-    "tag": (pa.string(), ["a b", "50%", "x/y", "k=v", "q?#", "éé€z", "", "z" * 40], ["identity", "bucket[3]", "truncate[2]"]),
+    "tag": (
+        pa.string(),
+        ["a b", "50%", "x/y", "k=v", "q?#", "éé€z", "", "z" * 40],
+        ["identity", "bucket[3]", "truncate[2]"],
+    ),
     "day": (pa.date32(), [time.date() for time in TIMES], OF_TIME),
     "wall": (pa.timestamp("us"), TIMES, [*OF_TIME, "hour"]),
-    "seen": (pa.timestamp("us", "UTC"), [time.replace(tzinfo=datetime.UTC) for time in TIMES], [*OF_TIME, "hour"]),
-    "price": (pa.decimal128(9, 2), [Decimal("-1.50"), Decimal("1.28"), Decimal("20.00")], ["identity", "bucket[3]", "truncate[100]"]),
+    "seen": (
+        pa.timestamp("us", "UTC"),
+        [time.replace(tzinfo=datetime.UTC) for time in TIMES],
+        [*OF_TIME, "hour"],
+    ),
+    "price": (
+        pa.decimal128(9, 2),
+        [Decimal("-1.50"), Decimal("1.28"), Decimal("20.00")],
+        ["identity", "bucket[3]", "truncate[100]"],
+    ),
     "paid": (pa.bool_(), [True, False], ["identity"]),
     "x": (pa.float32(), [0.5, -2.0, float("inf")], []),
     "raw": (pa.binary(), [b"\x00\xff", b"abc"], ["bucket[3]"]),
@@ -44,7 +59,9 @@ COLUMNS = {
 
 
 def create(folder, schema, **properties):
-    catalog = load_catalog("test", type="sql", uri=f"sqlite:///{folder}/.db", warehouse=f"file://{folder}")
+    catalog = load_catalog(
+        "test", type="sql", uri=f"sqlite:///{folder}/.db", warehouse=f"file://{folder}"
+    )
     catalog.create_namespace("db")
     return catalog.create_table("db.t", schema, properties=properties)
 
@@ -54,8 +71,13 @@ class History:
         self.rng, self.next_id, self.names = random.Random(seed), 0, 0
         chosen = self.rng.sample(list(COLUMNS), 6)
         schema = pa.schema({"id": pa.int64()} | {name: COLUMNS[name][0] for name in chosen})
-        merging = {"commit.manifest-merge.enabled": str(seed % 3 == 0), "commit.manifest.min-count-to-merge": "2"}
-        self.table = create(folder, schema, **{"format-version": str(1 + min(seed % 4, 1))}, **merging)
+        merging = {
+            "commit.manifest-merge.enabled": str(seed % 3 == 0),
+            "commit.manifest.min-count-to-merge": "2",
+        }
+        self.table = create(
+            folder, schema, **{"format-version": str(1 + min(seed % 4, 1))}, **merging
+        )
         #: Which of COLUMNS each field id takes its values from.
         self.kinds = {self.table.schema().find_field(name).field_id: name for name in chosen}
 
@@ -70,27 +92,47 @@ class History:
     def append(self):
         ids = range(self.next_id, self.next_id + self.rng.randrange(1, 9))
         self.next_id = ids.stop
-        columns = {f.name: self.rng.choices([None, *COLUMNS[self.kinds[f.field_id]][1]], k=len(ids)) for f in self.fields()}
+        columns = {
+            f.name: self.rng.choices([None, *COLUMNS[self.kinds[f.field_id]][1]], k=len(ids))
+            for f in self.fields()
+        }
         self.table.append(pa.table({"id": ids} | columns, self.table.schema().as_arrow()))
 
     def delete(self):
-        self.table.delete(self.rng.choice([EqualTo, GreaterThan])("id", self.rng.randrange(self.next_id + 1)))
+        self.table.delete(
+            self.rng.choice([EqualTo, GreaterThan])("id", self.rng.randrange(self.next_id + 1))
+        )
 
     def change_spec(self):
         current = self.table.spec().fields
-        fields = [f for f in self.fields() if COLUMNS[self.kinds[f.field_id]][2] and all(f.field_id != c.source_id for c in current)]
+        fields = [
+            f
+            for f in self.fields()
+            if COLUMNS[self.kinds[f.field_id]][2]
+            and all(f.field_id != c.source_id for c in current)
+        ]
         with self.table.update_spec() as update:
             if current and (not fields or self.rng.random() < 0.3):
                 update.remove_field(self.rng.choice(current).name)
             elif fields:
                 field = self.rng.choice(fields)
                 self.names += 1
-                update.add_field(field.name, parse_transform(self.rng.choice(COLUMNS[self.kinds[field.field_id]][2])), f"part{self.names}")
+                update.add_field(
+                    field.name,
+                    parse_transform(self.rng.choice(COLUMNS[self.kinds[field.field_id]][2])),
+                    f"part{self.names}",
+                )
 
     def change_schema(self):
         field, name = self.rng.choice(self.fields()), self.new_name()
-        is_source = any(f.source_id == field.field_id for spec in self.table.specs().values() for f in spec.fields)
-        wider = {"n": LongType(), "x": DoubleType(), "price": DecimalType(20, 2)}.get(self.kinds[field.field_id])
+        is_source = any(
+            f.source_id == field.field_id
+            for spec in self.table.specs().values()
+            for f in spec.fields
+        )
+        wider = {"n": LongType(), "x": DoubleType(), "price": DecimalType(20, 2)}.get(
+            self.kinds[field.field_id]
+        )
         with self.table.update_schema() as update:
             match self.rng.randrange(5):
                 case 0 if not is_source and len(self.fields()) > 2:
@@ -115,14 +157,18 @@ def by_id(table):
 def test_a_random_history_gives_pyiceberg_s_rows(tmp_path, seed):
     history, lake = History(tmp_path, seed), datafusion_dpp.connect()
     rng, table = history.rng, history.table
-    steps = [history.append] * 3 + [history.change_spec, history.change_schema] * 2 + [history.delete]
+    steps = (
+        [history.append] * 3 + [history.change_spec, history.change_schema] * 2 + [history.delete]
+    )
     for step in [history.change_spec, history.append, *rng.choices(steps, k=9), history.append]:
         step()
     name, expected = f"'{table.metadata_location}'", by_id(table.scan().to_arrow())
     assert by_id(lake.sql(f"SELECT * FROM {name}").to_arrow()) == expected
     assert rows(lake.sql(f"SELECT count(*) FROM {name}")) == [(len(expected),)]
     earlier = rng.choice(table.snapshots()).snapshot_id
-    assert by_id(lake.sql(f"SELECT * FROM {name} VERSION AS OF {earlier}").to_arrow()) == by_id(table.scan(snapshot_id=earlier).to_arrow())
+    assert by_id(lake.sql(f"SELECT * FROM {name} VERSION AS OF {earlier}").to_arrow()) == by_id(
+        table.scan(snapshot_id=earlier).to_arrow()
+    )
 
     lake.sql("SET dpp.min_skipped_size = 0")
     for field in history.fields():
@@ -137,8 +183,12 @@ def test_a_random_history_gives_pyiceberg_s_rows(tmp_path, seed):
             "<": lambda v, k: None not in (v, k) and v < k,
             ">=": lambda v, k: None not in (v, k) and v >= k,
         }.items():
-            found = rows(lake.sql(f"SELECT id FROM {name} JOIN keys ON ({field.name} {operator} k)"))
-            assert sorted(found) == [(row["id"],) for row in expected for k in keys if holds(row[field.name], k)], (field, operator, keys)
+            found = rows(
+                lake.sql(f"SELECT id FROM {name} JOIN keys ON ({field.name} {operator} k)")
+            )
+            assert sorted(found) == [
+                (row["id"],) for row in expected for k in keys if holds(row[field.name], k)
+            ], (field, operator, keys)
 
 
 def test_a_join_fetches_only_the_manifests_that_hold_its_ten_partitions_of_20000(tmp_path):
@@ -152,14 +202,23 @@ def test_a_join_fetches_only_the_manifests_that_hold_its_ten_partitions_of_20000
     for start in range(0, 20_000, 1000):
         with table.transaction() as commit, commit.update_snapshot().fast_append() as append:
             for p in range(start, start + 1000):
-                described = {name: getattr(model, name) for name in ("content", "file_format", "record_count", "file_size_in_bytes")}
-                append.append_data_file(DataFile.from_args(file_path=f"{tmp_path}/{p}.parquet", partition=Record(p), **described))
+                described = {
+                    name: getattr(model, name)
+                    for name in ("content", "file_format", "record_count", "file_size_in_bytes")
+                }
+                append.append_data_file(
+                    DataFile.from_args(
+                        file_path=f"{tmp_path}/{p}.parquet", partition=Record(p), **described
+                    )
+                )
     for manifest in table.current_snapshot().manifests(table.io):
         if int.from_bytes(manifest.partitions[0].lower_bound, "little") not in (0, 19_000):
             os.remove(manifest.manifest_path.removeprefix("file://"))
     lake = datafusion_dpp.connect()
     lake.register("wanted", pa.table({"k": wanted}))
-    assert rows(lake.sql(f"SELECT sum(v), sum(p) FROM '{table.metadata_location}' JOIN wanted ON p = k")) == [(10, sum(wanted))]
+    assert rows(
+        lake.sql(f"SELECT sum(v), sum(p) FROM '{table.metadata_location}' JOIN wanted ON p = k")
+    ) == [(10, sum(wanted))]
 
 
 def test_files_without_ids_go_by_the_name_mapping(tmp_path):
@@ -168,25 +227,36 @@ def test_files_without_ids_go_by_the_name_mapping(tmp_path):
     table = create(tmp_path, rows_of_hive.schema)
     table.add_files([f"{tmp_path}/f.parquet"])
     table.update_schema().rename_column("a", "c").rename_column("s.b", "d").commit()
-    assert datafusion_dpp.connect().sql(f"SELECT * FROM '{table.metadata_location}'").to_arrow().to_pylist() == [{"c": 1, "s": {"d": 2}}]
+    assert datafusion_dpp.connect().sql(
+        f"SELECT * FROM '{table.metadata_location}'"
+    ).to_arrow().to_pylist() == [{"c": 1, "s": {"d": 2}}]
 
 
 def test_a_member_s_default_does_not_show_through_a_null_struct(tmp_path):
     written = pa.table({"s": [{"a": 1}, None]})
     table = create(tmp_path, written.schema)
     table.append(written)
-    metadata = json.loads((file := Path(table.metadata_location.removeprefix("file://"))).read_text())
+    metadata = json.loads(
+        (file := Path(table.metadata_location.removeprefix("file://"))).read_text()
+    )
     added = {"id": 9, "name": "b", "type": "int", "required": False, "initial-default": 7}
     metadata["schemas"][0]["fields"][0]["type"]["fields"].append(added)
     file.write_text(json.dumps(metadata | {"format-version": 3}))
-    assert rows(datafusion_dpp.connect().sql(f"SELECT s['a'], s['b'] FROM '{file}'")) == [(1, 7), (None, None)]
+    assert rows(datafusion_dpp.connect().sql(f"SELECT s['a'], s['b'] FROM '{file}'")) == [
+        (1, 7),
+        (None, None),
+    ]
 
 
 @pytest.mark.parametrize("codec", ["null", "gzip", "bzip2", "snappy", "zstd"])
 def test_manifests_of_each_codec(tmp_path, codec):
-    table = create(tmp_path, pa.schema({"v": pa.int64()}), **{"write.avro.compression-codec": codec})
+    table = create(
+        tmp_path, pa.schema({"v": pa.int64()}), **{"write.avro.compression-codec": codec}
+    )
     table.append(pa.table({"v": [1]}))
-    assert rows(datafusion_dpp.connect().sql(f"SELECT v FROM '{table.metadata_location}'")) == [(1,)]
+    assert rows(datafusion_dpp.connect().sql(f"SELECT v FROM '{table.metadata_location}'")) == [
+        (1,)
+    ]
 
 
 def test_a_folder_opens_only_if_its_current_version_is_certain(tmp_path):
@@ -204,7 +274,9 @@ def test_a_folder_opens_only_if_its_current_version_is_certain(tmp_path):
         (folder / f"v{number}.metadata.json").write_bytes(content)
         assert rows(lake.sql("SELECT sum(v) FROM t")) == [(total,)]
     assert len(rows(lake.sql("SELECT v FROM t TIMESTAMP AS OF '2999-01-01 09:00'"))) == 2
-    then = datetime.datetime.fromtimestamp(table.snapshots()[0].timestamp_ms / 1000 + 0.0005, datetime.UTC)
+    then = datetime.datetime.fromtimestamp(
+        table.snapshots()[0].timestamp_ms / 1000 + 0.0005, datetime.UTC
+    )
     assert rows(lake.sql(f"SELECT v FROM t TIMESTAMP AS OF '{then}'")) == [(1,)]
     with pytest.raises(datafusion_dpp.UnsupportedError, match="Iceberg"):
         lake.sql("INSERT INTO t VALUES (3)")

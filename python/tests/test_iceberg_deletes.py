@@ -29,7 +29,11 @@ def catalog(tmp_path):
 def read(path):
     with open(path, "rb") as file:
         reader = fastavro.reader(file)
-        return list(reader), reader.writer_schema, {k: v for k, v in reader.metadata.items() if not k.startswith("avro.")}
+        return (
+            list(reader),
+            reader.writer_schema,
+            {k: v for k, v in reader.metadata.items() if not k.startswith("avro.")},
+        )
 
 
 def write(path, records, schema, metadata):
@@ -39,12 +43,16 @@ def write(path, records, schema, metadata):
 
 def entries(table):
     manifests, *_ = read(table["snapshots"][-1]["manifest-list"])
-    return [entry["data_file"] for manifest in manifests for entry in read(manifest["manifest_path"])[0]]
+    return [
+        entry["data_file"] for manifest in manifests for entry in read(manifest["manifest_path"])[0]
+    ]
 
 
 def agree(catalog, *queries):
     for sql in queries:
-        assert rows(catalog.lake.sql(sql)) == sorted(catalog.duckdb.sql(sql).fetchall(), key=repr), sql
+        assert rows(catalog.lake.sql(sql)) == sorted(
+            catalog.duckdb.sql(sql).fetchall(), key=repr
+        ), sql
 
 
 @pytest.mark.parametrize(("version", "kind"), [(2, "parquet"), (3, "puffin")])
@@ -60,7 +68,9 @@ def test_rows_that_are_deleted_by_position_are_gone(catalog, version, kind, keys
         "DELETE FROM db.t WHERE id = 9009",
     ]:
         catalog.duckdb.execute(sql)
-    assert {file["file_format"].lower() for file in entries(table) if file["content"] == 1} == {kind}
+    assert {file["file_format"].lower() for file in entries(table) if file["content"] == 1} == {
+        kind
+    }
     agree(
         catalog,
         "SELECT * FROM db.t",
@@ -90,14 +100,25 @@ def test_version_3_has_defaults_and_nanoseconds(catalog):
     ]:
         catalog.duckdb.execute(sql)
     day = datetime.date(2024, 3, 2)
-    assert rows(catalog.lake.sql("SELECT id, CAST(seen AS BIGINT) % 10, day FROM db.t")) == [(1, 1, day), (2, None, None)]
-    agree(catalog, f"SELECT id FROM db.t WHERE day = '{day}'", "SELECT id FROM db.t WHERE day IS NULL", "SELECT count(day) FROM db.t")
+    assert rows(catalog.lake.sql("SELECT id, CAST(seen AS BIGINT) % 10, day FROM db.t")) == [
+        (1, 1, day),
+        (2, None, None),
+    ]
+    agree(
+        catalog,
+        f"SELECT id FROM db.t WHERE day = '{day}'",
+        "SELECT id FROM db.t WHERE day IS NULL",
+        "SELECT count(day) FROM db.t",
+    )
 
 
 def delete_equal(table, partition, file_format="PARQUET", **values):
     """Commits one file of equality deletes, for one partition or for all."""
     ids = [list(COLUMNS).index(name) + 1 for name in values]
-    fields = [pa.field(name, pa.array(v).type, metadata={"PARQUET:field_id": str(n)}) for (name, v), n in zip(values.items(), ids, strict=True)]
+    fields = [
+        pa.field(name, pa.array(v).type, metadata={"PARQUET:field_id": str(n)})
+        for (name, v), n in zip(values.items(), ids, strict=True)
+    ]
     path = f"{table['location']}/data/{uuid.uuid4()}"
     pq.write_table(keys := pa.table(values, pa.schema(fields)), path)
 
@@ -118,8 +139,12 @@ def delete_equal(table, partition, file_format="PARQUET", **values):
         "equality_ids": ids,
     }
     spec = 0 if partition else 1
-    metadata |= {"content": "deletes", "partition-spec-id": str(spec)} | ({} if partition else {"partition-spec": "[]"})
-    write(f"{path}.avro", [dict.fromkeys(entry) | {"status": 1, "data_file": file}], schema, metadata)
+    metadata |= {"content": "deletes", "partition-spec-id": str(spec)} | (
+        {} if partition else {"partition-spec": "[]"}
+    )
+    write(
+        f"{path}.avro", [dict.fromkeys(entry) | {"status": 1, "data_file": file}], schema, metadata
+    )
     manifest = model | {
         "manifest_path": f"{path}.avro",
         "manifest_length": Path(f"{path}.avro").stat().st_size,
@@ -132,7 +157,10 @@ def delete_equal(table, partition, file_format="PARQUET", **values):
         "added_rows_count": len(keys),
     }
     write(f"{path}.list", [*manifests, manifest], list_schema, list_metadata)
-    table["snapshots"].append(table["snapshots"][-1] | {"snapshot-id": number, "sequence-number": number, "manifest-list": f"{path}.list"})
+    table["snapshots"].append(
+        table["snapshots"][-1]
+        | {"snapshot-id": number, "sequence-number": number, "manifest-list": f"{path}.list"}
+    )
     table["current-snapshot-id"] = number
 
 
@@ -149,7 +177,9 @@ def test_equality_deletes_apply_to_older_files_of_their_partition(catalog):
     delete_equal(table, {"p": 1}, id=[2])
 
     # The deletes still hold once their column has been dropped.
-    table["schemas"].append({"type": "struct", "schema-id": 1, "fields": table["schemas"][0]["fields"][:2]})
+    table["schemas"].append(
+        {"type": "struct", "schema-id": 1, "fields": table["schemas"][0]["fields"][:2]}
+    )
     table["current-schema-id"] = 1
     assert sorted(rows(catalog.lake.sql("SELECT * FROM db.t"))) == [(n, n % 3) for n in left]
 

@@ -24,7 +24,12 @@ def catalog(tmp_path):
                 return 200, {"access_token": TOKEN, "expires_in": made.lifetime}
             return 401, {"error": "invalid_client", "error_description": request.body.decode()}
         if request.headers["authorization"] != f"Bearer {TOKEN}":
-            return 401, {"error": {"type": "NotAuthorized", "message": f"No to {request.headers['authorization']}"}}
+            return 401, {
+                "error": {
+                    "type": "NotAuthorized",
+                    "message": f"No to {request.headers['authorization']}",
+                }
+            }
         return made(request)
 
     made = RestCatalog(tmp_path)
@@ -45,7 +50,9 @@ def test_a_token_comes_from_an_option_or_a_variable(catalog, monkeypatch):
 @pytest.mark.parametrize(("lifetime", "grants"), [(3600, 1), (0, 3)])
 def test_client_credentials_get_a_token_and_renew_it(catalog, lifetime, grants):
     catalog.lifetime = lifetime
-    lake = datafusion_dpp.connect(catalog=catalog.url, catalog_options={"credential": "me:right&secret"})
+    lake = datafusion_dpp.connect(
+        catalog=catalog.url, catalog_options={"credential": "me:right&secret"}
+    )
     assert rows(lake.sql("SELECT count(*) FROM db.a")) == [(0,)]
     assert len(catalog.grants) == grants and catalog.grants[0]["client_id"] == ["me"]
 
@@ -66,9 +73,22 @@ def test_a_refusal_shows_no_secret(catalog, url, options, cause):
     assert "hush" not in f"{caught.value} {caught.value.__cause__}"
 
 
-def test_a_table_is_read_with_the_credentials_that_come_with_it(catalog, aws, tmp_path, monkeypatch):
-    keys = {"s3.access-key-id": "vended-id", "s3.secret-access-key": "vended-secret", "s3.region": "us-east-1"}
-    writer = load_catalog("test", type="sql", uri=f"sqlite:///{tmp_path}/.db", warehouse="s3://lake", **keys, **{"s3.endpoint": aws.direct})
+def test_a_table_is_read_with_the_credentials_that_come_with_it(
+    catalog, aws, tmp_path, monkeypatch
+):
+    keys = {
+        "s3.access-key-id": "vended-id",
+        "s3.secret-access-key": "vended-secret",
+        "s3.region": "us-east-1",
+    }
+    writer = load_catalog(
+        "test",
+        type="sql",
+        uri=f"sqlite:///{tmp_path}/.db",
+        warehouse="s3://lake",
+        **keys,
+        **{"s3.endpoint": aws.direct},
+    )
     writer.create_namespace("db")
     table = writer.create_table("db.a", pa.schema({"v": pa.int64()}))
     table.append(pa.table({"v": [7]}))
@@ -82,7 +102,15 @@ def test_a_table_is_read_with_the_credentials_that_come_with_it(catalog, aws, tm
     }
     monkeypatch.delenv("AWS_ENDPOINT")
     # Whatever endpoint were chosen, a request could go only to the test's own server.
-    lake = datafusion_dpp.connect(catalog=catalog.url, catalog_options={"token": TOKEN}, storage_options={"proxy_url": aws.url, "proxy_excludes": "127.0.0.1"})
+    lake = datafusion_dpp.connect(
+        catalog=catalog.url,
+        catalog_options={"token": TOKEN},
+        storage_options={"proxy_url": aws.url, "proxy_excludes": "127.0.0.1"},
+    )
     assert rows(result := lake.sql("SELECT v FROM db.a")) == [(7,)]
-    assert all("Credential=vended-id/" in headers["authorization"] for _, headers, *_ in aws.requests)
-    assert "vended" not in result.explain() + str(rows(lake.sql("EXPLAIN VERBOSE SELECT v FROM db.a")))
+    assert all(
+        "Credential=vended-id/" in headers["authorization"] for _, headers, *_ in aws.requests
+    )
+    assert "vended" not in result.explain() + str(
+        rows(lake.sql("EXPLAIN VERBOSE SELECT v FROM db.a"))
+    )

@@ -5,8 +5,7 @@
 //!  a table                   one version            all of it, or a part of it
 //! ```
 //!
-//! The scan knows no directory or log, and an index reads no row. `tests/it/indexes.rs` runs one suite
-//! against every index.
+//! The scan knows no directory or log, and an index reads no row.
 
 use std::any::Any;
 use std::fmt::Debug;
