@@ -75,6 +75,28 @@ pub fn is_transient(error: &DataFusionError) -> bool {
     use std::io::ErrorKind::{
         ConnectionAborted, ConnectionRefused, ConnectionReset, ResourceBusy, TimedOut,
     };
+    // The status of a listing, of a login and of a worker's read is kept only as text.
+    let tells_of_an_outage = || {
+        let signs = [
+            "HTTP error",
+            "error sending request",
+            "dispatch failure",
+            "timed out",
+            "Throttling",
+            "Unavailable",
+        ];
+        let statuses = [
+            "status code: 5",
+            "status code: 408",
+            "status code: 429",
+            "StatusCode(5",
+        ];
+        let text = error.find_root().to_string();
+        signs
+            .iter()
+            .chain(&statuses)
+            .any(|sign| text.contains(sign))
+    };
     match (ErrorKind::of(error), error.find_root()) {
         (Some(ErrorKind::WriteConflict | ErrorKind::TableChanged), _) => true,
         (_, DataFusionError::IoError(cause)) => {
@@ -94,15 +116,8 @@ pub fn is_transient(error: &DataFusionError) -> bool {
                 )
             })
         }
-        // `object_store` keeps the status of a listing's reply only as text.
-        (_, DataFusionError::ObjectStore(cause)) => {
-            let signs = [
-                "HTTP error",
-                "status code: 5",
-                "status code: 408",
-                "status code: 429",
-            ];
-            signs.iter().any(|sign| cause.to_string().contains(sign))
+        (_, DataFusionError::ObjectStore(_) | DataFusionError::ParquetError(_)) => {
+            tells_of_an_outage()
         }
         _ => false,
     }

@@ -103,10 +103,11 @@ impl Runner {
         let script = name.or((statements.len() > 1).then_some("the script"));
         for (number, parsed) in (1..).zip(statements) {
             let line = lines.get(parsed.line.saturating_sub(1)).unwrap_or(&"");
+            // A constant may be a URL with a password.
             let words = line
                 .chars()
                 .skip(parsed.column.saturating_sub(1))
-                .take_while(|c| *c != ';');
+                .take_while(|c| !";'\"".contains(*c));
             let place = Place {
                 script: script.map(str::to_owned),
                 line: parsed.line,

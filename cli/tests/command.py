@@ -10,7 +10,7 @@ LAKE = f"--lake={ROOT}/data/lake"
 
 
 def environment(home, **variables):
-    """No login of the user's counts, and no request can leave for AWS or for the machine's metadata."""
+    """No login of the user's counts, and no request can leave for AWS or its metadata service."""
     kept = {
         k: v
         for k, v in os.environ.items()

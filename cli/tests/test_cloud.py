@@ -73,6 +73,16 @@ def test_profiles(dpp, aws):
         dpp.variables |= variables
         aws.requests.clear()
         assert dpp.rows(*READ) == ["7"] and signers(aws) == {signer}
+    dpp.variables = {"AWS_ENDPOINT_URL": aws.url, "AWS_PROFILE": ""}
+    assert dpp.rows(*READ) == ["7"]
+    dpp.variables |= {
+        "AWS_ACCESS_KEY_ID": "a\n",
+        "AWS_SECRET_ACCESS_KEY": "b\n",
+        "AWS_SESSION_TOKEN": "c\n",
+    }
+    assert dpp.rows(*READ) == ["7"]
+    dpp.variables = {"AWS_ENDPOINT_URL": aws.url.removeprefix("http://")}
+    assert "endpoint must be" in dpp.error(*READ)
     dpp.variables = {"AWS_PROFILE": "typo"}
     assert "no profile 'typo'" in dpp.error(*READ)
 
@@ -106,7 +116,8 @@ def test_single_sign_on(dpp, aws):
     start = "https://company.invalid/start"
     configure(
         dpp,
-        f"[default]\nsso_start_url = {start}\nsso_region = us-east-1\nsso_account_id = 1\nsso_role_name = reader",
+        f"[default]\nsso_start_url = {start}\nsso_region = us-east-1\n"
+        "sso_account_id = 1\nsso_role_name = reader",
     )
     assert "log in" in dpp.error(*READ)
     (cache := dpp.home / ".aws/sso/cache").mkdir(parents=True)

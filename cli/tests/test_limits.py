@@ -42,6 +42,11 @@ def test_a_sort_spills_and_leaves_nothing_behind(dpp):
     assert "spill_count=0" not in sort and not list((dpp.home / "spill").iterdir())
 
 
+def test_a_grouping_spills_however_many_cores_there_are(dpp):
+    sql = "SELECT count(*) FROM (SELECT value, count(*) FROM range(3000000) GROUP BY 1)"
+    assert dpp.rows("--threads=32", "--memory-limit=128M", "-c", sql) == ["3000000"]
+
+
 def test_what_cannot_spill_names_the_flag(dpp):
     sql = "SELECT cardinality(array_agg(repeat('x', 200) || value)) FROM range(1000000)"
     assert "--memory-limit" in dpp.error("--memory-limit=32M", "-c", sql)
@@ -78,7 +83,7 @@ def test_long_chains_work_up_to_their_limits(dpp):
         (f"SELECT count(*) FROM t WHERE {chain(30000, 'v = {}', ' OR ')}", "3"),
         (f"SELECT count(*) FROM t WHERE {chain(1000, '(p = {0} AND v = {0})', ' OR ')}", "3"),
         (f"SELECT count(*) FROM t WHERE {chain(3000, 'v <> {}', ' AND ')}", "3"),
-        (f"SELECT {chain(300, '1', ' + ')}", "300"),
+        (f"SELECT {chain(300, 'v', ' + ')} FROM t WHERE v = 1", "300"),
     ]:
         assert dpp.rows("--lake=.", script=sql) == [answer]
 
@@ -91,6 +96,9 @@ def test_long_chains_work_up_to_their_limits(dpp):
         (1_001, "1", " EXCEPT SELECT ", "1000 branches"),
         (5_001, "true", " AND ", "5000 conditions"),
         (300_000, "1", " + ", "1000 levels"),
+        (1_002, "1", " INTERSECT SELECT ", "1000 branches"),
+        (30_000, "[]", "", "1000 brackets"),
+        (20_000, "1", " |> WHERE ", "1000 pipe"),
         (100_000, "(", "", "ecursion"),
     ],
 )

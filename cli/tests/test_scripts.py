@@ -27,14 +27,25 @@ def test_a_parameter_is_a_value_and_never_sql(dpp):
     assert dpp.rows(
         LAKE, "--param=day=2024-03-02", "-c", "SELECT count(*) FROM sales WHERE day = $day"
     ) == ["3"]
+    assert dpp.rows("--param=n=2", "-c", "PREPARE p(INT) AS SELECT $1 + -($n); EXECUTE p(5)") == [
+        "3"
+    ]
     assert "$other has no value" in dpp.error("--param=n=1", "-c", "SELECT $other")
 
 
-@pytest.mark.parametrize("faulty", ["SELECT nothing\nFROM range(1)", "SELECT nothing FROM ("])
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        "SELECT nothing\nFROM range(1)",
+        "SELECT nothing FROM (",
+        "SELECT nothing FROM 's3://id:hush@lake'",
+    ],
+)
 def test_an_error_names_the_file_the_line_and_the_statement(dpp, faulty):
     (dpp.home / "job.sql").write_text(f"SELECT 1;\n\n-- A comment.\nSELECT 2; {faulty};\nSELECT 4")
     out, errors = dpp.run("--format=csv", "-f", "job.sql", status=1)
-    assert "in job.sql, line 4, statement 3: SELECT nothing" in errors
+    assert "in job.sql, line 4, statement 3: SELECT nothing" in errors and "hush" not in errors
+    assert "line 2, statement 2" in dpp.error(script="SELECT 1;\nSELECT 'open")
     assert out.splitlines()[1::2] == ["1", "2"]
 
 

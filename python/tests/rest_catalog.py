@@ -1,4 +1,4 @@
-"""As much of Iceberg's REST protocol as it takes to let DuckDB write the tables of one namespace."""
+"""As much of Iceberg's REST protocol as DuckDB needs to write the tables of one namespace."""
 
 import json
 import time

@@ -104,7 +104,7 @@ def parquet(**columns):
 
 
 class Aws:
-    """S3, Glue and STS by moto, behind a proxy that notes each request and may answer in its place."""
+    """S3, Glue and STS by moto, behind a proxy that notes each request and may answer it."""
 
     def __init__(self, stack):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)

@@ -7,8 +7,8 @@ import datafusion_dpp
 
 
 def test_memory_threads_and_the_folder_for_spills(tmp_path):
-    lake = datafusion_dpp.connect(memory_limit="48M", threads=3, temp_dir=tmp_path / "spill")
-    assert rows(lake.sql("SHOW datafusion.execution.target_partitions"))[0][1] == "3"
+    lake = datafusion_dpp.connect(memory_limit="64M", threads=3, temp_dir=tmp_path / "spill")
+    assert rows(lake.sql("SHOW datafusion.execution.target_partitions"))[0][1] == "1"
     batches = lake.sql(
         "SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s"
     ).batches()
@@ -17,6 +17,8 @@ def test_memory_threads_and_the_folder_for_spills(tmp_path):
     assert len(first) + sum(map(len, batches)) == 400_000
     with pytest.raises(datafusion_dpp.Error, match="memory_limit"):
         rows(lake.sql("SELECT array_agg(repeat('x', 200) || value) FROM range(1000000)"))
+    many = datafusion_dpp.connect(threads=3)
+    assert rows(many.sql("SHOW datafusion.execution.target_partitions"))[0][1] == "3"
     with pytest.raises(datafusion_dpp.Error, match="threads"):
         datafusion_dpp.connect(threads=-1)
 

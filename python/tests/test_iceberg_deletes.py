@@ -1,4 +1,4 @@
-"""Delete files and version 3. DuckDB writes all but the equality deletes, which follow the specification."""
+"""Delete files and version 3. DuckDB writes them, but for equality deletes, which it cannot."""
 
 import datetime
 import uuid
@@ -15,14 +15,15 @@ from servers import serving
 import datafusion_dpp
 
 COLUMNS = {"id": "long", "p": "int", "s": "string"}
-FILL = "INSERT INTO db.t SELECT n, n % 3, CASE WHEN n % 5 > 0 THEN 's' || n % 5 END FROM range({}, {}) a(n)"
+FILL = "INSERT INTO db.t SELECT n, n % 3, 's' || nullif(n % 5, 0) FROM range({}, {}) a(n)"
 
 
 @pytest.fixture
 def catalog(tmp_path):
     with serving(made := RestCatalog(tmp_path)) as url:
         made.duckdb, made.lake = duckdb_with_iceberg(), datafusion_dpp.connect(catalog=url)
-        made.attach = f"ATTACH '' AS ice (TYPE iceberg, ENDPOINT '{url}', AUTHORIZATION_TYPE 'none'); USE ice.db"
+        made.attach = f"""ATTACH '' AS ice
+            (TYPE iceberg, ENDPOINT '{url}', AUTHORIZATION_TYPE 'none'); USE ice.db"""
         yield made
 
 

@@ -13,10 +13,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::SetQuantifier::{All, Distinct};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, SetQuantifier, Value, Values,
     VisitorMut,
 };
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::syntax::visit_mut;
 
@@ -30,8 +32,35 @@ const MAX_CONDITIONS: usize = 5_000;
 /// For any other chain, such as a sum, and for the joins and the CTEs of one query.
 const MAX_DEPTH: usize = 1_000;
 
+/// A type such as `INT[][]…` is a chain too, which no visitor sees.
+pub(super) fn check_brackets(tokens: &[TokenWithSpan]) -> Result<()> {
+    let is_in_brackets = |token: &TokenWithSpan| {
+        matches!(
+            token.token,
+            Token::LBracket | Token::RBracket | Token::Number(..) | Token::Whitespace(_)
+        )
+    };
+    let runs = tokens.split(|token| !is_in_brackets(token));
+    let longest = runs
+        .map(|run| {
+            run.iter()
+                .filter(|token| **token == Token::LBracket)
+                .count()
+        })
+        .max();
+    refuse_past_limit(at_most(
+        longest.unwrap_or(0),
+        MAX_DEPTH,
+        "brackets in a row",
+    ))
+}
+
 pub(super) fn balance(statement: &mut Statement) -> Result<()> {
-    match visit_mut(statement, &mut Balancer { depth: 0 }) {
+    refuse_past_limit(visit_mut(statement, &mut Balancer { depth: 0 }))
+}
+
+fn refuse_past_limit(outcome: Outcome) -> Result<()> {
+    match outcome {
         Break((limit, what)) => plan_err!(
             "The statement has more than {limit} {what}. Put the values in a table, or split it"
         ),
@@ -186,10 +215,28 @@ impl VisitorMut for Balancer {
             MAX_DEPTH,
             "queries in one WITH",
         )?;
-        balance_unions(&mut query.body)
+        at_most(query.pipe_operators.len(), MAX_DEPTH, "pipe operators")?;
+        balance_unions(&mut query.body)?;
+        at_most(
+            depth_of(&query.body),
+            MAX_DEPTH,
+            "branches in one chain of different set operations",
+        )
     }
 }
 
+fn depth_of(body: &SetExpr) -> usize {
+    let (mut waiting, mut deepest) = (vec![(body, 1)], 0);
+    while let Some((part, depth)) = waiting.pop() {
+        deepest = depth.max(deepest);
+        if let SetExpr::SetOperation { left, right, .. } = part {
+            waiting.extend([(&**left, depth + 1), (&**right, depth + 1)]);
+        }
+    }
+    deepest
+}
+
+/// Branches of different types are converted pair by pair, so a chain stays as it is while it can be planned.
 fn balance_unions(body: &mut SetExpr) -> Outcome {
     let links = std::iter::successors(Some(&*body), |link| match link {
         SetExpr::SetOperation { left, .. } => Some(left),
@@ -201,20 +248,12 @@ fn balance_unions(body: &mut SetExpr) -> Outcome {
         } => Some((*op, *set_quantifier)),
         _ => None,
     }));
-    let Some(&(op, set_quantifier)) = kinds.first().filter(|_| kinds.len() >= SHORT_CHAIN) else {
+    let is_uniform = kinds.len() >= MAX_DEPTH && kinds.iter().all(|kind| *kind == kinds[0]);
+    let Some(&(op @ SetOperator::Union, set_quantifier @ (All | Distinct | SetQuantifier::None))) =
+        kinds.first().filter(|_| is_uniform)
+    else {
         return Continue(());
     };
-    let is_plain = matches!(
-        set_quantifier,
-        SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None
-    );
-    if op != SetOperator::Union || !is_plain || kinds.iter().any(|kind| *kind != kinds[0]) {
-        return at_most(
-            kinds.len() + 1,
-            MAX_DEPTH,
-            "branches in one chain of set operations that are not all the same UNION",
-        );
-    }
     at_most(kinds.len() + 1, MAX_BRANCHES, "branches in one UNION")?;
     let nothing = SetExpr::Values(Values {
         explicit_row: false,

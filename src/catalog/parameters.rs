@@ -43,6 +43,7 @@ impl Variables {
         let mut replacer = Replacer {
             values,
             variables: Self::default(),
+            is_prepared: matches!(statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Prepare { .. })),
         };
         match visit_mut(statement, &mut replacer) {
             ControlFlow::Break(error) => Err(error),
@@ -93,12 +94,16 @@ impl VarProvider for Variables {
 struct Replacer<'a> {
     values: &'a ParamValues,
     variables: Variables,
+    /// Whether `EXECUTE` may give the values that are missing.
+    is_prepared: bool,
 }
 
 impl Replacer<'_> {
     /// Where only a number can stand, a parameter whose text is one is that number. A command line has only text.
     fn make_number(&self, expr: &mut ast::Expr) {
-        if let ast::Expr::Value(literal) = expr
+        if let ast::Expr::Nested(inner) = expr {
+            self.make_number(inner);
+        } else if let ast::Expr::Value(literal) = expr
             && let Value::Placeholder(id) = &literal.value
             && let Ok(ScalarValue::Utf8(Some(text))) = self
                 .values
@@ -167,6 +172,12 @@ impl VisitorMut for Replacer<'_> {
         {
             self.make_number(left);
             self.make_number(right);
+        } else if let ast::Expr::UnaryOp {
+            op: ast::UnaryOperator::Minus,
+            expr,
+        } = expr
+        {
+            self.make_number(expr);
         }
         if let ast::Expr::Function(call) = expr
             && TYPED_BY_A_VALUE.contains(&call.name.to_string().to_lowercase().as_str())
@@ -177,6 +188,9 @@ impl VisitorMut for Replacer<'_> {
             && let Value::Placeholder(id) = &literal.value
         {
             let Ok(value) = self.values.get_placeholders_with_values(id) else {
+                if self.is_prepared {
+                    return ControlFlow::Continue(());
+                }
                 return ControlFlow::Break(plan_datafusion_err!("The parameter {id} has no value"));
             };
             let name = format!("@{}", id.get(1..).unwrap_or_default());

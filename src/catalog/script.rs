@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 
 use super::by_name::mark_by_name;
-use super::chains::balance;
+use super::chains::{balance, check_brackets};
 use super::time_travel::{mark_time_travel, with_time_travel_advice};
 
 /// A script of more tokens is parsed on a stack that fits it, since a tree is dropped by recursion.
@@ -45,11 +45,20 @@ pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStateme
             .ok_or_else(|| plan_datafusion_err!("Unknown SQL dialect {}", options.dialect))
     };
     let mut parse_all = || {
-        let tokens = Tokenizer::new(dialect()?.as_ref(), sql.trim_start_matches('\u{feff}'))
-            .tokenize_with_location();
-        let tokens = tokens
-            .inspect_err(|error| start = error.location)
-            .map_err(ParserError::from)?;
+        let (mut tokens, text) = (vec![], sql.trim_start_matches('\u{feff}'));
+        let fault = Tokenizer::new(dialect()?.as_ref(), text)
+            .tokenize_with_location_into_buf(&mut tokens)
+            .err();
+        if fault.is_some() {
+            // The statements before the faulty one still count.
+            tokens.truncate(
+                tokens
+                    .iter()
+                    .rposition(|token| *token == Token::SemiColon)
+                    .unwrap_or(0),
+            );
+        }
+        check_brackets(&tokens)?;
         let longest = tokens
             .split(|token| *token == Token::SemiColon)
             .map(<[_]>::len)
@@ -65,7 +74,8 @@ pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStateme
                 while parser.parser.consume_token(&Token::SemiColon) {}
                 let first = parser.parser.peek_token();
                 if first == Token::EOF {
-                    return Ok(());
+                    start = fault.as_ref().map_or(start, |fault| fault.location);
+                    return fault.map_or(Ok(()), |fault| Err(ParserError::from(fault).into()));
                 }
                 start = first.span.start;
                 statements.push(at(start, Ok(next(&mut parser)?)));

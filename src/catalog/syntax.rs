@@ -23,6 +23,11 @@ pub(super) fn visit_mut<V: VisitorMut>(
 ) -> ControlFlow<V::Break> {
     match statement {
         Statement::Statement(inner) => VisitMut::visit(inner, visitor),
+        Statement::CreateExternalTable(create) => {
+            VisitMut::visit(&mut create.columns, visitor)?;
+            VisitMut::visit(&mut create.constraints, visitor)?;
+            VisitMut::visit(&mut create.order_exprs, visitor)
+        }
         Statement::Explain(explain) => visit_mut(&mut explain.statement, visitor),
         Statement::CopyTo(copy) => match &mut copy.source {
             CopyToSource::Query(query) => VisitMut::visit(query, visitor),

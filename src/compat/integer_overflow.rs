@@ -61,18 +61,16 @@ fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         };
         function.inner().is::<Sum>() && arguments.iter().any(is_wide)
     };
-    let call = match &expr {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => (function_for(*op))
-            .filter(|_| left.get_type(schema).is_ok_and(|t| t.is_integer()) && may_overflow(&expr))
-            .map(|function| function.call(vec![*left.clone(), *right.clone()])),
-        Expr::Negative(value) if may_overflow(&expr) => {
-            let zero = lit(ScalarValue::new_zero(&value.get_type(schema)?)?);
-            function_for(Operator::Minus).map(|function| function.call(vec![zero, *value.clone()]))
-        }
+    let function = match &expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, .. }) => function_for(*op)
+            .filter(|_| left.get_type(schema).is_ok_and(|t| t.is_integer()) && may_overflow(&expr)),
+        Expr::Negative(_) => function_for(Operator::Minus).filter(|_| may_overflow(&expr)),
         _ => None,
     };
-    if let Some(call) = call {
-        return Ok(Transformed::yes(call));
+    if let Some(function) = function {
+        return Ok(Transformed::yes(
+            function.call(operands(expr, function, schema)?),
+        ));
     }
     let (function, arguments) = match &mut expr {
         Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),
@@ -101,6 +99,23 @@ fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         *function = checked_sum();
     }
     Ok(Transformed::new_transformed(expr, is_replaced))
+}
+
+/// `a + b + c` becomes one call. The time to plan nested calls grows with the cube of their depth.
+fn operands(expr: Expr, function: &ScalarUDF, schema: &DFSchema) -> Result<Vec<Expr>> {
+    Ok(match expr {
+        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => match *left {
+            Expr::ScalarFunction(earlier) if *earlier.func == *function => {
+                earlier.args.into_iter().chain([*right]).collect()
+            }
+            left => vec![left, *right],
+        },
+        Expr::Negative(value) => vec![
+            lit(ScalarValue::new_zero(&value.get_type(schema)?)?),
+            *value,
+        ],
+        other => vec![other],
+    })
 }
 
 /// No value of the integer `expr` is further from zero than two to this power.
@@ -153,7 +168,7 @@ const OPERATORS: [(Operator, &str); 3] = [
 /// The function for each of `OPERATORS`. A cluster's workers find them by their names.
 pub(super) static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 3]> = LazyLock::new(|| {
     OPERATORS.map(|(operator, name)| {
-        let signature = Signature::any(2, Volatility::Immutable);
+        let signature = Signature::variadic_any(Volatility::Immutable);
         Arc::new(ScalarUDF::from(Checked {
             operator,
             name,
@@ -183,26 +198,27 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        let [left, _] = take_function_args(self.name, types)?;
-        Ok(left.clone())
+        let [first] = take_function_args(self.name, types.first())?;
+        Ok(first.clone())
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        let [left, right] = take_function_args(self.name, args.arg_fields)?;
-        let is_nullable = left.is_nullable() || right.is_nullable();
+        let [first] = take_function_args(self.name, args.arg_fields.first())?;
+        let is_nullable = args.arg_fields.iter().any(|field| field.is_nullable());
         Ok(Arc::new(Field::new(
             self.name,
-            left.data_type().clone(),
+            first.data_type().clone(),
             is_nullable,
         )))
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [left, right] = take_function_args(self.name, &args.args)?;
-        match self.operator {
-            Operator::Plus => apply(left, right, numeric::add),
-            Operator::Minus => apply(left, right, numeric::sub),
-            _ => apply(left, right, numeric::mul),
-        }
+        let mut values = args.args.into_iter();
+        let [first] = take_function_args(self.name, values.next())?;
+        values.try_fold(first, |left, right| match self.operator {
+            Operator::Plus => apply(&left, &right, numeric::add),
+            Operator::Minus => apply(&left, &right, numeric::sub),
+            _ => apply(&left, &right, numeric::mul),
+        })
     }
 }

@@ -20,6 +20,7 @@ const DEFAULT_SHARE: f64 = 0.6;
 /// For a system that does not tell its memory.
 const ASSUMED_MEMORY: u64 = 8 << 30;
 const LEAST_LIMIT: usize = 16 << 20;
+const MEMORY_PER_PARTITION: usize = 64 << 20;
 const MAX_THREADS: usize = 4096;
 /// The most spill files that one sort reads at once. Each takes a descriptor.
 const MERGED_AT_ONCE: usize = 32;
@@ -99,6 +100,13 @@ impl Resources {
         self.threads.get()
     }
 
+    /// A small container on a large machine has many cores, but no room for a part of the work on each.
+    fn partitions(&self) -> usize {
+        self.threads()
+            .min(self.memory_limit / MEMORY_PER_PARTITION)
+            .max(1)
+    }
+
     /// The bytes of files, footers and statistics that may be cached.
     fn caches(&self) -> [usize; 3] {
         let shares = [
@@ -116,7 +124,7 @@ impl Resources {
             .with_memory_pool(Arc::new(Pool::new(
                 self.memory_limit - files - footers - statistics,
                 self.memory_limit,
-                self.threads(),
+                self.partitions(),
             )))
             .with_metadata_cache_limit(footers)
             .with_file_statistics_cache_limit(statistics);
@@ -125,7 +133,8 @@ impl Resources {
             .iter()
             .fold(builder, RuntimeEnvBuilder::with_temp_file_path);
         builder.with_max_spill_merge_fan_in(
-            (self.memory_limit / self.threads() / MEMORY_PER_MERGED_FILE).clamp(2, MERGED_AT_ONCE),
+            (self.memory_limit / self.partitions() / MEMORY_PER_MERGED_FILE)
+                .clamp(2, MERGED_AT_ONCE),
         )
     }
 
@@ -139,9 +148,9 @@ impl Resources {
             .options()
             .execution
             .sort_spill_reservation_bytes
-            .min(self.memory_limit / 8 / self.threads());
+            .min(self.memory_limit / 8 / self.partitions());
         config
-            .with_target_partitions(self.threads())
+            .with_target_partitions(self.partitions())
             .with_sort_spill_reservation_bytes(reserve)
             .with_option_extension(options)
     }

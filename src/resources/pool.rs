@@ -19,12 +19,12 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(size: usize, limit: usize, threads: usize) -> Self {
+    pub(super) fn new(size: usize, limit: usize, partitions: usize) -> Self {
         Self {
             size,
             used: AtomicUsize::new(0),
             limit,
-            too_little_to_spill: size / 8 / threads,
+            too_little_to_spill: size / 8 / partitions,
         }
     }
 

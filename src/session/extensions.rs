@@ -99,7 +99,11 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// Does what [`with_distributed_partition_pruning`](Self::with_distributed_partition_pruning) does, and runs
     /// queries on the workers at `urls`, with the secret and the TLS of their [`Cluster`](crate::Cluster).
     #[cfg(feature = "distributed")]
-    fn with_workers(self, cluster: &crate::Cluster, urls: &[impl AsRef<str>]) -> Result<Self>
+    fn with_workers(
+        self,
+        cluster: &crate::cluster::Cluster,
+        urls: &[impl AsRef<str>],
+    ) -> Result<Self>
     where
         Self: Sized;
 }
@@ -166,7 +170,11 @@ impl SessionStateBuilderExt for SessionStateBuilder {
     }
 
     #[cfg(feature = "distributed")]
-    fn with_workers(self, cluster: &crate::Cluster, urls: &[impl AsRef<str>]) -> Result<Self> {
+    fn with_workers(
+        self,
+        cluster: &crate::cluster::Cluster,
+        urls: &[impl AsRef<str>],
+    ) -> Result<Self> {
         cluster.connect(self.with_distributed_partition_pruning(), urls)
     }
 }
@@ -260,7 +268,10 @@ pub trait SessionContextExt: sealed::Sealed {
     /// A table is looked up by each statement that uses it, and cannot be written. `SHOW TABLES` lists the tables
     /// only through [`execute_statement`](Self::execute_statement).
     #[cfg(feature = "catalogs")]
-    fn attach_catalog(&self, catalog: crate::Catalog) -> impl Future<Output = Result<()>> + Send;
+    fn attach_catalog(
+        &self,
+        catalog: crate::catalog::Catalog,
+    ) -> impl Future<Output = Result<()>> + Send;
 
     /// Replaces each partitioned `ListingTable` of this context with a
     /// [`PartitionedListingTable`](crate::PartitionedListingTable) of the same columns, and says for
@@ -372,7 +383,7 @@ impl SessionContextExt for SessionContext {
     }
 
     #[cfg(feature = "catalogs")]
-    async fn attach_catalog(&self, catalog: crate::Catalog) -> Result<()> {
+    async fn attach_catalog(&self, catalog: crate::catalog::Catalog) -> Result<()> {
         crate::catalog::attach_catalog(self, catalog).await
     }
 

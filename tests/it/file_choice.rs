@@ -27,12 +27,6 @@ async fn a_table_format_is_refused_by_name_unless_an_option_says_otherwise() {
             "Iceberg",
         ),
         (
-            "t/metadata/00001-a.gz.metadata.json",
-            "t/data/f.parquet",
-            "t/",
-            "Iceberg",
-        ),
-        (
             "t/p=1/_x",
             "t/p=1/base_0000002_v0000031/000000_0",
             "t/",

@@ -111,7 +111,8 @@ def lake(port):
 )
 def test_a_pruned_join_gives_the_rows_that_spark_wrote(spark, lake, name, storage):
     spark.sql(
-        f"CREATE TABLE db.{name} (Note STRING, x DECIMAL(5, 2), t TIMESTAMP) PARTITIONED BY (day DATE, shop STRING) {storage}"
+        f"CREATE TABLE db.{name} (Note STRING, x DECIMAL(5, 2), t TIMESTAMP) "
+        f"PARTITIONED BY (day DATE, shop STRING) {storage}"
     )
     shops = ["a/b=c", "50% é", "plain", None]
     day, time = datetime.date(2024, 3, 1), datetime.datetime(2024, 3, 1, 9, 30)
@@ -138,7 +139,8 @@ def test_a_pruned_join_gives_the_rows_that_spark_wrote(spark, lake, name, storag
 
 def test_a_join_fetches_the_details_of_only_its_ten_partitions_of_20000(spark, lake, tmp_path):
     spark.sql(
-        f"CREATE EXTERNAL TABLE db.wide (v BIGINT) PARTITIONED BY (p INT) STORED AS PARQUET LOCATION '{tmp_path}'"
+        f"CREATE EXTERNAL TABLE db.wide (v BIGINT) PARTITIONED BY (p INT) "
+        f"STORED AS PARQUET LOCATION '{tmp_path}'"
     )
     for start in range(0, 20_000, 1000):
         spark.sql(

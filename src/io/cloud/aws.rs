@@ -69,8 +69,23 @@ impl AwsLogin {
         });
         let all = variables.chain(options.iter().map(|(key, value)| (*key, (*value).clone())));
         let settings = all.fold(AmazonS3Builder::new(), |builder, (key, value)| {
-            builder.with_config(key, value)
+            builder.with_config(key, value.trim())
         });
+        // `object_store` panics on these.
+        let is_header = |key| {
+            settings
+                .get_config_value(&key)
+                .is_none_or(|value| !value.contains(char::is_control))
+        };
+        if ![Key::AccessKeyId, Key::Token, Key::Region]
+            .into_iter()
+            .all(is_header)
+        {
+            return Err(
+                "The access key, the session token or the region has a control character"
+                    .to_owned(),
+            );
+        }
 
         let is_set = |key| {
             settings
@@ -97,7 +112,7 @@ impl AwsLogin {
             &disk,
             &variables,
             &files,
-            profile.clone().map(Into::into),
+            Some(selected_profile(profile.as_deref()).into()),
         )
         .await
         {
@@ -207,6 +222,19 @@ impl AwsLogin {
             .as_ref()
             .is_some_and(|name| name.starts_with("cn-") || name.starts_with("us-gov"));
         if let Some(endpoint) = self.endpoint("s3") {
+            let is_web = ["http://", "https://"]
+                .iter()
+                .any(|scheme| endpoint.starts_with(scheme));
+            if !is_web
+                || url::Url::parse(&endpoint).is_err()
+                || endpoint.parse::<http::Uri>().is_err()
+            {
+                let source = "The endpoint must be a URL such as https://host:9000".into();
+                return Err(Error::Generic {
+                    store: "S3",
+                    source,
+                });
+            }
             if endpoint.starts_with("http://") {
                 builder = builder.with_allow_http(true);
             }
@@ -253,6 +281,16 @@ impl CredentialProvider for Chain {
     }
 }
 
+/// The library would look for a profile without a name if the variable is empty.
+fn selected_profile(option: Option<&str>) -> String {
+    let named = option
+        .map(str::to_owned)
+        .or_else(|| std::env::var("AWS_PROFILE").ok());
+    named
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| "default".to_owned())
+}
+
 pub(super) fn not_logged_in(cause: String) -> Error {
     Error::Unauthenticated {
         path: "AWS".to_owned(),
@@ -285,6 +323,7 @@ async fn fetch(
         let chain = DefaultCredentialsChain::builder()
             .configure(config.clone())
             .region(region)
+            .profile_name(&selected_profile(None))
             .imds_client(machine);
         chain.build().await.provide_credentials().await
     };
@@ -301,7 +340,7 @@ async fn fetch(
             };
             return Err(format!("{lead}: {cause}"));
         }
-        Err(_) => return Err(format!("Logging in to AWS took over {PATIENCE:?}")),
+        Err(_) => return Err(format!("Logging in to AWS timed out after {PATIENCE:?}")),
     };
     let lifetime = found
         .expiry()
