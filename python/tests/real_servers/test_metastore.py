@@ -104,7 +104,7 @@ def lake(port):
     ("name", "storage"),
     [
         ("by_hive", "STORED AS PARQUET"),
-        ("by_spark", "USING parquet"),
+        ("by_spark", ""),
         ("plain", "STORED AS TEXTFILE"),
         ("escaped", r"ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' ESCAPED BY '\\'"),
     ],
@@ -112,7 +112,7 @@ def lake(port):
 def test_a_pruned_join_gives_the_rows_that_spark_wrote(spark, lake, name, storage):
     spark.sql(
         f"CREATE TABLE db.{name} (Note STRING, x DECIMAL(5, 2), t TIMESTAMP) "
-        f"PARTITIONED BY (day DATE, shop STRING) {storage}"
+        f"{'' if storage else 'USING parquet'} PARTITIONED BY (day DATE, shop STRING) {storage}"
     )
     shops = ["a/b=c", "50% é", "plain", None]
     day, time = datetime.date(2024, 3, 1), datetime.datetime(2024, 3, 1, 9, 30)

@@ -34,7 +34,11 @@ def catalog(tmp_path):
         "-s3.port=8333",
         "-s3.port.iceberg=8181",
     ]
-    with subprocess.Popen(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]}) as server:
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        env={name.upper(): key for name, key in KEYS.items()} | {"PATH": os.environ["PATH"]},
+    ) as server:
         try:
             wait_for_port(8181)
             boto3.client("s3tables", "us-east-1", endpoint_url=S3, **KEYS).create_table_bucket(
@@ -42,8 +46,8 @@ def catalog(tmp_path):
             )
             store = {
                 "s3.endpoint": S3,
-                "s3.access-key-id": "x",
-                "s3.secret-access-key": "x",
+                "s3.access-key-id": KEYS["aws_access_key_id"],
+                "s3.secret-access-key": KEYS["aws_secret_access_key"],
                 "s3.region": "us-east-1",
             }
             yield load_catalog("real", type="rest", uri=REST, prefix="lake", **store)
@@ -58,7 +62,7 @@ def test_a_pruned_join_gives_the_rows_that_pyiceberg_wrote(catalog):
     table.update_spec().add_identity("p").commit()
     table.append(sales)
     lake = datafusion_dpp.connect(
-        catalog=f"{REST}?prefix=lake", storage_options={"aws_endpoint": S3, "skip_signature": True}
+        catalog=f"{REST}?prefix=lake", storage_options=KEYS | {"aws_endpoint": S3}
     )
     lake.register("wanted", pa.table({"k": [3]}))
     sql = "SELECT sum(v) FROM db.sales JOIN wanted ON p = k"
