@@ -5,10 +5,12 @@ import gzip
 import json
 import lzma
 import os
+import re
+import shlex
 
 import pyarrow.parquet as pq
 import pytest
-from command import LAKE, Command
+from command import LAKE, ROOT, Command
 from servers import serving
 
 
@@ -99,3 +101,9 @@ def test_a_closed_pipe_ends_quietly(dpp, kind):
     )
     os.close(write)
     assert process.wait(120) == 0
+
+
+def test_the_readme_s_example_runs_in_an_empty_folder(dpp):
+    [example] = re.findall(r"```sh\ndpp (.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    out, errors = dpp.run(*shlex.split(example.replace("\\\n", "")))
+    assert "| 75 " in out and "kept 2 of 7" in errors

@@ -10,10 +10,12 @@ import datafusion_dpp
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/errors.md", "docs/python.md"])
-def test_a_page_prints_what_its_comments_say(page):
+def test_a_page_prints_what_its_comments_say(page, tmp_path):
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", code, re.MULTILINE)
     assert promised
+    if page == "README.md":
+        code = f"import os; os.chdir({str(tmp_path)!r})\n{code}"
     assert run_python(code).splitlines() == promised
 
 
