@@ -106,6 +106,10 @@ def test_longer_chains_are_refused(dpp, count, term, separator, limit):
     assert limit in dpp.error(script=f"SELECT {chain(count, term, separator)}")
 
 
+def test_too_many_joins_are_refused(dpp):
+    assert "256 tables" in dpp.error(script=f"SELECT 1 FROM {chain(257, 't{}', ', ')}")
+
+
 @pytest.mark.parametrize("stage", ["planning", "listing"])
 def test_ctrl_c_ends_a_script_at_any_stage(dpp, stage):
     slow = "SELECT levenshtein(repeat('a', 300000), repeat('b', 300000))"

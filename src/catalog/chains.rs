@@ -29,7 +29,9 @@ const MAX_TERMS: usize = 100_000;
 const MAX_BRANCHES: usize = 10_000;
 /// DataFusion makes a chain of `AND` deep again, whatever its shape.
 const MAX_CONDITIONS: usize = 5_000;
-/// For any other chain, such as a sum, and for the joins and the CTEs of one query.
+/// DataFusion's time to plan joins grows with the cube of their number.
+const MAX_TABLES: usize = 256;
+/// For any other chain, such as a sum, and for the CTEs of one query.
 const MAX_DEPTH: usize = 1_000;
 
 /// A type such as `INT[][]…` is a chain too, which no visitor sees.
@@ -204,8 +206,7 @@ impl VisitorMut for Balancer {
     fn pre_visit_select(&mut self, select: &mut Select) -> Outcome {
         at_most(
             select.from.iter().map(|table| 1 + table.joins.len()).sum(),
-            MAX_DEPTH,
-            "tables in one FROM",
+            MAX_TABLES, "tables in one FROM",
         )
     }
 

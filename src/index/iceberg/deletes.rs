@@ -182,7 +182,7 @@ impl Deletes {
             (vector.is_some() || !positions.is_empty() || !keys.is_empty()).then(|| FileDeletes {
                 files: self.files.clone(),
                 data: data.clone(),
-                identities: identities.clone(),
+                identities: Arc::clone(identities),
                 vector: vector.cloned(),
                 positions,
                 keys,
