@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import pyarrow.compute
 import pyarrow.dataset
 from moto.server import create_backend_app
 from pyiceberg.catalog import load_catalog
@@ -43,7 +44,10 @@ def with_iceberg_sales(full: Path) -> Path:
         sales = pyarrow.dataset.dataset(full / "store_sales", partitioning="hive").to_table()
         table = catalog.create_table("db.store_sales", sales.schema)
         table.update_spec().add_identity(KEY).commit()
-        table.append(sales)
+        # One commit, and so one manifest, for each 30 days.
+        periods = pyarrow.compute.divide(sales[KEY], 30).fill_null(0)
+        for period in sorted(periods.unique().to_pylist()):
+            table.append(sales.filter(pyarrow.compute.equal(periods, period)))
 
     return lakes.made_once(f"{full.name}-iceberg", make)
 

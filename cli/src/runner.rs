@@ -68,15 +68,22 @@ impl Runner {
         }
         let ctx = SessionContext::new_with_state(builder.build());
 
-        if let Some(location) = &args.lake {
-            ctx.register_lake(location).await?;
-        }
-        #[cfg(feature = "catalogs")]
-        if let Some(url) = &args.catalog {
-            let catalog =
-                datafusion_dpp::Catalog::new(url)?.with_stores(Arc::clone(&process.stores));
-            ctx.attach_catalog(catalog).await?;
-        }
+        let lake = async {
+            match &args.lake {
+                Some(location) => ctx.register_lake(location).await,
+                None => Ok(()),
+            }
+        };
+        let catalog = async {
+            #[cfg(feature = "catalogs")]
+            if let Some(url) = &args.catalog {
+                let catalog =
+                    datafusion_dpp::Catalog::new(url)?.with_stores(Arc::clone(&process.stores));
+                ctx.attach_catalog(catalog).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(lake, catalog)?;
         let ctx = if args.stock {
             StockTables::install(&ctx)?;
             ctx

@@ -206,7 +206,8 @@ impl VisitorMut for Balancer {
     fn pre_visit_select(&mut self, select: &mut Select) -> Outcome {
         at_most(
             select.from.iter().map(|table| 1 + table.joins.len()).sum(),
-            MAX_TABLES, "tables in one FROM",
+            MAX_TABLES,
+            "tables in one FROM",
         )
     }
 

@@ -19,9 +19,7 @@ use futures::future::try_join_all;
 use super::external::WithDatabases;
 use super::fallback::WithFallback;
 use super::lake::Lake;
-#[cfg(not(feature = "catalogs"))]
-use super::paths::named_tables;
-use super::paths::{are_paths_enabled, open_path};
+use super::paths::{are_paths_enabled, named_tables, open_path};
 use super::show::expand_show;
 use super::syntax::visit;
 use super::time_travel::{TimeTravel, name_versions};
@@ -57,23 +55,25 @@ impl StatementTables {
         // A table that the statement makes or drops need not open as it is now.
         let own = made_or_dropped(statement);
         references.retain(|name| !own.contains(name) || travels.iter().any(|t| t.table == *name));
-        #[cfg(not(feature = "catalogs"))]
         let named = named_tables(&state);
+        #[cfg(not(feature = "catalogs"))]
+        let opened = open_all(&state, named.as_ref(), references).await?;
         #[cfg(feature = "catalogs")]
-        let named = {
+        let (named, opened) = {
             own.iter()
                 .try_for_each(|name| WithDatabases::check_outside(name, &state))?;
-            WithDatabases::for_statement(&state, &references, &listing).await?
+            let (external, local): (Vec<_>, _) = references
+                .into_iter()
+                .partition(|name| WithDatabases::is_asked_for(name, &state));
+            let fetching = WithDatabases::for_statement(&state, &external, &listing);
+            let (named, mut opened) =
+                futures::try_join!(fetching, open_all(&state, named.as_ref(), local))?;
+            opened.extend(open_all(&state, named.as_ref(), external).await?);
+            (named, opened)
         };
-        let opened = try_join_all(
-            references
-                .iter()
-                .map(|name| open(&state, named.as_ref(), name)),
-        )
-        .await?;
 
         let (mut tables, mut unregistered) = (HashMap::new(), Unregistered::default());
-        for (name, opened) in references.drain(..).zip(opened) {
+        for (name, opened) in opened {
             let Some((table, is_registered)) = opened else {
                 continue;
             };
@@ -111,6 +111,15 @@ fn references(state: &SessionState, statement: &Statement) -> Result<Vec<TableRe
     references.sort();
     references.dedup();
     Ok(references)
+}
+
+async fn open_all(
+    state: &SessionState,
+    catalogs: &dyn CatalogProviderList,
+    names: Vec<TableReference>,
+) -> Result<Vec<(TableReference, Option<(Table, bool)>)>> {
+    let opened = try_join_all(names.iter().map(|name| open(state, catalogs, name))).await?;
+    Ok(names.into_iter().zip(opened).collect())
 }
 
 /// The table `name`, and whether a schema has it. If none does, it is a path.

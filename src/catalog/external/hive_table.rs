@@ -165,7 +165,7 @@ impl Table {
             true if self.has("projection.enabled", "true") => {
                 open_projected(table, &self.parameters, session).await
             }
-            true => open_registered(&table, registry, session),
+            true => open_registered(&table, registry, session).await,
         }
     }
 

@@ -128,6 +128,10 @@ impl WithDatabases {
                 .any(|name| name.database == database)
     }
 
+    pub(in crate::catalog) fn is_asked_for(table: &TableReference, state: &SessionState) -> bool {
+        Self::of(state).is_some_and(|this| this.name_of(table, state).is_some())
+    }
+
     /// Fails if `table` is in one of the catalog's databases.
     pub(in crate::catalog) fn check_outside(
         table: &TableReference,

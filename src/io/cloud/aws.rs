@@ -194,6 +194,18 @@ impl AwsLogin {
 
     #[cfg(feature = "catalogs")]
     pub(crate) fn credentials(&self) -> object_store::Result<AwsCredentialProvider> {
+        let [key_id, secret_key, token] = [Key::AccessKeyId, Key::SecretAccessKey, Key::Token]
+            .map(|key| self.settings.get_config_value(&key));
+        // Building a store reads the system's certificates, which takes as long as a request.
+        if let Some((key_id, secret_key)) = key_id.zip(secret_key) {
+            return Ok(Arc::new(object_store::StaticCredentialProvider::new(
+                AwsCredential {
+                    key_id,
+                    secret_key,
+                    token,
+                },
+            )));
+        }
         match &self.chain {
             Some(chain) => Ok(Arc::clone(chain) as _),
             None => Ok(Arc::clone(

@@ -71,7 +71,7 @@ pub(crate) enum Details {
     Unreadable(String),
 }
 
-pub(crate) fn open_registered(
+pub(crate) async fn open_registered(
     table: &HiveTable,
     registry: Arc<dyn Registry>,
     session: &dyn Session,
@@ -87,12 +87,15 @@ pub(crate) fn open_registered(
         choice: FileChoice::default(),
     };
     let metadata = Arc::new(table.metadata(&layout, session)?);
-    Ok(Arc::new(RegisteredIndex {
+    let index = Arc::new(RegisteredIndex {
         metadata,
         layout,
         registry,
         size: Mutex::default(),
-    }))
+    });
+    // A statement's tables are opened concurrently, but planned one by one.
+    Arc::clone(&index).snapshot(session).await?;
+    Ok(index)
 }
 
 #[derive(Debug)]
