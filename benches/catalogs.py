@@ -54,12 +54,13 @@ def with_iceberg_sales(full: Path) -> Path:
 
 @contextmanager
 def glue_with_sales(lake: Path) -> Iterator[str]:
-    """moto, with the meter's 30 ms added to each request."""
+    """moto, where a request takes the meter's 30 ms, or longer if moto itself does."""
     moto = create_backend_app("glue")
 
     def delayed(*request: Any) -> Any:  # noqa: ANN401
-        time.sleep(0.030)
-        return moto(*request)
+        start, reply = time.perf_counter(), moto(*request)
+        time.sleep(max(0, start + 0.030 - time.perf_counter()))
+        return reply
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, delayed, threaded=True)
