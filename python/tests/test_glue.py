@@ -303,7 +303,10 @@ def test_delta_and_iceberg_open_as_what_they_are(aws, tmp_path):
     aws.table(
         {"col": "array<string>"},
         name="delta",
-        storage={"SerdeInfo": {"Parameters": {"path": str(tmp_path)}}},
+        storage={
+            "Location": "s3://lake/delta-__PLACEHOLDER__",
+            "SerdeInfo": {"Parameters": {"path": str(tmp_path)}},
+        },
         Parameters={"spark.sql.sources.provider": "DELTA"},
     )
     keys = {
