@@ -99,6 +99,13 @@ def test_errors_name_the_path_or_setting(lake, folder):
             action()
 
 
+def test_an_http_endpoint_is_used_unless_http_is_forbidden(s3):
+    del s3["aws_allow_http"]
+    assert rows(connect("s3://lake", storage_options=s3).sql("SELECT * FROM items"))
+    with pytest.raises(Error, match="s3://lake"):
+        connect("s3://lake", storage_options=s3 | {"aws_allow_http": False})
+
+
 def test_secrets_appear_in_no_message_or_repr(s3):
     secret = s3["aws_secret_access_key"]
     lake = connect("s3://lake", storage_options=s3)

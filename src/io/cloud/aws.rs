@@ -35,6 +35,8 @@ const NO_CREDENTIALS: &str = "No AWS credentials were found. Set AWS_ACCESS_KEY_
 
 pub(crate) struct AwsLogin {
     settings: AmazonS3Builder,
+    /// Whether the user set `allow_http`. If not, an `http://` endpoint allows it.
+    has_http_setting: bool,
     profiles: ProfileSet,
     /// `None` if `settings` have credentials, or say where `object_store` gets them.
     chain: Option<Arc<Chain>>,
@@ -67,10 +69,17 @@ impl AwsLogin {
             Key::S3Endpoint => !is_option(Key::Endpoint),
             _ => true,
         });
-        let all = variables.chain(options.iter().map(|(key, value)| (*key, (*value).clone())));
-        let settings = all.fold(AmazonS3Builder::new(), |builder, (key, value)| {
-            builder.with_config(key, value.trim())
-        });
+        let all = Vec::from_iter(
+            variables.chain(options.iter().map(|(key, value)| (*key, (*value).clone()))),
+        );
+        let has_http_setting = all
+            .iter()
+            .any(|(key, _)| *key == Key::Client(ClientConfigKey::AllowHttp));
+        let settings = all
+            .into_iter()
+            .fold(AmazonS3Builder::new(), |builder, (key, value)| {
+                builder.with_config(key, value.trim())
+            });
         // `object_store` panics on these.
         let is_header = |key| {
             settings
@@ -131,6 +140,7 @@ impl AwsLogin {
         }
         let mut login = Self {
             settings,
+            has_http_setting,
             profiles,
             chain: None,
         };
@@ -247,7 +257,7 @@ impl AwsLogin {
                     source,
                 });
             }
-            if endpoint.starts_with("http://") {
+            if endpoint.starts_with("http://") && !self.has_http_setting {
                 builder = builder.with_allow_http(true);
             }
             builder = builder.with_config(Key::S3Endpoint, endpoint);
