@@ -27,6 +27,7 @@ pub(crate) struct Secrets(Arc<[String]>);
 
 impl Secrets {
     /// Those among a store's `options`, by their names, and among the environment's variables.
+    #[cfg_attr(not(any(feature = "cloud", test)), expect(dead_code))]
     pub(crate) fn among(options: &[(String, String)]) -> Self {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok()?.to_lowercase();
