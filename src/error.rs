@@ -109,11 +109,13 @@ pub fn is_transient(error: &DataFusionError) -> bool {
         (_, DataFusionError::External(cause)) => {
             use tonic::Code::{Cancelled, DeadlineExceeded, Unavailable, Unknown};
             let status = cause.downcast_ref::<tonic::Status>();
+            // A status that has a source was made here, of a connection that broke during a reply.
             status.is_some_and(|status| {
-                matches!(
-                    status.code(),
-                    Cancelled | DeadlineExceeded | Unavailable | Unknown
-                )
+                status.source().is_some()
+                    || matches!(
+                        status.code(),
+                        Cancelled | DeadlineExceeded | Unavailable | Unknown
+                    )
             })
         }
         (_, DataFusionError::ObjectStore(_) | DataFusionError::ParquetError(_)) => {

@@ -68,7 +68,7 @@ def test_tls_with_the_user_s_certificates(dpp):
         assert cluster.count("https://") == 2
         assert dpp.rows(cluster.replace("https://", ""), "--tls-ca=ca.pem", *QUERY) == ["3,8"]
         assert "certificate" in dpp.error(cluster, "--tls-ca=other/ca.pem", *QUERY)
-        dpp.error(cluster.replace("https", "http"), *QUERY, status=75)
+        assert "use https" in dpp.error(cluster.replace("https", "http"), *QUERY, status=75)
     assert "not valid" in dpp.error("worker", "--tls-cert=cert.pem", "--tls-key=other/key.pem")
 
 

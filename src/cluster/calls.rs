@@ -10,10 +10,12 @@ use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_
 use datafusion::execution::SessionStateBuilder;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{ChannelResolver, DistributedExt, WorkerChannel, WorkerResolver};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
-use tonic::codegen::http::{HeaderValue, Request};
+use tonic::codegen::http::{HeaderValue, Request, Response};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use url::{Host, Url};
 
@@ -136,10 +138,11 @@ impl ChannelResolver for Connections {
                     .clone()
             }
         };
-        Ok(create_worker_client(BoxCloneSyncChannel::new(WithSecret(
+        Ok(create_worker_client(BoxCloneSyncChannel::new(Calls {
             channel,
-            self.cluster.secret.clone(),
-        ))))
+            secret: self.cluster.secret.clone(),
+            url: url.clone(),
+        })))
     }
 }
 
@@ -153,20 +156,43 @@ fn unreachable_worker(url: &Url, cause: &str) -> DataFusionError {
     io::Error::new(kind, format!("Cannot reach the worker {url}: {cause}")).into()
 }
 
+/// A connection whose calls carry the secret.
 #[derive(Clone)]
-struct WithSecret(Channel, HeaderValue);
+struct Calls {
+    channel: Channel,
+    secret: HeaderValue,
+    url: Url,
+}
 
-impl Service<Request<Body>> for WithSecret {
-    type Response = <Channel as Service<Request<Body>>>::Response;
+impl Service<Request<Body>> for Calls {
+    type Response = Response<Body>;
     type Error = tonic::transport::Error;
-    type Future = <Channel as Service<Request<Body>>>::Future;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.0.poll_ready(cx)
+        self.channel.poll_ready(cx)
     }
 
+    /// A call without an answer always gets the same status. Left to tonic, that would depend on whether a
+    /// read or a write of the connection failed first.
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        request.headers_mut().insert(SECRET_HEADER, self.1.clone());
-        self.0.call(request)
+        request
+            .headers_mut()
+            .insert(SECRET_HEADER, self.secret.clone());
+        let (reply, url) = (self.channel.call(request), self.url.clone());
+        Box::pin(async move {
+            Ok(reply.await.unwrap_or_else(|error| {
+                let advice = if url.scheme() == "http" {
+                    ". If it serves TLS, use https"
+                } else {
+                    ""
+                };
+                let text = format!(
+                    "The worker {url} did not answer: {}{advice}",
+                    with_causes(&error)
+                );
+                Status::unavailable(text).into_http()
+            }))
+        })
     }
 }
