@@ -216,7 +216,7 @@ def test_a_large_text_file_is_split_between_lines(aws):
     ("serde", "kind", "name", "content", "cause"),
     [
         (SIMPLE, "int", "f", b"n\n1\n", "has 'n'"),
-        (SIMPLE, "decimal(3,1)", "f", b"1.25\n", "has '1.25'"),
+        (SIMPLE, "decimal(3,1)", "f", b"99.95\n", "has '99.95'"),
         (SIMPLE, "array<int>", "f", b"1\x022\n", "Column 'n'"),
         (SIMPLE, "string", "f.deflate", b"x\x9c", "deflate"),
         (CSV, "string", "f", b'"a\nb"\n', "line break"),

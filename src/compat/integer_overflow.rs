@@ -24,11 +24,15 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 
 use super::date_plus_time::check_keeps_time_of_day;
+use super::decimal_overflow::with_digits_checked;
 use super::expressions::rewrite_expressions;
 use super::sum_overflow::checked_sum;
 
 /// A sum of values this narrow would need billions of the greatest to overflow 64 bits.
 const SAFE_BITS_TO_SUM: u32 = 32;
+
+/// The type of a sum has ten digits more than its decimals, unless that passes the 38 of 128 bits.
+const SAFE_DIGITS_TO_SUM: u8 = 28;
 
 /// It must follow the coercion of types.
 #[derive(Debug)]
@@ -38,7 +42,10 @@ impl AnalyzerRule for CheckArithmetic {
     fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|node| {
             let schema = merge_schema(&node.inputs());
-            rewrite_expressions(node, &|expr| checked(expr, &schema))
+            rewrite_expressions(node, &|expr| {
+                checked(expr, &schema)?
+                    .transform_data(|expr| Ok(with_digits_checked(expr, &schema)))
+            })
         })
         .data()
     }
@@ -50,20 +57,23 @@ impl AnalyzerRule for CheckArithmetic {
 
 fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     check_keeps_time_of_day(&expr, schema)?;
+    let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|t| t.is_integer());
     let may_overflow = |expr: &Expr| match expr.get_type(schema) {
         Ok(result) if result.is_signed_integer() => bits(expr, schema) >= bits_of_type(&result),
         result => result.is_ok_and(|result| result.is_unsigned_integer()),
     };
     let is_wide_sum = |function: &AggregateUDF, arguments: &[Expr]| {
-        let is_wide = |value: &Expr| {
-            value.get_type(schema).is_ok_and(|t| t.is_integer())
-                && bits(value, schema) > SAFE_BITS_TO_SUM
+        let is_wide = |value: &Expr| match value.get_type(schema) {
+            Ok(DataType::Decimal32(..) | DataType::Decimal64(..)) => true,
+            Ok(DataType::Decimal128(digits, _)) => digits > SAFE_DIGITS_TO_SUM,
+            _ => is_integer(value) && bits(value, schema) > SAFE_BITS_TO_SUM,
         };
         function.inner().is::<Sum>() && arguments.iter().any(is_wide)
     };
     let function = match &expr {
-        Expr::BinaryExpr(BinaryExpr { left, op, .. }) => function_for(*op)
-            .filter(|_| left.get_type(schema).is_ok_and(|t| t.is_integer()) && may_overflow(&expr)),
+        Expr::BinaryExpr(BinaryExpr { left, op, .. }) => {
+            function_for(*op).filter(|_| is_integer(left) && may_overflow(&expr))
+        }
         Expr::Negative(_) => function_for(Operator::Minus).filter(|_| may_overflow(&expr)),
         _ => None,
     };
@@ -79,6 +89,7 @@ fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             WindowFunctionDefinition::AggregateUDF(function)
                 if window.params.distinct
                     && !window.params.window_frame.is_ever_expanding()
+                    && window.params.args.iter().all(is_integer)
                     && is_wide_sum(function, &window.params.args) =>
             {
                 for value in &mut window.params.args {

@@ -4,8 +4,10 @@
 //! DataFusion too. When that half of the test fails, the fault is fixed and the file can go.
 
 mod aggregate_dynamic_filter;
+mod arrow_by_position;
 mod batch_nullability;
 mod date_plus_time;
+mod decimal_overflow;
 mod dictionary_join_key;
 mod empty_byte_ranges;
 mod estimated_bounds;
@@ -36,6 +38,7 @@ mod unfiltered_change;
 mod union_constant;
 mod zone_cast;
 
+pub(crate) use arrow_by_position::with_checked_arrow;
 pub(crate) use batch_nullability::{under_projection, with_declared_schema};
 pub(crate) use empty_byte_ranges::get_ranges_that_may_be_empty;
 pub(crate) use expressions::rewrite_expressions;

@@ -7,6 +7,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 
 use super::date_plus_time::KeepTimeOfDay;
+use super::decimal_overflow::CHECKED_DIGITS;
 use super::ignored_clauses::RefuseIgnoredClauses;
 use super::integer_overflow::{CheckArithmetic, FUNCTIONS};
 use super::null_in_subquery::KeepNullOfIn;
@@ -26,7 +27,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
     builder
         .scalar_functions()
         .get_or_insert_default()
-        .extend(FUNCTIONS.clone());
+        .extend(FUNCTIONS.iter().chain([&*CHECKED_DIGITS]).cloned());
     builder
         .aggregate_functions()
         .get_or_insert_default()

@@ -1,11 +1,13 @@
-//! The `sum` of 64-bit integers wraps around. This one adds in 128 bits, with DataFusion's own
-//! accumulators for decimals, and fails if the total does not fit.
+//! The `sum` of integers and decimals wraps around. This one adds in twice as many bits, with DataFusion's own
+//! accumulators for decimals, and fails if the total does not fit its type.
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::compute::{cast, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, FieldRef,
+};
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::functions_aggregate::sum::Sum;
@@ -14,8 +16,6 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
-
-const WIDE: DataType = DataType::Decimal128(38, 0);
 
 pub(super) fn checked_sum() -> Arc<AggregateUDF> {
     static FUNCTION: LazyLock<Arc<AggregateUDF>> =
@@ -40,7 +40,7 @@ impl AggregateUDFImpl for CheckedSum {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        let return_field = wide_field();
+        let return_field = wide_field(args.return_type());
         self.0.state_fields(StateFieldsArgs {
             return_field,
             ..args
@@ -79,21 +79,23 @@ impl AggregateUDFImpl for CheckedSum {
     }
 }
 
-fn wide_field() -> FieldRef {
-    Arc::new(Field::new("sum", WIDE, true))
+/// The total that is kept for a sum of the type `result`.
+fn wide_field(result: &DataType) -> FieldRef {
+    let wide = match *result {
+        DataType::Decimal128(_, scale) => DataType::Decimal256(DECIMAL256_MAX_PRECISION, scale),
+        DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
+            DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale)
+        }
+        _ => DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0),
+    };
+    Arc::new(Field::new("sum", wide, true))
 }
 
-fn widened(values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-    values
-        .iter()
-        .map(|column| Ok(cast(column, &WIDE)?))
-        .collect()
-}
-
-/// An accumulator of decimals that takes and gives integers.
+/// An accumulator of wide decimals that takes and gives narrower numbers.
 #[derive(Debug)]
 struct Widened<A> {
     inner: A,
+    wide: DataType,
     result: DataType,
 }
 
@@ -102,18 +104,31 @@ impl<A> Widened<A> {
         args: AccumulatorArgs,
         create: impl Fn(AccumulatorArgs) -> Result<A>,
     ) -> Result<Box<Self>> {
-        let (result, return_field) = (args.return_type().clone(), wide_field());
+        let result = args.return_type().clone();
+        let return_field = wide_field(&result);
+        let wide = return_field.data_type().clone();
         let inner = create(AccumulatorArgs {
             return_field,
             ..args
         })?;
-        Ok(Box::new(Self { inner, result }))
+        Ok(Box::new(Self {
+            inner,
+            wide,
+            result,
+        }))
+    }
+
+    fn widened(&self, values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        values
+            .iter()
+            .map(|column| Ok(cast(column, &self.wide)?))
+            .collect()
     }
 
     fn narrowed(&self, totals: &ArrayRef) -> Result<ArrayRef> {
         cast_with_options(totals, &self.result, &DEFAULT_CAST_OPTIONS).map_err(|_| {
             exec_datafusion_err!(
-                "A sum overflows {}. Cast its values to DECIMAL(38, 0)",
+                "A sum overflows {}. Cast its values to a DECIMAL of more digits",
                 self.result
             )
         })
@@ -122,11 +137,11 @@ impl<A> Widened<A> {
 
 impl Accumulator for Widened<Box<dyn Accumulator>> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.inner.update_batch(&widened(values)?)
+        self.inner.update_batch(&self.widened(values)?)
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.inner.retract_batch(&widened(values)?)
+        self.inner.retract_batch(&self.widened(values)?)
     }
 
     fn supports_retract_batch(&self) -> bool {
@@ -160,7 +175,7 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
         group_count: usize,
     ) -> Result<()> {
         self.inner
-            .update_batch(&widened(values)?, groups, filter, group_count)
+            .update_batch(&self.widened(values)?, groups, filter, group_count)
     }
 
     fn convert_to_state(
@@ -168,7 +183,7 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        self.inner.convert_to_state(&widened(values)?, filter)
+        self.inner.convert_to_state(&self.widened(values)?, filter)
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {

@@ -1,4 +1,4 @@
-//! Any other `FileFormat`, such as Arrow or Avro, read by its own reader.
+//! Any other `FileFormat`, such as Avro, read by its own reader.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -19,7 +19,7 @@ use datafusion_dpp::PartitionedListingTable;
 use object_store::ObjectStoreExt;
 
 use crate::support::files::batch_of;
-use crate::support::{Lake, ORIGIN, resolving_lake, rows, try_rows};
+use crate::support::{Lake, ORIGIN, assert_mentions, resolving_lake, rows, try_rows};
 
 /// A stock session with the same settings, over the same files.
 async fn stock_twin(lake: &Lake) -> SessionContext {
@@ -361,4 +361,34 @@ async fn grouping_set_constant() {
     ] {
         assert_eq!(lake.rows(sql).await, expected, "{sql}");
     }
+}
+
+#[tokio::test]
+async fn arrow_by_position() {
+    let (lake, stock) = (Lake::new(), SessionContext::new());
+    stock.register_object_store(&ORIGIN.parse().unwrap(), Arc::clone(&lake.store) as _);
+    let copy =
+        |columns: &str, name: &str| format!("COPY (SELECT {columns}) TO '{ORIGIN}/t/{name}.arrow'");
+    lake.rows(&copy("1 AS a, 2 AS b", "first")).await;
+    lake.open("t/", "STORED AS ARROW").await.unwrap();
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["1|2"]);
+
+    for columns in ["1 AS a, 2 AS b, 3 AS c", "2 AS b, 1 AS a"] {
+        lake.rows(&copy(columns, "second")).await;
+        lake.set("datafusion.runtime.list_files_cache_limit = '0K'")
+            .await;
+        assert_mentions(
+            &lake.error("SELECT * FROM t").await,
+            &["t/second.arrow", "(a, b)"],
+        );
+    }
+
+    rows(
+        &stock,
+        &format!(
+            "CREATE EXTERNAL TABLE t (a BIGINT, b BIGINT) STORED AS ARROW LOCATION '{ORIGIN}/t/'"
+        ),
+    )
+    .await;
+    assert_eq!(rows(&stock, "SELECT * FROM t").await, ["1|2", "2|1"]);
 }

@@ -549,3 +549,44 @@ async fn a_declared_json_type_reads_whatever_it_can_hold() {
         ]
     );
 }
+
+#[tokio::test]
+async fn a_declared_decimal_is_rounded_as_a_cast_would() {
+    let cells = [
+        "1.239",
+        "-0.005",
+        "2.9999999999999996",
+        "4.50000",
+        "1255e-3",
+        "1e-9000000000",
+        "7",
+    ];
+    let json = cells.map(|cell| format!("{{\"x\": {cell}}}\n")).concat();
+    for (format, text) in [
+        ("csv", format!("x\n{}\n", cells.join("\n"))),
+        ("json", json),
+    ] {
+        let lake = Lake::new();
+        lake.put_bytes(&format!("t/f.{format}"), text).await;
+        lake.open("t/", &format!("(x DECIMAL(3, 2)) STORED AS {format}"))
+            .await
+            .unwrap();
+        assert_eq!(
+            lake.rows("SELECT x FROM t").await,
+            ["-0.01", "0.00", "1.24", "1.26", "3.00", "4.50", "7.00"]
+        );
+        lake.put_bytes(
+            &format!("t/g.{format}"),
+            if format == "csv" {
+                "x\n9.995\n"
+            } else {
+                "{\"x\": 9.995}"
+            },
+        )
+        .await;
+        assert_mentions(
+            &lake.error("SELECT x FROM t").await,
+            &[&format!("g.{format}")],
+        );
+    }
+}

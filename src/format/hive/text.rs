@@ -22,9 +22,7 @@ use futures::{StreamExt, stream};
 
 use super::records::{Dialect, Lines, Record};
 use crate::format::interface::{Batches, FileReader, Format, Samples, Wanted};
-use crate::format::text::{
-    TextDecoder, TextFile, TextReader, TextScan, is_carried_whole, parse_column,
-};
+use crate::format::text::{TextDecoder, TextFile, TextReader, TextScan, parse_column};
 use crate::io::PinnedFile;
 
 /// A batch ends early at this size, well before the offsets of a string column overflow.
@@ -184,19 +182,9 @@ fn typed(cells: StringArray, field: &Field) -> Result<ArrayRef> {
             "Column '{name}' is of the type {data_type}, which cannot be read from Hive's text"
         );
     }
-    // Hive would round further digits, and Arrow would cut them off.
-    let is_cut = |cell: Option<&str>| {
-        cell.is_some_and(|cell| {
-            !is_carried_whole(cell.trim_start_matches(['+', '-', '0']), data_type)
-        })
-    };
-    let cut = data_type
-        .is_decimal()
-        .then(|| cells.iter().position(is_cut))
-        .flatten();
-    let row = match (parse_column(cells.clone(), data_type, false)?, cut) {
-        (Ok((values, _)), None) => return Ok(values),
-        (Err(row), _) | (_, Some(row)) => row,
+    let row = match parse_column(cells.clone(), data_type, false)? {
+        Ok((values, _)) => return Ok(values),
+        Err(row) => row,
     };
     exec_err!(
         "Column '{name}' has '{}', which does not fit {data_type}. Check the table's types, its separator and \

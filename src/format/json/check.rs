@@ -17,7 +17,7 @@ use super::hive_keys::HiveKeys;
 use crate::format::interface::Wanted;
 use crate::format::schema::{children, element, map_parts};
 use crate::format::text::{
-    Guesses, TextScan, is_carried_whole, is_kept_whole, respelled_date, tidy,
+    Guesses, TextScan, is_carried_whole, is_kept_whole, respelled_date, rounded, tidy,
 };
 use crate::format::unsampled::with_advice;
 
@@ -65,10 +65,9 @@ impl Check {
         record
     }
 
-    /// Finds members by Hive's rules. A decimal that Hive would round must not be cut short instead.
+    /// Finds members by Hive's rules.
     pub(super) fn follow_hive(&mut self, keys: &Arc<HiveKeys>) {
         self.hive_keys = Some(Arc::clone(keys));
-        self.is_carried |= self.leaf.as_ref().is_some_and(DataType::is_decimal);
         let parts = self.members.values_mut().chain(self.items.as_deref_mut());
         parts.for_each(|part| part.follow_hive(keys));
     }
@@ -160,6 +159,9 @@ impl Check {
             },
             _ if self.is_carried && !is_carried_whole(cell, data_type) => Err(misfit()),
             _ if self.is_inferred && !is_kept_whole(cell, data_type) => Err(misfit()),
+            (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale), _) => {
+                Ok(rounded(cell.trim(), *scale).map(quoted))
+            }
             (DataType::Boolean, _) => Ok(text.map(|word| word.trim().to_lowercase())),
             _ if data_type.is_integer() && cell.parse::<i128>().is_err() => {
                 let whole = tidy(cell, data_type).filter(|n| n.parse::<i128>().is_ok());

@@ -11,5 +11,6 @@ pub(super) use file::{Author, TextFile};
 pub(super) use guesses::{Guesses, looks_typed};
 pub(crate) use reader::unopened_reader;
 pub(super) use reader::{TextDecoder, TextReader, TextScan};
-pub(crate) use values::is_carried_whole;
-pub(super) use values::{infer_type, is_kept_whole, parse_column, respelled_date, tidy};
+pub(super) use values::{
+    infer_type, is_carried_whole, is_kept_whole, parse_column, respelled_date, rounded, tidy,
+};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::convert::identity;
 use std::sync::Arc;
 
-use bigdecimal::BigDecimal;
+use bigdecimal::{BigDecimal, RoundingMode};
 use chrono::{Datelike, NaiveDate, NaiveTime};
 use datafusion::arrow::array::{Array, ArrayRef, PrimitiveArray, StringArray};
 use datafusion::arrow::compute::cast;
@@ -17,7 +17,7 @@ use datafusion::common::Result;
 /// The values of `cells`, and whether DataFusion's own reader could parse them too.
 /// If a cell does not fit `data_type`, the error is its row.
 ///
-/// A declared type is the user's choice of cast, and may drop a time of day or digits.
+/// A declared type is the user's choice of cast, and may drop a time of day or round digits away.
 /// An inferred one must keep them.
 pub(crate) fn parse_column(
     cells: StringArray,
@@ -67,9 +67,12 @@ pub(crate) fn infer_type(cells: &StringArray, is_exact: bool) -> Result<DataType
 
 /// A cell that cannot be parsed becomes NULL.
 fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
-    // Arrow's cast, unlike its CSV reader, rounds and knows no exponents.
+    // Arrow's cast knows no exponents. Its parser cuts further digits off, so those are left to `tidy`.
     fn decimals<T: DecimalType>(cells: &StringArray, digits: u8, scale: i8) -> Result<ArrayRef> {
-        let parse = |cell| parse_decimal::<T>(cell, digits, scale).ok();
+        let parse = |cell| match rounded(cell, scale) {
+            None => parse_decimal::<T>(cell, digits, scale).ok(),
+            Some(_) => None,
+        };
         let values: PrimitiveArray<T> = cells.iter().map(|cell| parse(cell?)).collect();
         Ok(Arc::new(values.with_precision_and_scale(digits, scale)?))
     }
@@ -78,6 +81,18 @@ fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
         DataType::Decimal256(digits, scale) => decimals::<Decimal256Type>(cells, digits, scale),
         _ => Ok(cast(cells, data_type)?),
     }
+}
+
+/// The number in `cell` as a cast would round it, if it has more than `scale` digits after its point.
+pub(crate) fn rounded(cell: &str, scale: i8) -> Option<String> {
+    let (scale, fraction) = (i64::from(scale), cell.split_once('.').unwrap_or_default().1);
+    if fraction.trim_end_matches('0').len() as i64 <= scale && !cell.contains(['e', 'E']) {
+        return None;
+    }
+    let number = cell.parse::<BigDecimal>().ok()?;
+    let nearest = (number.fractional_digit_count() > scale)
+        .then(|| number.with_scale_round(scale, RoundingMode::HalfUp))?;
+    (nearest != number).then(|| nearest.to_plain_string())
 }
 
 /// Drops the spaces around a cell, and spells `12.0`, `4E+03` or `1 Mar 2024` as Arrow expects.
@@ -89,6 +104,7 @@ pub(crate) fn tidy<'a>(cell: &'a str, data_type: &DataType) -> Option<Cow<'a, st
     };
     let respelled = match data_type {
         _ if data_type.is_temporal() => respelled_date(cell),
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => rounded(cell, *scale),
         _ if !data_type.is_integer() => None,
         _ => (cell.parse().ok().filter(is_whole)).map(|n| n.with_scale(0).to_plain_string()),
     };

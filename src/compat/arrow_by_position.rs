@@ -1,0 +1,207 @@
+//! A stock table of Arrow files takes their columns by position, so a file that has them in another order gives
+//! swapped values. Here each scan first compares the names in its files with the table's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::ipc::convert::fb_to_schema;
+use datafusion::arrow::ipc::reader::read_footer_length;
+use datafusion::arrow::ipc::root_as_footer;
+use datafusion::catalog::Session;
+use datafusion::common::{GetExt, Result, Statistics, exec_datafusion_err};
+use datafusion::datasource::file_format::arrow::{ArrowFormat, ArrowFormatFactory};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSinkConfig, FileSource};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::CreateExternalTable;
+use datafusion::physical_expr::LexRequirement;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{TryStreamExt, stream};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use crate::error::ErrorKind;
+use crate::names::same_name;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The session in which to make the table of `command`, if that is of DataFusion's Arrow format.
+pub(crate) fn with_checked_arrow(
+    session: &dyn Session,
+    command: &CreateExternalTable,
+) -> Option<SessionState> {
+    let state = session.as_any().downcast_ref::<SessionState>()?;
+    let mut state = (state
+        .get_file_format_factory(&command.file_type)?
+        .is::<ArrowFormatFactory>())
+    .then(|| state.clone())?;
+    let is_inferred = command.schema.fields().is_empty();
+    state
+        .register_file_format(Arc::new(CheckedArrow { is_inferred }), true)
+        .ok()?;
+    Some(state)
+}
+
+/// On an object store DataFusion looks at a file's start, and trips over the padding that its own writer puts there.
+async fn columns_of(
+    session: &dyn Session,
+    store: &Arc<dyn ObjectStore>,
+    object: ObjectMeta,
+) -> Result<Schema> {
+    // A file ends with its footer, the footer's length and `ARROW1`. A stream has no footer.
+    const TAIL: u64 = 10;
+    let (path, end) = (&object.location, object.size.saturating_sub(TAIL));
+    let tail = store.get_range(path, end..object.size).await?;
+    let Some(length) = tail[..]
+        .try_into()
+        .ok()
+        .and_then(|tail| read_footer_length(tail).ok())
+    else {
+        return Ok(Arc::unwrap_or_clone(
+            ArrowFormat.infer_schema(session, store, &[object]).await?,
+        ));
+    };
+    let footer = store
+        .get_range(path, end.saturating_sub(length as u64)..end)
+        .await?;
+    let schema = root_as_footer(&footer)
+        .ok()
+        .and_then(|footer| footer.schema());
+    schema
+        .map(fb_to_schema)
+        .ok_or_else(|| exec_datafusion_err!("The footer of {path} is damaged"))
+}
+
+/// A format, and its own factory.
+#[derive(Debug, Clone, Copy)]
+struct CheckedArrow {
+    is_inferred: bool,
+}
+
+impl CheckedArrow {
+    /// A declared schema may leave out the last columns. DataFusion fails by itself on any that a file lacks.
+    fn check(self, file: &Schema, table: &Schema, path: &str) -> Result<()> {
+        let names =
+            |schema: &Schema| Vec::from_iter(schema.fields().iter().map(|f| f.name().clone()));
+        let (stored, wanted) = (names(file), names(table));
+        let has_more = self.is_inferred && stored.len() > wanted.len();
+        if !has_more && stored.iter().zip(&wanted).all(|(a, b)| same_name(a, b)) {
+            return Ok(());
+        }
+        let error = exec_datafusion_err!(
+            "{path} has the columns ({}), and its table ({}). Arrow files are read by position. Write them alike, or as Parquet",
+            stored.join(", "),
+            wanted.join(", ")
+        );
+        Err(ErrorKind::SchemaConflict.at(path, error))
+    }
+}
+
+impl GetExt for CheckedArrow {
+    fn get_ext(&self) -> String {
+        ArrowFormat.get_ext()
+    }
+}
+
+impl FileFormatFactory for CheckedArrow {
+    fn create(&self, _: &dyn Session, _: &HashMap<String, String>) -> Result<Arc<dyn FileFormat>> {
+        Ok(self.default())
+    }
+
+    fn default(&self) -> Arc<dyn FileFormat> {
+        Arc::new(*self)
+    }
+}
+
+#[async_trait]
+impl FileFormat for CheckedArrow {
+    async fn create_physical_plan(
+        &self,
+        session: &dyn Session,
+        config: FileScanConfig,
+    ) -> Result<Plan> {
+        let (store, scan) = (
+            &session
+                .runtime_env()
+                .object_store(&config.object_store_url)?,
+            &config,
+        );
+        let objects = Vec::from_iter(
+            config
+                .file_groups
+                .iter()
+                .flat_map(|group| group.iter())
+                .map(|file| Ok(file.object_meta.clone())),
+        );
+        let concurrency = session
+            .config_options()
+            .execution
+            .meta_fetch_concurrency
+            .get();
+        let check = |object: ObjectMeta| async move {
+            let path = format!("{}{}", scan.object_store_url, object.location);
+            let schema = columns_of(session, store, object).await?;
+            self.check(&schema, scan.file_schema(), &path)
+        };
+        stream::iter(objects)
+            .try_for_each_concurrent(concurrency, check)
+            .await?;
+        ArrowFormat.create_physical_plan(session, config).await
+    }
+
+    fn get_ext(&self) -> String {
+        ArrowFormat.get_ext()
+    }
+
+    fn get_ext_with_compression(&self, compression: &FileCompressionType) -> Result<String> {
+        ArrowFormat.get_ext_with_compression(compression)
+    }
+
+    fn compression_type(&self) -> Option<FileCompressionType> {
+        ArrowFormat.compression_type()
+    }
+
+    async fn infer_schema(
+        &self,
+        session: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        objects: &[ObjectMeta],
+    ) -> Result<SchemaRef> {
+        let mut schemas = vec![];
+        for object in objects {
+            schemas.push(columns_of(session, store, object.clone()).await?);
+        }
+        Ok(Arc::new(Schema::try_merge(schemas)?))
+    }
+
+    async fn infer_stats(
+        &self,
+        session: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        schema: SchemaRef,
+        object: &ObjectMeta,
+    ) -> Result<Statistics> {
+        ArrowFormat
+            .infer_stats(session, store, schema, object)
+            .await
+    }
+
+    fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
+        ArrowFormat.file_source(schema)
+    }
+
+    async fn create_writer_physical_plan(
+        &self,
+        input: Plan,
+        session: &dyn Session,
+        config: FileSinkConfig,
+        order: Option<LexRequirement>,
+    ) -> Result<Plan> {
+        ArrowFormat
+            .create_writer_physical_plan(input, session, config, order)
+            .await
+    }
+}
