@@ -117,14 +117,19 @@ fn with_lists(terms: Vec<Expr>, negated: bool) -> Vec<Expr> {
         },
         _ => None,
     };
-    let mut counts = HashMap::<_, usize>::new();
-    terms
-        .iter()
-        .filter_map(kind)
-        .for_each(|kind| *counts.entry(kind).or_default() += 1);
+    let (kinds, mut counts) = (
+        Vec::from_iter(terms.iter().map(kind)),
+        HashMap::<_, usize>::new(),
+    );
+    for kind in kinds.iter().flatten() {
+        *counts.entry(kind).or_default() += 1;
+    }
     let (mut gathered, mut places) = (vec![], HashMap::new());
-    for term in terms {
-        match (kind(&term).filter(|kind| counts[kind] > SHORT_CHAIN), term) {
+    for (kind, term) in kinds.iter().zip(terms) {
+        match (
+            kind.as_ref().filter(|kind| counts[kind] > SHORT_CHAIN),
+            term,
+        ) {
             (Some(kind), Expr::BinaryOp { left, right, .. }) => {
                 let place = *places.entry(kind).or_insert_with(|| {
                     gathered.push(Expr::InList {

@@ -172,14 +172,12 @@ impl Namer<'_> {
             _ => None,
         };
         match (clause, literal) {
-            (VERSION, _) => (value
-                .to_string()
-                .trim_matches('\'')
-                .parse()
-                .map(TableVersion::Number))
-            .map_err(|_| {
-                plan_datafusion_err!("{VERSION} takes the number of a version, not {value}")
-            }),
+            (VERSION, Some(Value::Number(digits, _) | Value::SingleQuotedString(digits)))
+                if let Ok(number) = digits.parse() =>
+            {
+                Ok(TableVersion::Number(number))
+            }
+            (VERSION, _) => plan_err!("{VERSION} takes the number of a version, not {value}"),
             (_, Some(Value::SingleQuotedString(text))) => {
                 let zone: Tz = self
                     .config

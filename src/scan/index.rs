@@ -127,8 +127,10 @@ pub(crate) struct ScanRequest {
 /// The files that share the values of the first few partition columns: all of `year=2024`, say.
 #[async_trait]
 pub(crate) trait Partition: Send + Sync {
-    /// The values of the first partition columns.
-    fn values(&self) -> &[ScalarValue];
+    /// The values of the first partition columns. The whole table has none.
+    fn values(&self) -> &[ScalarValue] {
+        &[]
+    }
 
     /// The parts one level down that `filter` keeps. A top-n uses them to visit only the first few.
     ///

@@ -30,10 +30,6 @@ impl Serde {
         properties: &Properties,
     ) -> Result<Self, String> {
         let short = |class: &str| class.rsplit('.').next().unwrap_or_default().to_owned();
-        let get = |key: &str| properties.get(key).map(String::as_str);
-        let is_on = |key: &str| get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
-        let refused =
-            |key: &str| format!("the property '{key}' = '{}'", get(key).unwrap_or_default());
         let serde = match (short(class).as_str(), short(input_format).as_str()) {
             (
                 "ParquetHiveSerDe",
@@ -43,14 +39,15 @@ impl Serde {
                 Self::Text(text_layout(class, properties)?)
             }
             ("JsonSerDe", "" | "TextInputFormat") => {
-                let ignores_case = get("case.insensitive").is_none() || is_on("case.insensitive");
+                let ignores_case = !properties.contains_key("case.insensitive")
+                    || is_on(properties, "case.insensitive");
                 let mappings = properties
                     .iter()
                     .filter_map(|(name, key)| Some((name.strip_prefix("mapping.")?, key.as_str())));
                 let keys = HiveKeys::new(
                     &Vec::from_iter(mappings),
                     ignores_case,
-                    is_on("dots.in.keys"),
+                    is_on(properties, "dots.in.keys"),
                 );
                 Self::Json(Arc::new(
                     keys.ok_or("two 'mapping.' properties for one key")?,
@@ -64,7 +61,7 @@ impl Serde {
             }
         };
         let is_harmless = |key: &str, value: &str| match (key, &serde) {
-            ("parquet.column.index.access", Self::Parquet) => !is_on(key),
+            ("parquet.column.index.access", Self::Parquet) => !is_on(properties, key),
             (_, Self::Parquet) => true,
             ("serialization.encoding", _) => {
                 ["UTF-8", "UTF8"].contains(&value.to_uppercase().as_str())
@@ -82,7 +79,7 @@ impl Serde {
             .iter()
             .find(|(key, value)| !is_harmless(key, value))
         {
-            Some((key, _)) => Err(refused(key)),
+            Some((key, _)) => Err(refused(properties, key)),
             None => Ok(serde),
         }
     }
@@ -100,8 +97,17 @@ impl Serde {
     }
 }
 
+fn is_on(properties: &Properties, key: &str) -> bool {
+    properties
+        .get(key)
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+fn refused(properties: &Properties, key: &str) -> String {
+    format!("the property '{key}' = '{}'", properties[key])
+}
+
 fn text_layout(class: &str, properties: &Properties) -> Result<TextLayout, String> {
-    let refused = |key: &str| format!("the property '{key}' = '{}'", properties[key]);
     let character = |key: &str| match properties
         .get(key)
         .map(|text| (text.parse::<i8>(), text.as_str()))
@@ -112,17 +118,12 @@ fn text_layout(class: &str, properties: &Properties) -> Result<TextLayout, Strin
         Some((_, "\\t")) => Ok(Some(b'\t')),
         Some((_, "\\\\")) => Ok(Some(b'\\')),
         Some((_, text)) if text.len() == 1 => Ok(text.bytes().next()),
-        Some(_) => Err(refused(key)),
+        Some(_) => Err(refused(properties, key)),
     };
     let count = |key: &str| {
-        properties
-            .get(key)
-            .map_or(Ok(0), |text| text.trim().parse().map_err(|_| refused(key)))
-    };
-    let is_on = |key: &str| {
-        properties
-            .get(key)
-            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        properties.get(key).map_or(Ok(0), |text| {
+            text.trim().parse().map_err(|_| refused(properties, key))
+        })
     };
     let dialect = match class.ends_with("OpenCSVSerde") {
         true => Dialect::Quoted {
@@ -138,8 +139,8 @@ fn text_layout(class: &str, properties: &Properties) -> Result<TextLayout, Strin
                 None => character("serialization.format")?.unwrap_or(1),
             },
             escape: character("escape.delim")?,
-            escapes_line_ends: is_on("serialization.escape.crlf"),
-            last_takes_rest: is_on("serialization.last.column.takes.rest"),
+            escapes_line_ends: is_on(properties, "serialization.escape.crlf"),
+            last_takes_rest: is_on(properties, "serialization.last.column.takes.rest"),
             null: properties
                 .get("serialization.null.format")
                 .map_or("\\N", String::as_str)

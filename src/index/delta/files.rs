@@ -145,10 +145,6 @@ impl WholeTable {
 
 #[async_trait]
 impl Partition for WholeTable {
-    fn values(&self) -> &[ScalarValue] {
-        &[]
-    }
-
     async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
         Ok(grouped(self.files(filter).try_concat().await?, 1))
     }

@@ -266,10 +266,6 @@ fn defaults(snapshot: &Snapshot, identities: &Identities) -> Result<Defaults> {
 
 #[async_trait]
 impl Partition for WholeTable {
-    fn values(&self) -> &[ScalarValue] {
-        &[]
-    }
-
     async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
         Ok(grouped(self.files(filter).try_concat().await?, 1))
     }

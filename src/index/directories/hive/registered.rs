@@ -350,10 +350,6 @@ struct WholeTable(Arc<Scan>);
 
 #[async_trait]
 impl Partition for WholeTable {
-    fn values(&self) -> &[ScalarValue] {
-        &[]
-    }
-
     async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
         Ok(grouped(
             Arc::clone(&self.0).choose(Arc::clone(filter)).await?,
