@@ -10,14 +10,18 @@
 
 use std::cmp::Ordering;
 use std::ops::Bound;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, make_comparator, new_empty_array};
-use datafusion::arrow::compute::{SortOptions, concat};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, UInt64Array, make_comparator, new_empty_array,
+};
+use datafusion::arrow::compute::{SortOptions, concat, partition, sort, take};
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Result, ScalarValue};
 
 use super::casts::value_type;
 use super::domain::Domain;
+use super::keyed_filter::KeyedFilter;
 
 /// The most units that are compared with each other to tell how well a column is clustered.
 const COMPARED_UNITS: usize = 64;
@@ -85,7 +89,37 @@ pub(crate) struct WantedValues {
 }
 
 impl WantedValues {
-    pub(crate) fn try_new(domain: Domain, data_type: &DataType) -> Result<Self> {
+    /// The values of a `column` of `table` that all `filters` leave. `None` if they leave any.
+    pub(crate) fn of(filters: &[KeyedFilter], table: &Schema, column: usize) -> Option<Self> {
+        let data_type = table.field(column).data_type();
+        has_reliable_bounds(data_type).then_some(())?;
+        let narrows =
+            |f: &&KeyedFilter| Domain::can_narrow(&f.condition, &f.operands, table, column);
+        // An interval for each of 100,000 keys would take longer to make than the join does to run.
+        if let [only] = Vec::from_iter(filters.iter().filter(narrows))[..]
+            && let Some(list) =
+                Domain::as_list(&only.condition, &only.operands, &only.keys, table, column)
+        {
+            return Self::of_list(&list).ok();
+        }
+        Self::of_domain(KeyedFilter::domain(filters, table, column)?, data_type).ok()
+    }
+
+    fn of_list(list: &ArrayRef) -> Result<Self> {
+        let nulls = list.null_count();
+        let sorted =
+            sort(list, Some(SortOptions::new(false, true)))?.slice(nulls, list.len() - nulls);
+        let runs = partition(std::slice::from_ref(&sorted))?.ranges();
+        let firsts = UInt64Array::from_iter_values(runs.iter().map(|run| run.start as u64));
+        let values = take(&sorted, &firsts, None)?;
+        Ok(Self {
+            lows: Arc::clone(&values),
+            highs: values,
+            has_null: nulls > 0,
+        })
+    }
+
+    fn of_domain(domain: Domain, data_type: &DataType) -> Result<Self> {
         let (data_type, has_null) = (value_type(data_type), domain.has_null);
         let null = ScalarValue::try_new_null(data_type)?;
         let array = |ends: Vec<Bound<ScalarValue>>| match ends.is_empty() {

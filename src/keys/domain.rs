@@ -9,7 +9,8 @@ use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::kernels::cmp::{eq, not_distinct};
+use datafusion::arrow::compute::{cast, filter};
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::common::cast::as_boolean_array;
@@ -42,12 +43,7 @@ impl Domain {
         table: &Schema,
         column: usize,
     ) -> Option<Self> {
-        let target = Target {
-            operands,
-            table,
-            column,
-            data_type: value_type(table.field(column).data_type()),
-        };
+        let target = Target::new(operands, table, column);
         if !equal_means_identical(target.data_type) {
             return None;
         }
@@ -88,6 +84,35 @@ impl Domain {
         }
     }
 
+    /// The same domain as an array of values in any order, if one equality is all that narrows the column.
+    /// A NULL in it is wanted too.
+    pub(super) fn as_list(
+        condition: &Condition,
+        operands: &Exprs,
+        keys: &Keys,
+        table: &Schema,
+        column: usize,
+    ) -> Option<ArrayRef> {
+        let target = Target::new(operands, table, column);
+        let equalities = Vec::from_iter(
+            condition
+                .equalities
+                .iter()
+                .filter(|equality| target.is_operand(equality.position)),
+        );
+        let (Keys::Tuples(tuples), [equality], None) = (keys, &equalities[..], &condition.filter)
+        else {
+            return None;
+        };
+        let [keys, narrowed, restored] =
+            target.converted(Operator::Eq, tuples.get(equality.position)?)?;
+        let is_exact = match equality.null_equals_null {
+            true => not_distinct(&keys, &restored),
+            false => eq(&keys, &restored),
+        };
+        filter(&narrowed, &is_exact.ok()?).ok()
+    }
+
     /// Whether [`Self::of`] can narrow `column` for some keys.
     pub(crate) fn can_narrow(
         condition: &Condition,
@@ -96,12 +121,7 @@ impl Domain {
         column: usize,
     ) -> bool {
         let data_type = table.field(column).data_type();
-        let target = Target {
-            operands,
-            table,
-            column,
-            data_type,
-        };
+        let target = Target::new(operands, table, column);
         equal_means_identical(data_type)
             && (condition
                 .equalities
@@ -260,7 +280,16 @@ struct Target<'a> {
     data_type: &'a DataType,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn new(operands: &'a Exprs, table: &'a Schema, column: usize) -> Self {
+        Self {
+            operands,
+            table,
+            column,
+            data_type: value_type(table.field(column).data_type()),
+        }
+    }
+
     fn is_operand(&self, at: usize) -> bool {
         let operand = self.operands[at].as_ref();
         operand.and_then(|e| column_behind(e, self.table)) == Some(self.column)
@@ -344,9 +373,8 @@ impl Target<'_> {
         Some((0..keys.len).map(union).collect())
     }
 
-    /// The keys may be of a wider type. One that the column's type cannot hold equals no value of
-    /// it, and as a bound it is rounded either way, which an inclusive bound tolerates.
-    fn compared(&self, operator: Operator, keys: &ArrayRef) -> Option<Vec<Domain>> {
+    /// The `keys`, the same in the column's type, and those cast back, if the `operator` holds across that cast.
+    fn converted(&self, operator: Operator, keys: &ArrayRef) -> Option<[ArrayRef; 3]> {
         let keys = cast(keys, value_type(keys.data_type())).ok()?;
         if !is_lossless_cast(self.data_type, keys.data_type()) {
             // Text made from numbers or dates is as distinct as they are, but sorts otherwise.
@@ -355,6 +383,13 @@ impl Target<'_> {
         }
         let narrowed = cast(&keys, self.data_type).ok()?;
         let restored = cast(&narrowed, keys.data_type()).ok()?;
+        Some([keys, narrowed, restored])
+    }
+
+    /// The keys may be of a wider type. One that the column's type cannot hold equals no value of
+    /// it, and as a bound it is rounded either way, which an inclusive bound tolerates.
+    fn compared(&self, operator: Operator, keys: &ArrayRef) -> Option<Vec<Domain>> {
+        let [keys, narrowed, restored] = self.converted(operator, keys)?;
         let domain = |row| {
             let [key, value, restored] =
                 [&keys, &narrowed, &restored].map(|a| ScalarValue::try_from_array(a, row).ok());

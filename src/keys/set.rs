@@ -1,13 +1,12 @@
 //! The distinct keys of a source, or as much of them as fits a size limit.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use datafusion::arrow::compute::{concat, filter, take};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
-use datafusion::common::Result;
 use datafusion::common::utils::normalize_float_zero;
+use datafusion::common::{HashSet, Result};
 
 use super::columns::Columns;
 use super::condition::Condition;

@@ -14,7 +14,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use super::index::FileSet;
 use super::metadata::TableMetadata;
 use crate::format::{KeyFilter, LiveRows};
-use crate::keys::{KeyedFilter, WantedValues, has_reliable_bounds};
+use crate::keys::{KeyedFilter, WantedValues};
 use crate::metrics::ScanMetrics;
 use crate::prunable::Top;
 
@@ -33,11 +33,9 @@ pub(super) fn wanted_values(
     );
     let wanted = |column: usize| {
         let field = table.schema.file_schema().fields().get(column)?;
-        has_reliable_bounds(field.data_type()).then_some(())?;
-        let domain = KeyedFilter::domain(filters, table.schema.table_schema(), column)?;
         Some((
             Arc::clone(field),
-            WantedValues::try_new(domain, field.data_type()).ok()?,
+            WantedValues::of(filters, table.schema.table_schema(), column)?,
         ))
     };
     columns.into_iter().filter_map(wanted).collect()
