@@ -82,13 +82,16 @@ struct CheckedArrow {
 }
 
 impl CheckedArrow {
-    /// A declared schema may leave out the last columns. DataFusion fails by itself on any that a file lacks.
+    /// A declared schema may rename columns, and leave out the last. DataFusion fails by itself on any that a file lacks.
     fn check(self, file: &Schema, table: &Schema, path: &str) -> Result<()> {
         let names =
             |schema: &Schema| Vec::from_iter(schema.fields().iter().map(|f| f.name().clone()));
         let (stored, wanted) = (names(file), names(table));
-        let has_more = self.is_inferred && stored.len() > wanted.len();
-        if !has_more && stored.iter().zip(&wanted).all(|(a, b)| same_name(a, b)) {
+        let is_in_place = |(at, name): (usize, &String)| match wanted.get(at) {
+            Some(column) if same_name(column, name) => true,
+            _ => !self.is_inferred && !wanted.iter().any(|column| same_name(column, name)),
+        };
+        if stored.iter().enumerate().all(is_in_place) {
             return Ok(());
         }
         let error = exec_datafusion_err!(

@@ -3,13 +3,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, FieldRef,
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, FieldRef,
 };
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{DFSchema, Result, exec_datafusion_err};
+use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Volatility,
@@ -19,31 +19,49 @@ use datafusion::logical_expr::{
 pub(super) static CHECKED_DIGITS: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| Arc::new(CheckedDigits(Signature::any(1, Volatility::Immutable)).into()));
 
-/// A result's type has room for any value, unless that would take more digits than its width allows.
-pub(super) fn with_digits_checked(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
-    use Operator::{Divide, Minus, Multiply, Plus};
-    let is_full = |expr: &Expr| {
-        matches!(
-            expr.get_type(schema),
-            Ok(Decimal32(9, _) | Decimal64(18, _) | Decimal128(38, _) | Decimal256(76, _))
-        )
+/// How many more digits the width of a decimal type has room for.
+pub(super) fn spare_digits(data_type: &DataType) -> Option<u8> {
+    let (most, digits) = match *data_type {
+        DataType::Decimal32(digits, _) => (Decimal32Type::MAX_PRECISION, digits),
+        DataType::Decimal64(digits, _) => (Decimal64Type::MAX_PRECISION, digits),
+        DataType::Decimal128(digits, _) => (Decimal128Type::MAX_PRECISION, digits),
+        DataType::Decimal256(digits, _) => (Decimal256Type::MAX_PRECISION, digits),
+        _ => return None,
     };
-    let is_at_risk = matches!(&expr, Expr::BinaryExpr(operation)
-        if matches!(operation.op, Plus | Minus | Multiply | Divide) && is_full(&expr));
-    match expr {
-        // Only the end of a chain is checked. The time to plan nested calls grows with the cube of their depth.
-        Expr::BinaryExpr(mut operation) if is_at_risk => {
-            if let Expr::ScalarFunction(call) = &mut *operation.left
-                && call.func == *CHECKED_DIGITS
-                && let Some(unchecked) = call.args.pop()
-            {
-                *operation.left = unchecked;
-            }
-            Transformed::yes(CHECKED_DIGITS.call(vec![Expr::BinaryExpr(operation)]))
-        }
-        other => Transformed::no(other),
+    most.checked_sub(digits)
+}
+
+/// Whether each decimal of `values` is `spare` digits short of the most that its width allows.
+pub(super) fn have_room(values: &ArrayRef, spare: u8) -> bool {
+    fn all<T: DecimalType>(values: &ArrayRef, spare: u8) -> bool {
+        let mut values = values.as_primitive::<T>().iter().flatten();
+        values.all(|value| T::is_valid_decimal_precision(value, T::MAX_PRECISION - spare))
     }
+    match values.data_type() {
+        DataType::Decimal32(..) => all::<Decimal32Type>(values, spare),
+        DataType::Decimal64(..) => all::<Decimal64Type>(values, spare),
+        DataType::Decimal128(..) => all::<Decimal128Type>(values, spare),
+        DataType::Decimal256(..) => all::<Decimal256Type>(values, spare),
+        _ => true,
+    }
+}
+
+/// A result's type holds any value, unless it has no digit to spare. Only the end of a calculation is checked,
+/// since the steps before it are exact, and nested calls are slow to plan.
+pub(super) fn with_digits_checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    use Operator::{Divide, Minus, Multiply, Plus};
+    let is_arithmetic = |expr: &Expr| matches!(expr, Expr::BinaryExpr(step) if matches!(step.op, Plus | Minus | Multiply | Divide));
+    let check = |expr: Expr| match is_arithmetic(&expr)
+        && spare_digits(&expr.get_type(schema).unwrap_or(DataType::Null)) == Some(0)
+    {
+        true => Ok(Transformed::yes(CHECKED_DIGITS.call(vec![expr]))),
+        false => Ok(Transformed::no(expr)),
+    };
+    let inner = expr.transform_up(|part| match is_arithmetic(&part) {
+        true => Ok(Transformed::no(part)),
+        false => part.map_children(check),
+    });
+    inner?.transform_data(check)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -74,26 +92,12 @@ impl ScalarUDFImpl for CheckedDigits {
             ColumnarValue::Array(values) => Arc::clone(values),
             ColumnarValue::Scalar(value) => value.to_array()?,
         };
-        let outcome = match *values.data_type() {
-            DataType::Decimal32(digits, _) => values
-                .as_primitive::<Decimal32Type>()
-                .validate_decimal_precision(digits),
-            DataType::Decimal64(digits, _) => values
-                .as_primitive::<Decimal64Type>()
-                .validate_decimal_precision(digits),
-            DataType::Decimal128(digits, _) => values
-                .as_primitive::<Decimal128Type>()
-                .validate_decimal_precision(digits),
-            DataType::Decimal256(digits, _) => values
-                .as_primitive::<Decimal256Type>()
-                .validate_decimal_precision(digits),
-            _ => Ok(()),
-        };
-        outcome.map(|()| result).map_err(|_| {
-            exec_datafusion_err!(
+        match have_room(&values, 0) {
+            true => Ok(result),
+            false => exec_err!(
                 "A result overflows {}. Cast its operands to a DECIMAL of more digits",
                 values.data_type()
-            )
-        })
+            ),
+        }
     }
 }

@@ -11,12 +11,18 @@ pub(crate) fn rewrite_expressions(
     node: LogicalPlan,
     change: &dyn Fn(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
+    rewrite_whole_expressions(node, &|expr| expr.transform_up(change))
+}
+
+/// The same, with `change` applied once to each expression as a whole.
+pub(super) fn rewrite_whole_expressions(
+    node: LogicalPlan,
+    change: &dyn Fn(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&node);
     let rewrite = |expr: Expr| {
         let name = names.save(&expr);
-        Ok(expr
-            .transform_up(change)?
-            .update_data(|expr| name.restore(expr)))
+        Ok(change(expr)?.update_data(|expr| name.restore(expr)))
     };
     // A grouping set with an alias is no longer known for one.
     node.map_expressions(|expr| match expr {

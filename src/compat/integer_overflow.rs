@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::sum::Sum;
@@ -24,15 +24,12 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 
 use super::date_plus_time::check_keeps_time_of_day;
-use super::decimal_overflow::with_digits_checked;
-use super::expressions::rewrite_expressions;
-use super::sum_overflow::checked_sum;
+use super::decimal_overflow::{spare_digits, with_digits_checked};
+use super::expressions::rewrite_whole_expressions;
+use super::sum_overflow::{ROOM_TO_SUM, checked_sum};
 
 /// A sum of values this narrow would need billions of the greatest to overflow 64 bits.
 const SAFE_BITS_TO_SUM: u32 = 32;
-
-/// The type of a sum has ten digits more than its decimals, unless that passes the 38 of 128 bits.
-const SAFE_DIGITS_TO_SUM: u8 = 28;
 
 /// It must follow the coercion of types.
 #[derive(Debug)]
@@ -42,9 +39,9 @@ impl AnalyzerRule for CheckArithmetic {
     fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|node| {
             let schema = merge_schema(&node.inputs());
-            rewrite_expressions(node, &|expr| {
-                checked(expr, &schema)?
-                    .transform_data(|expr| Ok(with_digits_checked(expr, &schema)))
+            rewrite_whole_expressions(node, &|expr| {
+                (expr.transform_up(|part| checked(part, &schema))?)
+                    .transform_data(|expr| with_digits_checked(expr, &schema))
             })
         })
         .data()
@@ -64,8 +61,7 @@ fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     };
     let is_wide_sum = |function: &AggregateUDF, arguments: &[Expr]| {
         let is_wide = |value: &Expr| match value.get_type(schema) {
-            Ok(DataType::Decimal32(..) | DataType::Decimal64(..)) => true,
-            Ok(DataType::Decimal128(digits, _)) => digits > SAFE_DIGITS_TO_SUM,
+            Ok(decimal) if let Some(spare) = spare_digits(&decimal) => spare < ROOM_TO_SUM,
             _ => is_integer(value) && bits(value, schema) > SAFE_BITS_TO_SUM,
         };
         function.inner().is::<Sum>() && arguments.iter().any(is_wide)

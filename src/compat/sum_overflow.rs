@@ -9,13 +9,18 @@ use datafusion::arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, FieldRef,
 };
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
+
+use super::decimal_overflow::have_room;
+
+/// Decimals with this many digits to spare would need billions of the greatest to overflow.
+pub(super) const ROOM_TO_SUM: u8 = 10;
 
 pub(super) fn checked_sum() -> Arc<AggregateUDF> {
     static FUNCTION: LazyLock<Arc<AggregateUDF>> =
@@ -82,7 +87,9 @@ impl AggregateUDFImpl for CheckedSum {
 /// The total that is kept for a sum of the type `result`.
 fn wide_field(result: &DataType) -> FieldRef {
     let wide = match *result {
-        DataType::Decimal128(_, scale) => DataType::Decimal256(DECIMAL256_MAX_PRECISION, scale),
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => {
+            DataType::Decimal256(DECIMAL256_MAX_PRECISION, scale)
+        }
         DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
             DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale)
         }
@@ -119,6 +126,15 @@ impl<A> Widened<A> {
     }
 
     fn widened(&self, values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        // Nothing is wider than 256 bits, so such values must leave the room themselves.
+        if matches!(self.result, DataType::Decimal256(..))
+            && !values.iter().all(|column| have_room(column, ROOM_TO_SUM))
+        {
+            return exec_err!(
+                "A sum could overflow {}. Cast its values to DOUBLE",
+                self.result
+            );
+        }
         values
             .iter()
             .map(|column| Ok(cast(column, &self.wide)?))

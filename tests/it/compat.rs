@@ -370,9 +370,10 @@ async fn arrow_by_position() {
     let copy =
         |columns: &str, name: &str| format!("COPY (SELECT {columns}) TO '{ORIGIN}/t/{name}.arrow'");
     lake.rows(&copy("1 AS a, 2 AS b", "first")).await;
-    lake.open("t/", "STORED AS ARROW").await.unwrap();
-    assert_eq!(lake.rows("SELECT * FROM t").await, ["1|2"]);
+    lake.open("t/", "(x BIGINT) STORED AS ARROW").await.unwrap();
+    assert_eq!(lake.rows("SELECT x FROM t").await, ["1"]);
 
+    lake.open("t/", "STORED AS ARROW").await.unwrap();
     for columns in ["1 AS a, 2 AS b, 3 AS c", "2 AS b, 1 AS a"] {
         lake.rows(&copy(columns, "second")).await;
         lake.set("datafusion.runtime.list_files_cache_limit = '0K'")

@@ -556,7 +556,7 @@ async fn a_declared_decimal_is_rounded_as_a_cast_would() {
         "1.239",
         "-0.005",
         "2.9999999999999996",
-        "4.50000",
+        "4.500000000000000000000000000000000000000000e+00",
         "1255e-3",
         "1e-9000000000",
         "7",
@@ -575,18 +575,17 @@ async fn a_declared_decimal_is_rounded_as_a_cast_would() {
             lake.rows("SELECT x FROM t").await,
             ["-0.01", "0.00", "1.24", "1.26", "3.00", "4.50", "7.00"]
         );
-        lake.put_bytes(
-            &format!("t/g.{format}"),
-            if format == "csv" {
-                "x\n9.995\n"
+        for misfit in ["9.995", "1e65536", "0.1_23"] {
+            let text = if format == "csv" {
+                format!("x\n{misfit}\n")
             } else {
-                "{\"x\": 9.995}"
-            },
-        )
-        .await;
-        assert_mentions(
-            &lake.error("SELECT x FROM t").await,
-            &[&format!("g.{format}")],
-        );
+                format!("{{\"x\": \"{misfit}\"}}")
+            };
+            lake.put_bytes(&format!("t/g.{format}"), text).await;
+            assert_mentions(
+                &lake.error("SELECT x FROM t").await,
+                &[&format!("g.{format}")],
+            );
+        }
     }
 }

@@ -17,7 +17,8 @@ use super::hive_keys::HiveKeys;
 use crate::format::interface::Wanted;
 use crate::format::schema::{children, element, map_parts};
 use crate::format::text::{
-    Guesses, TextScan, is_carried_whole, is_kept_whole, respelled_date, rounded, tidy,
+    Guesses, TextScan, is_carried_whole, is_kept_whole, is_plain_decimal, respelled_date, rounded,
+    tidy,
 };
 use crate::format::unsampled::with_advice;
 
@@ -159,8 +160,12 @@ impl Check {
             },
             _ if self.is_carried && !is_carried_whole(cell, data_type) => Err(misfit()),
             _ if self.is_inferred && !is_kept_whole(cell, data_type) => Err(misfit()),
-            (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale), _) => {
-                Ok(rounded(cell.trim(), *scale).map(quoted))
+            (DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale), _)
+                if !is_plain_decimal(cell, *scale) =>
+            {
+                rounded(cell.trim(), *scale)
+                    .map(|n| Some(quoted(n)))
+                    .ok_or_else(misfit)
             }
             (DataType::Boolean, _) => Ok(text.map(|word| word.trim().to_lowercase())),
             _ if data_type.is_integer() && cell.parse::<i128>().is_err() => {

@@ -12,5 +12,6 @@ pub(super) use guesses::{Guesses, looks_typed};
 pub(crate) use reader::unopened_reader;
 pub(super) use reader::{TextDecoder, TextReader, TextScan};
 pub(super) use values::{
-    infer_type, is_carried_whole, is_kept_whole, parse_column, respelled_date, rounded, tidy,
+    infer_type, is_carried_whole, is_kept_whole, is_plain_decimal, parse_column, respelled_date,
+    rounded, tidy,
 };

@@ -14,6 +14,9 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::Result;
 
+/// The characters of 76 digits, with a sign, a leading zero and a point.
+const LONGEST_DECIMAL: usize = 79;
+
 /// The values of `cells`, and whether DataFusion's own reader could parse them too.
 /// If a cell does not fit `data_type`, the error is its row.
 ///
@@ -67,11 +70,9 @@ pub(crate) fn infer_type(cells: &StringArray, is_exact: bool) -> Result<DataType
 
 /// A cell that cannot be parsed becomes NULL.
 fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
-    // Arrow's cast knows no exponents. Its parser cuts further digits off, so those are left to `tidy`.
     fn decimals<T: DecimalType>(cells: &StringArray, digits: u8, scale: i8) -> Result<ArrayRef> {
-        let parse = |cell| match rounded(cell, scale) {
-            None => parse_decimal::<T>(cell, digits, scale).ok(),
-            Some(_) => None,
+        let parse = |cell| {
+            is_plain_decimal(cell, scale).then(|| parse_decimal::<T>(cell, digits, scale).ok())?
         };
         let values: PrimitiveArray<T> = cells.iter().map(|cell| parse(cell?)).collect();
         Ok(Arc::new(values.with_precision_and_scale(digits, scale)?))
@@ -83,16 +84,28 @@ fn convert(cells: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// The number in `cell` as a cast would round it, if it has more than `scale` digits after its point.
+/// Whether Arrow parses `cell` rightly. It cuts off the digits past `scale`, and garbles some exponents.
+pub(crate) fn is_plain_decimal(cell: &str, scale: i8) -> bool {
+    let fraction = cell
+        .split_once('.')
+        .unwrap_or_default()
+        .1
+        .trim_end_matches('0');
+    fraction.len() as i64 <= i64::from(scale)
+        && cell.len() <= LONGEST_DECIMAL
+        && !cell.contains(['e', 'E'])
+}
+
+/// The number in `cell` as a plain decimal, rounded as a cast would. `None` if no decimal of `scale` holds it.
 pub(crate) fn rounded(cell: &str, scale: i8) -> Option<String> {
-    let (scale, fraction) = (i64::from(scale), cell.split_once('.').unwrap_or_default().1);
-    if fraction.trim_end_matches('0').len() as i64 <= scale && !cell.contains(['e', 'E']) {
-        return None;
-    }
-    let number = cell.parse::<BigDecimal>().ok()?;
-    let nearest = (number.fractional_digit_count() > scale)
-        .then(|| number.with_scale_round(scale, RoundingMode::HalfUp))?;
-    (nearest != number).then(|| nearest.to_plain_string())
+    // `BigDecimal` would also take `1_000`.
+    let is_in_reach = cell.parse::<f64>().ok()?.abs() < 10_f64.powi(LONGEST_DECIMAL as i32);
+    let number = (is_in_reach && scale >= 0).then(|| cell.parse::<BigDecimal>().ok())??;
+    Some(
+        number
+            .with_scale_round(scale.into(), RoundingMode::HalfUp)
+            .to_plain_string(),
+    )
 }
 
 /// Drops the spaces around a cell, and spells `12.0`, `4E+03` or `1 Mar 2024` as Arrow expects.
