@@ -29,7 +29,7 @@ impl TableProvider for Orders {
     async fn scan(
         &self,
         session: &dyn Session,
-        columns: Option<&Vec<usize>>,
+        columns: Option<&[usize]>,
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {

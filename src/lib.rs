@@ -29,6 +29,7 @@
 
 #![warn(missing_docs)]
 
+mod async_method;
 mod catalog;
 #[cfg(feature = "distributed")]
 mod cluster;

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Constraint, Constraints, Result};
 use datafusion::datasource::provider::DefaultTableFactory;
@@ -12,6 +11,7 @@ use futures::future::try_join_all;
 
 use super::several_locations::SeveralLocations;
 use super::sql_options::{format_of, options_of};
+use crate::async_method::async_method;
 use crate::compat::with_checked_arrow;
 use crate::index::PartitionedListingOptions;
 use crate::table::{Declaration, PartitionedListingTable};
@@ -39,9 +39,8 @@ struct PartitionedTableFactory {
     stock: Arc<dyn TableProviderFactory>,
 }
 
-#[async_trait]
-impl TableProviderFactory for PartitionedTableFactory {
-    async fn create(
+impl PartitionedTableFactory {
+    async fn create_table(
         &self,
         session: &dyn Session,
         command: &CreateExternalTable,
@@ -68,6 +67,13 @@ impl TableProviderFactory for PartitionedTableFactory {
                 command.definition.clone(),
             )?),
         })
+    }
+}
+
+impl TableProviderFactory for PartitionedTableFactory {
+    async_method! {
+        fn create<'s, 'c>(session: &'s dyn Session, command: &'c CreateExternalTable) -> Result<Arc<dyn TableProvider>>,
+        for PartitionedTableFactory => create_table
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, Session, TableProvider};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::TableType;
@@ -14,6 +13,7 @@ use url::Url;
 use super::paths::named_tables;
 use super::unopened::{ReportUnopened, UnopenedTable};
 use super::weak_session::WeakSession;
+use crate::async_method::async_method;
 use crate::error::ErrorKind;
 use crate::format::stem_of_data_file;
 use crate::io::{Lister, Location};
@@ -193,6 +193,15 @@ impl Lake {
             None => table,
         })
     }
+
+    async fn find_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.table_for(name, None).await
+    }
+
+    async fn type_of(&self, name: &str) -> Result<Option<TableType>> {
+        let made = self.tables.table_type(name).await?;
+        Ok(made.or(self.entries.lock().get(name).map(|_| TableType::Base)))
+    }
 }
 
 fn root_url(location: &str) -> Result<Url> {
@@ -213,7 +222,6 @@ fn root_url(location: &str) -> Result<Url> {
     })
 }
 
-#[async_trait]
 impl SchemaProvider for Lake {
     fn table_names(&self) -> Vec<String> {
         let mut names = self.tables.table_names();
@@ -223,13 +231,14 @@ impl SchemaProvider for Lake {
         names
     }
 
-    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        self.table_for(name, None).await
+    async_method! {
+        fn table<'n>(name: &'n str) -> Result<Option<Arc<dyn TableProvider>>>,
+        for Lake => find_table
     }
 
-    async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
-        let made = self.tables.table_type(name).await?;
-        Ok(made.or(self.entries.lock().get(name).map(|_| TableType::Base)))
+    async_method! {
+        fn table_type<'n>(name: &'n str) -> Result<Option<TableType>>,
+        for Lake => type_of
     }
 
     fn register_table(

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{CatalogProviderList, Session, TableProvider, UrlTableFactory};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, plan_err};
@@ -12,6 +11,7 @@ use datafusion::prelude::SessionContext;
 
 use super::fallback::WithFallback;
 use super::weak_session::WeakSession;
+use crate::async_method::async_method;
 use crate::error::ErrorKind;
 use crate::table::PartitionedListingTable;
 
@@ -47,6 +47,7 @@ pub(super) fn check_paths(plan: &LogicalPlan, state: &SessionState) -> Result<()
         let what = match node {
             LogicalPlan::Copy(_) => "COPY",
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(_)) => "CREATE EXTERNAL TABLE",
+            LogicalPlan::Ddl(DdlStatement::CreateExternalCatalog(_)) => "CREATE EXTERNAL CATALOG",
             LogicalPlan::Statement(Statement::SetVariable(set)) if is_of_runtime(&set.variable) => {
                 &set.variable
             }
@@ -99,12 +100,18 @@ pub(super) async fn open_path(
     }
 }
 
-#[async_trait]
-impl UrlTableFactory for WeakSession {
-    async fn try_new(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+impl WeakSession {
+    async fn table_at(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         match looks_like_a_path(name) {
             true => open_path(&self.state()?, name).await,
             false => Ok(None),
         }
+    }
+}
+
+impl UrlTableFactory for WeakSession {
+    async_method! {
+        fn try_new<'n>(name: &'n str) -> Result<Option<Arc<dyn TableProvider>>>,
+        for WeakSession => table_at
     }
 }

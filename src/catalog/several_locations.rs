@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, plan_datafusion_err};
@@ -14,6 +13,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::async_method::async_method;
 use crate::table::PartitionedListingTable;
 
 /// A view in all but its type, so that `DROP TABLE` finds it.
@@ -42,9 +42,18 @@ impl SeveralLocations {
         let plan = TypeCoercion::new().analyze(union.build()?, &Default::default())?;
         Ok(Self(ViewTable::new(plan, sql)))
     }
+
+    async fn plan_scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.0.scan(session, projection, filters, limit).await
+    }
 }
 
-#[async_trait]
 impl TableProvider for SeveralLocations {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
@@ -62,13 +71,5 @@ impl TableProvider for SeveralLocations {
         self.0.get_logical_plan()
     }
 
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.0.scan(session, projection, filters, limit).await
-    }
+    async_method!(scan for SeveralLocations => plan_scan);
 }

@@ -183,8 +183,8 @@ impl Namer<'_> {
                     .config
                     .execution
                     .time_zone
-                    .as_deref()
-                    .unwrap_or("+00:00")
+                    .as_ref()
+                    .map_or("+00:00", |zone| zone.as_str())
                     .parse()?;
                 let time = string_to_datetime(&zone, text);
                 // Arrow wants seconds.

@@ -47,7 +47,7 @@ impl TableProvider for UnopenedTable {
     async fn scan(
         &self,
         _: &dyn Session,
-        _: Option<&Vec<usize>>,
+        _: Option<&[usize]>,
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {

@@ -97,8 +97,12 @@ impl WorkerServer {
             self.cluster.secret.clone(),
         );
         let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
-            let builder =
+            let mut builder =
                 prepare(query.builder).with_distributed_channel_resolver(connections.clone());
+            // The partitions of a nested-loop join that spills would wait for each other, though a task's
+            // partitions are asked for one by one.
+            let options = builder.config().get_or_insert_default().options_mut();
+            options.execution.enable_nlj_coordinated_fallback = false;
             async move { Ok(builder.build()) }
         });
         let refusal = format!(

@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -17,9 +16,6 @@ use crate::settings::DppOptions;
 
 /// The most bytes of rows that a request holds while it waits for the keys that will filter them.
 const MAX_CHAINED_BYTES: usize = 16 << 20;
-
-/// The most bytes of rows that are kept in case a join reads them again.
-const MAX_KEPT_BYTES: usize = 1 << 20;
 
 /// One set of keys to take from the source's rows.
 #[derive(Debug)]
@@ -48,26 +44,17 @@ pub(super) type Outcome = Result<Published, Arc<DataFusionError>>;
 
 pub(super) struct Collector {
     pub(super) requests: Vec<KeyRequest>,
-    may_be_reread: bool,
-    /// The rows of each partition, if they must be kept for a second reading.
-    pub(super) kept_rows: OnceLock<Vec<Vec<RecordBatch>>>,
     pub(super) outcome: SetOnce<Outcome>,
     pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
 impl Collector {
-    pub(super) fn new(requests: Vec<KeyRequest>, may_be_reread: bool) -> Self {
+    pub(super) fn new(requests: Vec<KeyRequest>) -> Self {
         Self {
             requests,
-            may_be_reread,
-            kept_rows: OnceLock::new(),
             outcome: SetOnce::new(),
             metrics: ExecutionPlanMetricsSet::new(),
         }
-    }
-
-    pub(super) fn keeps_rows(&self, context: &TaskContext) -> bool {
-        self.may_be_reread && !matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite)
     }
 
     pub(super) async fn collect(
@@ -77,16 +64,7 @@ impl Collector {
         context: &TaskContext,
     ) -> Result<(Vec<Buffered>, Published)> {
         let pool = Arc::clone(context.memory_pool());
-        let keeps_rows = self.keeps_rows(context);
-        let max_bytes = if keeps_rows {
-            max_bytes.min(MAX_KEPT_BYTES)
-        } else {
-            max_bytes
-        };
         let (partitions, limit) = drain(streams, pool, max_bytes).await?;
-        if keeps_rows && limit.is_none() {
-            self.kept_rows.get_or_init(|| rows_of(&partitions));
-        }
         let batches: Vec<_> = partitions.iter().flat_map(Buffered::batches).collect();
         counter(&self.metrics, "rows_buffered").add(batches.iter().map(|b| b.num_rows()).sum());
         let options = DppOptions::of(context.session_config().options());
@@ -169,11 +147,4 @@ fn chained_rows(
         (bytes <= MAX_CHAINED_BYTES).then_some(ChainedRows { keys, operands })
     });
     rows.collect()
-}
-
-pub(super) fn rows_of(partitions: &[Buffered]) -> Vec<Vec<RecordBatch>> {
-    partitions
-        .iter()
-        .map(|rows| rows.batches().cloned().collect())
-        .collect()
 }

@@ -8,7 +8,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result, exec_err, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -17,7 +16,7 @@ use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::collector::{Collector, KeyRequest, Outcome, Published, rows_of};
+use super::collector::{Collector, KeyRequest, Outcome, Published};
 use super::drain::Buffered;
 use crate::keys::{Columns, Keys};
 use crate::settings::DppOptions;
@@ -54,8 +53,8 @@ struct Started {
 }
 
 impl SharedSource {
-    pub(crate) fn new(id: usize, requests: Vec<KeyRequest>, may_be_reread: bool) -> Self {
-        let collector = Collector::new(requests, may_be_reread);
+    pub(crate) fn new(id: usize, requests: Vec<KeyRequest>) -> Self {
+        let collector = Collector::new(requests);
         Self {
             id,
             collector: Arc::new(collector),
@@ -103,7 +102,10 @@ impl SharedSource {
             started.outputs.get_mut(partition).and_then(Option::take)
         };
         let Some((run, rows)) = output else {
-            return self.rows_again(input, partition, context);
+            return exec_err!(
+                "Partition {partition} of KeyCollectExec was executed twice; call \
+                 reset_plan_states before running a plan again"
+            );
         };
         let replay = async move {
             run.await.map_err(DataFusionError::Shared)?;
@@ -112,43 +114,6 @@ impl SharedSource {
         };
         let stream = RecordBatchStreamAdapter::new(input.schema(), replay.try_flatten_stream());
         Ok(make_cooperative(Box::pin(stream)))
-    }
-
-    /// A join that runs out of memory may read its input again, even before the first run has
-    /// ended. It must get the rows that pruned, unless they pruned nothing.
-    fn rows_again(
-        &self,
-        input: &Arc<dyn ExecutionPlan>,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        if !self.collector.keeps_rows(&context) && !self.has_passed_a_limit() {
-            return exec_err!(
-                "Partition {partition} of KeyCollectExec was executed twice; call \
-                 reset_plan_states before running a plan again"
-            );
-        }
-        let (run, collector) = (self.state.lock().run(), Arc::clone(&self.collector));
-        let (schema, input) = (input.schema(), Arc::clone(input));
-        let rows = async move {
-            if let Some(run) = run {
-                run.await.map_err(DataFusionError::Shared)?;
-            }
-            match collector
-                .kept_rows
-                .get()
-                .and_then(|rows| rows.get(partition))
-            {
-                Some(rows) => {
-                    Ok(Box::pin(MemoryStream::try_new(rows.clone(), input.schema(), None)?) as _)
-                }
-                None => input.execute(partition, context),
-            }
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            schema,
-            rows.try_flatten_stream(),
-        )))
     }
 
     /// Completes once someone else has run the source, which may be never.
@@ -188,7 +153,10 @@ impl SharedSource {
     ) -> Result<Option<Vec<Vec<RecordBatch>>>> {
         let streams = execute_all(source, context)?;
         let (partitions, published) = self.collector.collect(streams, max_bytes, context).await?;
-        let rows = published.is_some().then(|| rows_of(&partitions));
+        let rows = partitions
+            .iter()
+            .map(|rows| rows.batches().cloned().collect());
+        let rows = published.is_some().then(|| rows.collect());
         let _ = self.collector.outcome.set(Ok(published));
         Ok(rows)
     }

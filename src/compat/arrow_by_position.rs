@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::arrow::ipc::convert::fb_to_schema;
+use datafusion::arrow::ipc::convert::try_fb_to_schema;
 use datafusion::arrow::ipc::reader::read_footer_length;
 use datafusion::arrow::ipc::root_as_footer;
 use datafusion::catalog::Session;
@@ -61,7 +61,9 @@ async fn columns_of(
         .and_then(|tail| read_footer_length(tail).ok())
     else {
         return Ok(Arc::unwrap_or_clone(
-            ArrowFormat.infer_schema(session, store, &[object]).await?,
+            ArrowFormat::default()
+                .infer_schema(session, store, &[object])
+                .await?,
         ));
     };
     let footer = store
@@ -71,7 +73,7 @@ async fn columns_of(
         .ok()
         .and_then(|footer| footer.schema());
     schema
-        .map(fb_to_schema)
+        .and_then(|schema| try_fb_to_schema(schema).ok())
         .ok_or_else(|| exec_datafusion_err!("The footer of {path} is damaged"))
 }
 
@@ -105,7 +107,7 @@ impl CheckedArrow {
 
 impl GetExt for CheckedArrow {
     fn get_ext(&self) -> String {
-        ArrowFormat.get_ext()
+        ArrowFormat::default().get_ext()
     }
 }
 
@@ -152,19 +154,21 @@ impl FileFormat for CheckedArrow {
         stream::iter(objects)
             .try_for_each_concurrent(concurrency, check)
             .await?;
-        ArrowFormat.create_physical_plan(session, config).await
+        ArrowFormat::default()
+            .create_physical_plan(session, config)
+            .await
     }
 
     fn get_ext(&self) -> String {
-        ArrowFormat.get_ext()
+        ArrowFormat::default().get_ext()
     }
 
     fn get_ext_with_compression(&self, compression: &FileCompressionType) -> Result<String> {
-        ArrowFormat.get_ext_with_compression(compression)
+        ArrowFormat::default().get_ext_with_compression(compression)
     }
 
     fn compression_type(&self) -> Option<FileCompressionType> {
-        ArrowFormat.compression_type()
+        ArrowFormat::default().compression_type()
     }
 
     async fn infer_schema(
@@ -187,13 +191,13 @@ impl FileFormat for CheckedArrow {
         schema: SchemaRef,
         object: &ObjectMeta,
     ) -> Result<Statistics> {
-        ArrowFormat
+        ArrowFormat::default()
             .infer_stats(session, store, schema, object)
             .await
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
-        ArrowFormat.file_source(schema)
+        ArrowFormat::default().file_source(schema)
     }
 
     async fn create_writer_physical_plan(
@@ -203,7 +207,7 @@ impl FileFormat for CheckedArrow {
         config: FileSinkConfig,
         order: Option<LexRequirement>,
     ) -> Result<Plan> {
-        ArrowFormat
+        ArrowFormat::default()
             .create_writer_physical_plan(input, session, config, order)
             .await
     }

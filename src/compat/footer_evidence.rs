@@ -1,24 +1,25 @@
 //! DataFusion skips row groups and pages by statistics that the Parquet format says not to trust.
 //!
 //! - Bounds of floats leave out NaN, which sorts past every number.
-//! - The deprecated `min` and `max` were compared as signed, even for text and decimals.
-//! - A missing count of NULLs is taken for zero.
+//! - The deprecated `min` and `max` were compared as signed bytes, even for decimals.
 //! - The file's total of rows caps the batch size, so that a total of zero hides every row.
 //!
 //! So the reader is given a footer without such statistics, and with the row groups' own total.
 //!
-//! Upstream: <https://github.com/apache/datafusion/issues/15812>,
-//! <https://github.com/apache/datafusion/pull/24525>,
-//! <https://github.com/apache/datafusion/issues/25239>
+//! Upstream: <https://github.com/apache/datafusion/issues/15812>
 
+use std::any::Any;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::parquet::basic::{ColumnOrder, LogicalType, SortOrder, Type};
 use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::metadata::page_index::PageIndexProvider;
 use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder,
 };
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
+use datafusion::parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::parquet::schema::types::SchemaDescPtr;
 
@@ -40,7 +41,7 @@ pub(crate) fn without_false_evidence(
         let keys = footer.file_metadata().key_value_metadata().cloned();
         footer = Arc::new(with_keys(&footer, keys));
     }
-    let mut misleading = vec![];
+    let mut misleading = HashSet::new();
     for (group, chunks) in footer.row_groups().iter().enumerate() {
         for (leaf, chunk) in chunks.columns().iter().enumerate() {
             let order = footer
@@ -53,7 +54,7 @@ pub(crate) fn without_false_evidence(
                 .get_column_root(leaf)
                 .name();
             if misleads_from(chunk, order).is_some_and(|least| reliance(name) >= least) {
-                misleading.push((group, leaf));
+                misleading.insert((group, leaf));
             }
         }
     }
@@ -61,27 +62,51 @@ pub(crate) fn without_false_evidence(
         return Ok(footer);
     }
     let mut builder = Arc::unwrap_or_clone(footer).into_builder();
-    let (mut groups, mut pages) = (builder.take_row_groups(), builder.take_column_index());
-    for (group, leaf) in misleading {
+    let mut groups = builder.take_row_groups();
+    for &(group, leaf) in &misleading {
         let chunk = &mut groups[group].columns_mut()[leaf];
         let cleared = chunk.clone().into_builder().clear_statistics();
         *chunk = cleared
             .set_column_index_offset(None)
             .set_column_index_length(None)
             .build()?;
-        if let Some(index) = pages
-            .as_mut()
-            .and_then(|all| all.get_mut(group)?.get_mut(leaf))
-        {
-            *index = ColumnIndexMetaData::NONE;
-        }
     }
+    let pages = builder
+        .take_page_index()
+        .map(|all| Arc::new(TrustedPages { all, misleading }) as _);
     Ok(Arc::new(
-        builder
-            .set_row_groups(groups)
-            .set_column_index(pages)
-            .build(),
+        builder.set_row_groups(groups).set_page_index(pages).build(),
     ))
+}
+
+/// A page index that has no bounds for the `misleading` chunks, each given as its row group and leaf.
+#[derive(Debug)]
+struct TrustedPages {
+    all: Arc<dyn PageIndexProvider>,
+    misleading: HashSet<(usize, usize)>,
+}
+
+impl PageIndexProvider for TrustedPages {
+    fn column_index(&self, group: usize, leaf: usize) -> Option<&ColumnIndexMetaData> {
+        let bounds = self.all.column_index(group, leaf);
+        bounds.filter(|_| !self.misleading.contains(&(group, leaf)))
+    }
+
+    fn offset_index(&self, group: usize, leaf: usize) -> Option<&OffsetIndexMetaData> {
+        self.all.offset_index(group, leaf)
+    }
+
+    fn has_column_indexes(&self) -> bool {
+        self.all.has_column_indexes()
+    }
+
+    fn has_offset_indexes(&self) -> bool {
+        self.all.has_offset_indexes()
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
 }
 
 /// The least reliance on `chunk` at which its statistics or its page index could mislead.
@@ -98,13 +123,12 @@ fn misleads_from(chunk: &ColumnChunkMetaData, order: Option<&ColumnOrder>) -> Op
     );
     // Every writer has ordered signed numbers alike.
     let is_ordered = match (column.sort_order(), order) {
-        (SortOrder::UNDEFINED, _) | (_, Some(ColumnOrder::UNKNOWN)) => false,
-        (SortOrder::SIGNED, _) if !is_bytes => true,
+        (SortOrder::UNDEFINED | SortOrder::INT96_TIMESTAMP, _)
+        | (_, Some(ColumnOrder::UNKNOWN)) => false,
+        (SortOrder::SIGNED | SortOrder::TOTAL_ORDER, _) if !is_bytes => true,
         (_, Some(ColumnOrder::TYPE_DEFINED_ORDER(_))) => !is_deprecated,
         _ => column.physical_type() == Type::BOOLEAN,
     };
-    let lacks_nulls =
-        column.max_def_level() > 0 && statistics.is_some_and(|s| s.null_count_opt().is_none());
     let has_nan_bound = match statistics {
         Some(Statistics::Float(s)) => s
             .min_opt()
@@ -118,11 +142,7 @@ fn misleads_from(chunk: &ColumnChunkMetaData, order: Option<&ColumnOrder>) -> Op
             .any(|n| n.is_nan()),
         _ => false,
     };
-    if !is_ordered
-        || lacks_nulls
-        || has_nan_bound
-        || column.logical_type_ref() == Some(&LogicalType::Float16)
-    {
+    if !is_ordered || has_nan_bound || column.logical_type_ref() == Some(&LogicalType::Float16) {
         return Some(Reliance::ForNumbers);
     }
     matches!(column.physical_type(), Type::FLOAT | Type::DOUBLE).then_some(Reliance::Full)
@@ -150,8 +170,7 @@ pub(crate) fn with_schema(
     );
     ParquetMetaDataBuilder::new(file)
         .set_row_groups(footer.row_groups().to_vec())
-        .set_column_index(footer.column_index().cloned())
-        .set_offset_index(footer.offset_index().cloned())
+        .set_page_index(footer.page_index().cloned())
         .build()
 }
 

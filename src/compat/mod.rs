@@ -1,4 +1,4 @@
-//! Workarounds for faults of DataFusion 55, one a file.
+//! Workarounds for faults of DataFusion 56, one a file.
 //!
 //! Each has a test that names it, in `tests/it/compat.rs` or `tests/sql`. Nearly all show the fault in stock
 //! DataFusion too. When that half of the test fails, the fault is fixed and the file can go.
@@ -8,6 +8,7 @@ mod arrow_by_position;
 mod batch_nullability;
 mod date_plus_time;
 mod decimal_overflow;
+mod decimal_percentile;
 mod dictionary_join_key;
 mod empty_byte_ranges;
 mod estimated_bounds;
@@ -27,14 +28,12 @@ mod misplaced_static_filter;
 mod nanosecond_overflow;
 mod nested_dynamic_filter;
 mod nested_row_filter;
-mod null_in_subquery;
 mod padded_constant;
 mod piecewise_outer_join;
 mod rules;
 mod set_operation_counts;
 mod strict_sql;
 mod sum_overflow;
-mod unfiltered_change;
 mod union_constant;
 mod zone_cast;
 
@@ -46,6 +45,5 @@ pub(crate) use footer_evidence::{Reliance, with_keys, with_schema, without_false
 pub(crate) use footer_versions::{footers_of_version, forget_other_version};
 pub(crate) use grouping_set_constant::for_each_set;
 pub(crate) use nested_row_filter::may_skip_its_filter;
-pub(crate) use null_in_subquery::KeepNullOfIn;
 pub(crate) use rules::{install, install_logical, is_installed, repair};
 pub(crate) use strict_sql::{install_strict_sql, with_strict_set_operations};

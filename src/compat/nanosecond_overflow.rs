@@ -60,11 +60,19 @@ impl OptimizerRule for CompareInMicroseconds {
                 .comparison(&expr)
                 .map_or(Transformed::no(expr), Transformed::yes))
         })?;
-        if let LogicalPlan::Join(join) = &mut node.data {
-            for pair in &mut join.on {
-                if let Some(safe) = sides.aligned(&pair.0, Operator::Eq, &pair.1) {
-                    (*pair, node.transformed) = (safe, true);
-                }
+        let (keys, times) = match &mut node.data {
+            LogicalPlan::Join(join) => (&mut join.on, None),
+            LogicalPlan::AsOfJoin(join) => (&mut join.on, Some(join.match_condition.as_mut())),
+            _ => return Ok(node),
+        };
+        let keys = keys
+            .iter_mut()
+            .map(|(left, right)| (left, Operator::Eq, right));
+        for (left, op, right) in
+            keys.chain(times.map(|times| (&mut times.left, times.op, &mut times.right)))
+        {
+            if let Some(safe) = sides.aligned(left, op, right) {
+                ((*left, *right), node.transformed) = (safe, true);
             }
         }
         Ok(node)

@@ -13,13 +13,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
-use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::huge_limit::DropUnreachableLimits;
 use super::nanosecond_overflow::CompareInMicroseconds;
-use super::unfiltered_change::RefuseUnfilteredChanges;
 use super::zone_cast::KeepZoneCasts;
 use super::{
     dictionary_join_key, estimated_bounds, forgotten_order, grouping_set_constant, huge_limit,
@@ -45,8 +43,6 @@ pub(crate) fn install(rules: &mut Vec<Rule>, find_scan: FindScan) {
             |plan, _, rule| misplaced_static_filter::with_shared_names_fenced(plan, rule)
         } else if rule.name() == TopKAggregation::new().name() {
             |plan, _, rule| huge_limit::unless_limit_is_large(plan, rule)
-        } else if rule.name() == SanityCheckPlan::new().name() {
-            |plan, _, rule| rule(forgotten_order::restore_sorts(plan)?)
         } else {
             continue;
         };
@@ -69,7 +65,6 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
         rules.insert(0, Arc::new(KeepZoneCasts));
         rules.insert(0, Arc::new(CompareInMicroseconds));
         rules.insert(0, Arc::new(DropUnreachableLimits));
-        rules.push(Arc::new(RefuseUnfilteredChanges));
     }
 }
 
@@ -84,6 +79,7 @@ pub(crate) fn repair(plan: Plan, find_scan: FindScan) -> Result<Plan> {
     let plan = padded_constant::FENCE.remove(plan)?;
     let plan = merge_join_projection::FENCE.remove(plan)?;
     let plan = union_constant::FENCE.remove(plan)?;
+    let plan = forgotten_order::restore_sorts(plan)?;
     misplaced_dynamic_filter::remove_unsound(&Tree::new(plan, find_scan))
 }
 

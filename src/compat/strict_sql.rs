@@ -8,9 +8,9 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::date_plus_time::KeepTimeOfDay;
 use super::decimal_overflow::CHECKED_DIGITS;
+use super::decimal_percentile::PercentileOfFloats;
 use super::ignored_clauses::RefuseIgnoredClauses;
 use super::integer_overflow::{CheckArithmetic, FUNCTIONS};
-use super::null_in_subquery::KeepNullOfIn;
 use super::set_operation_counts::count_copies;
 use super::sum_overflow::checked_sum;
 
@@ -31,7 +31,10 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
     builder
         .aggregate_functions()
         .get_or_insert_default()
-        .push(checked_sum());
+        .extend([
+            checked_sum(),
+            Arc::new(PercentileOfFloats::default().into()),
+        ]);
     builder
         .expr_planners()
         .get_or_insert_default()
@@ -40,9 +43,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         .relation_planners()
         .get_or_insert_default()
         .push(Arc::new(RefuseIgnoredClauses));
-    builder
-        .with_analyzer_rule(Arc::new(CheckArithmetic))
-        .with_analyzer_rule(Arc::new(KeepNullOfIn))
+    builder.with_analyzer_rule(Arc::new(CheckArithmetic))
 }
 
 /// Corrects a `plan` that has just been made from SQL, if the session is strict.

@@ -220,6 +220,10 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
         self.inner.merge_batch(states, groups, group_count)
     }
 
+    fn shrink_to_fit(&mut self) {
+        self.inner.shrink_to_fit();
+    }
+
     fn size(&self) -> usize {
         self.inner.size()
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::ipc::CompressionType;
+use datafusion::arrow::ipc::MetadataVersion;
 use datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions};
 use datafusion::catalog::Session;
+use datafusion::common::config::ArrowOptions;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{GetExt, Result, Statistics, internal_err};
 use datafusion::datasource::file_format::arrow::{ArrowFormat, ArrowFormatFactory};
@@ -35,39 +36,45 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) fn use_own_arrow_sink(copy: &mut CopyTo) -> bool {
     let is_arrow = file_type_to_format(&copy.file_type).is_ok_and(|f| f.is::<ArrowFormatFactory>());
     if is_arrow {
-        copy.file_type = format_as_file_type(Arc::new(ArrowOutput));
+        copy.file_type = format_as_file_type(Arc::new(ArrowOutput(ArrowOptions::default())));
     }
     is_arrow
 }
 
 /// A format that is only written, and its own factory.
 #[derive(Debug)]
-struct ArrowOutput;
+struct ArrowOutput(ArrowOptions);
 
 impl GetExt for ArrowOutput {
     fn get_ext(&self) -> String {
-        ArrowFormat.get_ext()
+        ArrowFormat::default().get_ext()
     }
 }
 
 impl FileFormatFactory for ArrowOutput {
-    fn create(&self, _: &dyn Session, _: &HashMap<String, String>) -> Result<Arc<dyn FileFormat>> {
-        Ok(self.default())
+    fn create(
+        &self,
+        session: &dyn Session,
+        options: &HashMap<String, String>,
+    ) -> Result<Arc<dyn FileFormat>> {
+        let stock = ArrowFormatFactory::new().create(session, options)?;
+        let options = stock.downcast_ref().map(ArrowFormat::options);
+        Ok(Arc::new(Self(options.cloned().unwrap_or_default())))
     }
 
     fn default(&self) -> Arc<dyn FileFormat> {
-        Arc::new(Self)
+        Arc::new(Self(self.0.clone()))
     }
 }
 
 #[async_trait]
 impl FileFormat for ArrowOutput {
     fn get_ext(&self) -> String {
-        ArrowFormat.get_ext()
+        ArrowFormat::default().get_ext()
     }
 
     fn get_ext_with_compression(&self, compression: &FileCompressionType) -> Result<String> {
-        ArrowFormat.get_ext_with_compression(compression)
+        ArrowFormat::default().get_ext_with_compression(compression)
     }
 
     fn compression_type(&self) -> Option<FileCompressionType> {
@@ -98,7 +105,7 @@ impl FileFormat for ArrowOutput {
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
-        ArrowFormat.file_source(schema)
+        ArrowFormat::default().file_source(schema)
     }
 
     async fn create_writer_physical_plan(
@@ -110,7 +117,7 @@ impl FileFormat for ArrowOutput {
     ) -> Result<Plan> {
         Ok(Arc::new(DataSinkExec::new(
             input,
-            Arc::new(ArrowSink(config)),
+            Arc::new(ArrowSink(config, self.0.clone())),
             order,
         )))
     }
@@ -121,7 +128,7 @@ fn never_read<T>() -> Result<T> {
 }
 
 #[derive(Debug)]
-pub(super) struct ArrowSink(FileSinkConfig);
+pub(super) struct ArrowSink(FileSinkConfig, ArrowOptions);
 
 impl DisplayAs for ArrowSink {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
@@ -164,12 +171,13 @@ impl FileSink for ArrowSink {
             .execution
             .objectstore_writer_buffer_size;
         let mut count = 0;
-        while let Some((path, mut batches)) = files.recv().await {
-            let options = IpcWriteOptions::default()
-                .try_with_compression(Some(CompressionType::LZ4_FRAME))?;
+        while let Some((file, mut batches)) = files.recv().await {
+            let options = IpcWriteOptions::try_new(self.1.alignment, false, MetadataVersion::V5)?
+                .try_with_compression(self.1.compression.into())?
+                .try_with_compression_level(self.1.compression_level)?;
             let mut encoder =
                 FileWriter::try_new_with_options(vec![], &get_writer_schema(&self.0), options)?;
-            let mut file = BufWriter::with_capacity(Arc::clone(&store), path, buffer);
+            let mut file = BufWriter::with_capacity(Arc::clone(&store), file.path, buffer);
             while let Some(batch) = batches.recv().await {
                 count += batch.num_rows() as u64;
                 encoder.write(&batch)?;

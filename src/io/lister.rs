@@ -73,8 +73,8 @@ impl Lister {
         self.listings.add(1);
         let listing = match self.location.file() {
             Some(file) => self.store.head(file).await.map(|file| ListResult {
-                common_prefixes: vec![],
                 objects: vec![file],
+                ..no_children()
             }),
             None => self.store.list_with_delimiter(Some(folder)).await,
         };
@@ -268,6 +268,7 @@ fn no_children() -> ListResult {
     ListResult {
         common_prefixes: vec![],
         objects: vec![],
+        extensions: Default::default(),
     }
 }
 

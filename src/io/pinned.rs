@@ -186,6 +186,7 @@ impl PinnedFile {
             meta: object.clone(),
             range,
             attributes: Default::default(),
+            extensions: Default::default(),
         };
         if let Some(range) = range
             .as_ref()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use datafusion::arrow::compute::{concat, filter, take};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
-use datafusion::common::utils::normalize_float_zero;
+use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::{HashSet, Result};
 
 use super::columns::Columns;
@@ -97,7 +97,7 @@ impl Encoder {
     }
 
     pub(super) fn encode(&self, arrays: &[&ArrayRef]) -> Result<Rows> {
-        let normalized: Vec<_> = arrays.iter().map(|a| normalize_float_zero(a)).collect();
+        let normalized: Vec<_> = arrays.iter().map(|a| normalize_floats(a)).collect();
         Ok(self.0.convert_columns(&normalized)?)
     }
 

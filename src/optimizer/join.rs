@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{JoinSide, JoinType, NullEquality};
+use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec, SortMergeJoinExec,
+    AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec,
+    SortMergeJoinExec,
 };
 
+use super::asof::AsOfParts;
 use super::member::Member;
 use super::traced_filter::TracedFilter;
 use crate::keys::{
@@ -40,7 +43,8 @@ pub(crate) struct Join {
     null_equals_null: Vec<bool>,
     /// A predicate, and the input expression behind each of its columns.
     filter: Option<(PhysicalExprRef, Vec<(Side, PhysicalExprRef)>)>,
-    projection: Option<Vec<usize>>,
+    /// The column behind each output. `None` stands for one that no filter may follow.
+    projection: Option<Vec<Option<usize>>>,
 }
 
 /// Which parts of an expression over a join's output may be restated over one input.
@@ -69,33 +73,47 @@ impl Join {
         if let Some(hash) = plan.downcast_ref::<HashJoinExec>() {
             join.kind = hash.join_type;
             join.null_aware = hash.null_aware;
-            join.projection = hash.projection.as_deref().map(Vec::from);
+            join.set_projection(hash.projection.as_deref());
             join.set_keys(hash.on(), hash.null_equality);
             join.set_filter(hash.filter());
         } else if let Some(merge) = plan.downcast_ref::<SortMergeJoinExec>() {
             join.kind = merge.join_type();
             join.builds_left = false;
+            join.set_projection(merge.projection.as_deref());
             join.set_keys(merge.on(), merge.null_equality());
             join.set_filter(merge.filter().as_ref());
         } else if let Some(nested) = plan.downcast_ref::<NestedLoopJoinExec>() {
             join.kind = *nested.join_type();
-            join.projection = nested.projection().as_deref().map(Vec::from);
+            join.set_projection(nested.projection().as_deref());
             join.set_filter(nested.filter());
         } else if let Some(range) = plan.downcast_ref::<PiecewiseMergeJoinExec>() {
             join.kind = range.join_type;
-            let [left, right] = [LEFT, RIGHT].map(|at| Arc::new(Column::new("", at)));
-            let inputs = vec![
-                (LEFT, Arc::clone(&range.on.0)),
-                (RIGHT, Arc::clone(&range.on.1)),
-            ];
-            join.filter = Some((
-                Arc::new(BinaryExpr::new(left, range.operator, right)),
-                inputs,
-            ));
+            join.set_comparison(range.on.clone().into(), range.operator);
+        } else if let Some(asof) = plan.downcast_ref::<AsOfJoinExec>() {
+            // It is a left join that keeps only the nearest match. So the left rows choose among the right
+            // ones, but a filter from above must not: without its nearest match, a row would take the next.
+            let parts = AsOfParts::of(asof)?;
+            (join.kind, join.builds_left) = (JoinType::Left, false);
+            join.projection = Some(parts.left_columns);
+            join.set_keys(&parts.on, NullEquality::NullEqualsNothing);
+            let time = parts.times[LEFT].data_type(&left.schema()).ok()?;
+            if let Some(operator) = parts.operator.filter(|_| equal_means_identical(&time)) {
+                join.set_comparison(parts.times, operator);
+            }
         } else if !plan.is::<CrossJoinExec>() {
             return None;
         }
         Some(join)
+    }
+
+    fn set_projection(&mut self, columns: Option<&[usize]>) {
+        self.projection = columns.map(|columns| columns.iter().copied().map(Some).collect());
+    }
+
+    fn set_comparison(&mut self, [left, right]: [PhysicalExprRef; 2], operator: Operator) {
+        let [first, second] = [LEFT, RIGHT].map(|at| Arc::new(Column::new("", at)));
+        let predicate = Arc::new(BinaryExpr::new(first, operator, second));
+        self.filter = Some((predicate, vec![(LEFT, left), (RIGHT, right)]));
     }
 
     fn set_keys(&mut self, on: &[(PhysicalExprRef, PhysicalExprRef)], nulls: NullEquality) {
@@ -128,9 +146,7 @@ impl Join {
         self.filter = filter.and_then(|filter| {
             let inputs = filter.column_indices().iter().map(|input| {
                 let side = side_of(input.side)?;
-                // DataFusion can narrow a sort-merge join's inputs and leave its filter as it was.
-                let schema = &self.schemas[side];
-                (input.index < schema.fields().len()).then(|| (side, column(schema, input.index)))
+                Some((side, column(&self.schemas[side], input.index)))
             });
             Some((
                 Arc::clone(filter.expression()),
@@ -261,7 +277,7 @@ impl Join {
             Some(self.column_of_both(side_of(input.side)?, input.index))
         };
         match &self.projection {
-            Some(projection) => projection.iter().copied().map(column_at).collect(),
+            Some(projection) => projection.iter().map(|at| column_at((*at)?)).collect(),
             None => (0..inputs.len()).map(column_at).collect(),
         }
     }

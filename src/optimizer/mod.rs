@@ -21,6 +21,7 @@
 //! 4. `cycles` drops the edges that would make scans wait for each other.
 //! 5. `rewrite` puts a collector above each source, and the filters into the scans.
 
+mod asof;
 mod column_mapping;
 mod cost;
 mod cycles;

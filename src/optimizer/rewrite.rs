@@ -15,7 +15,7 @@ use crate::keys::Exprs;
 use crate::prunable::Pruning;
 
 pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Arc<dyn ExecutionPlan>> {
-    let wiring = Wiring::new(graph, tree);
+    let wiring = Wiring::new(graph);
     let mut pruning = wiring.pruning_by_scan();
     // Of two operators that need little of one scan, the upper one needs less.
     for (scan, needs) in tree.ids().rev().filter_map(|id| needs::find(tree, id)) {
@@ -47,7 +47,7 @@ struct Wiring<'a> {
 }
 
 impl<'a> Wiring<'a> {
-    fn new(graph: &'a Graph, tree: &Tree) -> Self {
+    fn new(graph: &'a Graph) -> Self {
         let mut wiring = Self {
             graph,
             sources: HashMap::new(),
@@ -72,8 +72,7 @@ impl<'a> Wiring<'a> {
                     .map(|link| link.traced.operands.clone())
                     .collect(),
             });
-            let source =
-                SharedSource::new(number + 1, requests.collect(), tree[*node].may_be_reread);
+            let source = SharedSource::new(number + 1, requests.collect());
             wiring.sources.insert(*node, Arc::new(source));
         }
 

@@ -4,7 +4,6 @@ use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{
@@ -28,8 +27,6 @@ pub(crate) struct Node {
     pub(crate) subtree: Range<NodeId>,
     /// Whether a recursive query resets and runs this node again and again.
     pub(crate) repeats: bool,
-    /// Whether a nested-loop join executes this node again if it runs out of memory.
-    pub(super) may_be_reread: bool,
     /// Whether a limit above can end the query before this node has ended.
     pub(crate) may_be_cut_short: bool,
 }
@@ -38,8 +35,6 @@ impl Node {
     fn adopt(&mut self, id: NodeId, child: &mut Self) {
         let (plan, position) = (&self.plan, self.children.len());
         child.repeats = self.repeats || (position == 1 && plan.is::<RecursiveQueryExec>());
-        child.may_be_reread =
-            self.may_be_reread || (position == 0 && plan.is::<NestedLoopJoinExec>());
         let reads_all = plan.is::<SortExec>() && child.plan.output_ordering().is_none();
         child.may_be_cut_short = !reads_all && (self.may_be_cut_short || plan.fetch().is_some());
         self.children.push(id);
@@ -59,7 +54,6 @@ impl Tree {
                 children: vec![],
                 subtree: id..id + 1,
                 repeats: false,
-                may_be_reread: false,
                 may_be_cut_short: false,
             };
             if let Some(parent) = parent {

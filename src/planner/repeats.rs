@@ -191,6 +191,7 @@ fn is_same_step(a: &Plan, b: &Plan) -> bool {
                 join.join_type,
                 join.null_equality,
                 join.null_aware,
+                join.null_aware_value_keys,
                 join.projection.clone(),
                 join.filter().map(parts),
             )

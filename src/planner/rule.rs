@@ -39,8 +39,6 @@ pub(crate) fn install(
         .get_or_insert_default()
         .options_mut()
         .execution;
-    // The newer streams take quadratic time to emit groups when one of their keys is a constant.
-    execution.enable_migration_aggregate = false;
     let span = &mut execution.perfect_hash_join_small_build_threshold;
     if *span
         == ConfigOptions::default()

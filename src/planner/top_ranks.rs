@@ -1,8 +1,8 @@
 //! Keeps only the best rows of each window partition, where a filter wants only the first ranks.
 //!
 //! For `rank() OVER (PARTITION BY shop ORDER BY total DESC) <= 10`, a heap for each shop takes the place of
-//! sorting every row. DataFusion's own rule for this is off by default, and also drops rows that other
-//! functions of the window need. So this one takes only a window with that one function.
+//! sorting every row. DataFusion's own rule for this is off by default, knows no `= 1`, and applies whatever
+//! the heaps would hold.
 
 use std::sync::Arc;
 
@@ -22,9 +22,9 @@ use super::nodes::Plan;
 use super::size::Sizes;
 use crate::keys::{equal_means_identical, is_repeatable};
 
-/// The heaps cannot spill, so they must be small, and partitions must have this many rows on average.
 const MAX_RANK: u64 = 1000;
-const MIN_PARTITION_ROWS: f64 = 20.0;
+/// The heaps cannot spill, so with their ties they must hold at most this share of the rows.
+const MAX_KEPT: f64 = 0.05;
 
 pub(super) fn keep_best_rows(plan: Plan, sizes: &Sizes) -> Result<Plan> {
     plan.transform_up(|node| {
@@ -78,7 +78,9 @@ fn with_heaps(plan: &Plan, sizes: &Sizes) -> Option<Plan> {
             let prunes = partitions
                 .iter()
                 .any(|key| size.values(key).is_some_and(|(_, values)| values.prunes));
-            !prunes && size.groups(partitions) * MIN_PARTITION_ROWS <= size.rows
+            let ties = size.rows / size.groups(keys.iter().map(|key| &key.expr));
+            let kept = size.groups(partitions) * ties.max(limit as f64);
+            !prunes && kept <= MAX_KEPT * size.rows
         })
     };
     if !is_valid || !(sizes.is_forced || pays()) {

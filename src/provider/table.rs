@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{ScanArgs, Session, TableProvider};
 use datafusion::common::{Constraints, DFSchemaRef, Result, Statistics};
@@ -14,6 +13,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::exec::LateScanExec;
 use super::late_scan::{LateScan, Wrapped};
+use crate::async_method::async_method;
 use crate::format::with_checked_footers;
 use crate::prunable::RULE_NAME;
 
@@ -81,19 +81,16 @@ impl PrunableTable {
     pub fn inner(&self) -> &Arc<dyn TableProvider> {
         &self.0.provider
     }
-}
 
-#[async_trait]
-impl TableProvider for PrunableTable {
-    async fn scan(
+    async fn plan_scan(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
         let arguments = ScanArgs::default()
-            .with_projection(projection.map(Vec::as_slice))
+            .with_projection(projection)
             .with_filters(Some(filters))
             .with_limit(limit);
         let own = self.inner().scan_with_args(session, arguments).await?;
@@ -118,11 +115,54 @@ impl TableProvider for PrunableTable {
         Ok(Arc::new(LateScanExec::new(LateScan {
             table: self.0.clone(),
             state: state.clone(),
-            projection: projection.cloned(),
+            projection: projection.map(Vec::from),
             filters: filters.to_vec(),
             own,
         })))
     }
+
+    async fn plan_insert(
+        &self,
+        session: &dyn Session,
+        input: Plan,
+        insert_op: InsertOp,
+    ) -> Result<Plan> {
+        self.inner().insert_into(session, input, insert_op).await
+    }
+
+    async fn plan_delete(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<Plan> {
+        self.inner().delete_from(session, filters).await
+    }
+
+    async fn plan_update(
+        &self,
+        session: &dyn Session,
+        assignments: Vec<(String, Expr)>,
+        filters: Vec<Expr>,
+    ) -> Result<Plan> {
+        self.inner().update(session, assignments, filters).await
+    }
+
+    async fn plan_truncate(&self, session: &dyn Session) -> Result<Plan> {
+        self.inner().truncate(session).await
+    }
+
+    async fn plan_merge(
+        &self,
+        session: &dyn Session,
+        source: Plan,
+        merge_schema: DFSchemaRef,
+        on: Expr,
+        clauses: Vec<MergeIntoClause>,
+    ) -> Result<Plan> {
+        self.inner()
+            .merge_into(session, source, merge_schema, on, clauses)
+            .await
+    }
+}
+
+impl TableProvider for PrunableTable {
+    async_method!(scan for PrunableTable => plan_scan);
 
     fn schema(&self) -> SchemaRef {
         self.inner().schema()
@@ -159,42 +199,30 @@ impl TableProvider for PrunableTable {
         self.inner().statistics()
     }
 
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Plan,
-        insert_op: InsertOp,
-    ) -> Result<Plan> {
-        self.inner().insert_into(session, input, insert_op).await
+    async_method! {
+        fn insert_into<'s>(session: &'s dyn Session, input: Plan, insert_op: InsertOp) -> Result<Plan>,
+        for PrunableTable => plan_insert
     }
 
-    async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<Plan> {
-        self.inner().delete_from(session, filters).await
+    async_method! {
+        fn delete_from<'s>(session: &'s dyn Session, filters: Vec<Expr>) -> Result<Plan>,
+        for PrunableTable => plan_delete
     }
 
-    async fn update(
-        &self,
-        session: &dyn Session,
-        assignments: Vec<(String, Expr)>,
-        filters: Vec<Expr>,
-    ) -> Result<Plan> {
-        self.inner().update(session, assignments, filters).await
+    async_method! {
+        fn update<'s>(session: &'s dyn Session, values: Vec<(String, Expr)>, filters: Vec<Expr>) -> Result<Plan>,
+        for PrunableTable => plan_update
     }
 
-    async fn truncate(&self, session: &dyn Session) -> Result<Plan> {
-        self.inner().truncate(session).await
+    async_method! {
+        fn truncate<'s>(session: &'s dyn Session) -> Result<Plan>,
+        for PrunableTable => plan_truncate
     }
 
-    async fn merge_into(
-        &self,
-        session: &dyn Session,
-        source: Plan,
-        merge_schema: DFSchemaRef,
-        on: Expr,
-        clauses: Vec<MergeIntoClause>,
-    ) -> Result<Plan> {
-        self.inner()
-            .merge_into(session, source, merge_schema, on, clauses)
-            .await
+    async_method! {
+        fn merge_into<'s>(
+            session: &'s dyn Session, source: Plan, schema: DFSchemaRef, on: Expr, clauses: Vec<MergeIntoClause>
+        ) -> Result<Plan>,
+        for PrunableTable => plan_merge
     }
 }

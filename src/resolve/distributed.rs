@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::config::ConfigOptions;
@@ -19,6 +18,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::SessionStateBuilderExt;
 
 use super::planner::ResolvingQueryPlanner;
+use crate::async_method::async_method;
 use crate::format;
 use crate::metrics::PruningMonitor;
 use crate::provider::PrunableTable;
@@ -54,27 +54,10 @@ struct Coordinator {
     engine: Arc<dyn QueryPlanner + Send + Sync>,
 }
 
-#[async_trait]
 impl QueryPlanner for Coordinator {
-    async fn create_physical_plan(
-        &self,
-        logical: &LogicalPlan,
-        session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        if must_stay_here(logical, session.config_options())? {
-            return self.resolving.unresolved(logical, session).await;
-        }
-        let distributed = match (logical, session.as_any().downcast_ref::<SessionState>()) {
-            (LogicalPlan::Analyze(_), Some(state)) => self.analyze(logical, state).await,
-            _ => self.engine.create_physical_plan(logical, session).await,
-        };
-        match distributed.as_ref().map_err(DataFusionError::find_root) {
-            Err(DataFusionError::External(cause)) if cause.is::<UnfitForWorkers>() => {
-                log::info!("Running a query on the coordinator. {cause}");
-                self.resolving.unresolved(logical, session).await
-            }
-            _ => distributed,
-        }
+    async_method! {
+        fn create_physical_plan<'l, 's>(logical: &'l LogicalPlan, session: &'s dyn Session) -> Result<Arc<dyn ExecutionPlan>>,
+        for Coordinator => plan
     }
 }
 
@@ -83,6 +66,8 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
         let stays = match node {
             // The engine would cut the recursive term into stages, which can run only once.
             LogicalPlan::RecursiveQuery(_) => true,
+            // Its scans share a buffer in one process.
+            LogicalPlan::MaterializedCte(_) => true,
             // The engine's messages hold a limit in 32 bits.
             LogicalPlan::Limit(limit) => {
                 let parts = limit.skip.iter().chain(&limit.fetch);
@@ -146,5 +131,26 @@ impl Coordinator {
         let row = RecordBatch::try_new(analyze.schema(), columns.into())?;
         let report = MemorySourceConfig::try_new_exec(&[vec![row]], analyze.schema(), None)?;
         UnionExec::try_new(vec![report, analyze])
+    }
+
+    async fn plan(
+        &self,
+        logical: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if must_stay_here(logical, session.config_options())? {
+            return self.resolving.unresolved(logical, session).await;
+        }
+        let distributed = match (logical, session.as_any().downcast_ref::<SessionState>()) {
+            (LogicalPlan::Analyze(_), Some(state)) => self.analyze(logical, state).await,
+            _ => self.engine.create_physical_plan(logical, session).await,
+        };
+        match distributed.as_ref().map_err(DataFusionError::find_root) {
+            Err(DataFusionError::External(cause)) if cause.is::<UnfitForWorkers>() => {
+                log::info!("Running a query on the coordinator. {cause}");
+                self.resolving.unresolved(logical, session).await
+            }
+            _ => distributed,
+        }
     }
 }

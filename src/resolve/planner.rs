@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::execution::context::QueryPlanner;
@@ -11,6 +10,7 @@ use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::resolver::Resolver;
+use crate::async_method::async_method;
 use crate::optimizer::remove_pruning;
 use crate::planner::without_sharing;
 use crate::rule::find_scan;
@@ -68,11 +68,8 @@ impl ResolvingQueryPlanner {
         };
         without_sharing(plan?)
     }
-}
 
-#[async_trait]
-impl QueryPlanner for ResolvingQueryPlanner {
-    async fn create_physical_plan(
+    async fn plan(
         &self,
         logical: &LogicalPlan,
         session: &dyn Session,
@@ -97,5 +94,12 @@ impl QueryPlanner for ResolvingQueryPlanner {
         Resolver::try_new(&unpruned, session.task_ctx())?
             .resolve(&unpruned, &unpruned)
             .await
+    }
+}
+
+impl QueryPlanner for ResolvingQueryPlanner {
+    async_method! {
+        fn create_physical_plan<'l, 's>(logical: &'l LogicalPlan, session: &'s dyn Session) -> Result<Arc<dyn ExecutionPlan>>,
+        for ResolvingQueryPlanner => plan
     }
 }

@@ -7,6 +7,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::joins::AsOfJoinExec;
+use datafusion::physical_plan::materialized_cte::MaterializedCteScanExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use futures::FutureExt;
@@ -42,13 +44,19 @@ pub(super) struct Resolver {
 impl Resolver {
     pub(super) fn try_new(plan: &Plan, context: Arc<TaskContext>) -> Result<Self> {
         let mut pending = collectors(plan)?;
-        // Such a source may need a subquery's value, which exists only once the plan runs.
+        // A subquery's value and the rows of a materialized CTE exist only once the plan runs.
         plan.apply(|node| {
-            if node.is::<ScalarSubqueryExec>() {
-                for (id, collector) in collectors(node.children()[0])? {
-                    pending.remove(&id);
-                    as_collector(&collector).inspect(|c| c.source().retire());
+            let reads_cte = || node.exists(|below| Ok(below.is::<MaterializedCteScanExec>()));
+            let too_early = match as_collector(node) {
+                Some(collector) if reads_cte()? => {
+                    [(collector.source().id, Arc::clone(node))].into()
                 }
+                None if node.is::<ScalarSubqueryExec>() => collectors(node.children()[0])?,
+                _ => HashMap::new(),
+            };
+            for (id, collector) in too_early {
+                pending.remove(&id);
+                as_collector(&collector).inspect(|c| c.source().retire());
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -123,6 +131,9 @@ impl Resolver {
                     twin,
                     orders.next().flatten(),
                 )?);
+            }
+            if twin.is::<AsOfJoinExec>() {
+                children[1] = stock::in_one_task(Arc::clone(&children[1]));
             }
             replace_children_if_necessary(Arc::clone(twin), children)
         }

@@ -18,6 +18,7 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::compat::under_projection;
@@ -148,5 +149,18 @@ pub(super) fn kept_together(
     match scan.output_partitioning().partition_count() {
         1 => Arc::new(CoalescePartitionsExec::new(scan).with_fetch(limit)),
         _ => scan,
+    }
+}
+
+/// The right input of an ASOF join, below a node that gathers the rows of all tasks. datafusion-distributed does
+/// not know that join, and would give each task's left rows only that task's share of a right scan.
+pub(super) fn in_one_task(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    match input.output_ordering() {
+        _ if input.is::<SortPreservingMergeExec>() => input,
+        Some(order) => Arc::new(SortPreservingMergeExec::new(
+            order.clone(),
+            Arc::clone(&input),
+        )),
+        None => Arc::new(CoalescePartitionsExec::new(input)),
     }
 }

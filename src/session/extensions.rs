@@ -50,7 +50,7 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     ///
     /// - Integer `+`, `-`, `*` and `sum` fail when they overflow, and do not wrap around.
     /// - A date plus hours is a timestamp.
-    /// - `NOT IN (SELECT …)` minds NULL under `OR` too.
+    /// - `percentile_cont` of decimals is a double, and is not cut to their scale.
     /// - `TABLESAMPLE`, and a `VERSION AS OF` that nothing applies, are errors, and are not ignored.
     /// - `EXCEPT ALL` and `INTERSECT ALL` count duplicates, in statements that go through
     ///   [`execute_statement`](SessionContextExt::execute_statement).
@@ -74,8 +74,8 @@ pub trait SessionStateBuilderExt: sealed::Sealed {
     /// Lets estimates choose the order of joins, run a repeated subplan once, and aggregate early. `dpp` and
     /// the Python package have it on.
     ///
-    /// Call it after `with_config` and `with_default_features`. Of the `datafusion.execution` settings, it turns
-    /// `enable_migration_aggregate` off, and raises `perfect_hash_join_small_build_threshold` from its default.
+    /// Call it after `with_config` and `with_default_features`. It raises
+    /// `datafusion.execution.perfect_hash_join_small_build_threshold` from its default.
     ///
     /// ```
     /// use datafusion_dpp::SessionStateBuilderExt;

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray, new_empty_array,
 };
@@ -17,6 +16,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{FutureExt, TryStreamExt};
 
 use super::provider::PartitionedListingTable;
+use crate::async_method::async_method;
 use crate::collect::PruningFilter;
 use crate::metrics::register_scan;
 use crate::scan::{PartitionFilter, ScanRequest, StaticFilters, filter_support};
@@ -107,32 +107,12 @@ struct Totals {
     last_modified: Option<i64>,
 }
 
-#[async_trait]
-impl TableProvider for Partitions {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::View
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match filter_support(filter, self.table.metadata()) {
-            TableProviderFilterPushDown::Exact => TableProviderFilterPushDown::Inexact,
-            _ => TableProviderFilterPushDown::Unsupported,
-        };
-        Ok(filters.iter().map(support).collect())
-    }
-
+impl Partitions {
     /// Lists while planning, so that the plan is only rows in memory and can go to any worker.
-    async fn scan(
+    async fn plan_scan(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -190,7 +170,30 @@ impl TableProvider for Partitions {
         Ok(MemorySourceConfig::try_new_exec(
             &[vec![rows]],
             self.schema(),
-            projection.cloned(),
+            projection.map(Vec::from),
         )?)
     }
+}
+
+impl TableProvider for Partitions {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match filter_support(filter, self.table.metadata()) {
+            TableProviderFilterPushDown::Exact => TableProviderFilterPushDown::Inexact,
+            _ => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async_method!(scan for Partitions => plan_scan);
 }

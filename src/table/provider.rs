@@ -4,7 +4,6 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{
@@ -17,6 +16,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::async_method::async_method;
 use crate::error::ErrorKind;
 use crate::format::Wanted;
 use crate::index::{DirectoryIndex, PartitionedListingOptions, Snapshot, open_index};
@@ -24,6 +24,8 @@ use crate::scan::{
     DeferredScan, FileIndex, FileSet, ScanSpec, TableMetadata, TableVersion, filter_support,
 };
 use crate::write::{Change, Insert, KeyOrigins};
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// A table of files on any object store: Hive-style `key=value` directories or, with the `delta` and
 /// `iceberg` features, a table of those formats.
@@ -205,9 +207,69 @@ impl PartitionedListingTable {
             .map(|c| (c.name().clone(), c.data_type().clone()))
             .collect()
     }
+
+    async fn plan_scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let all = Vec::from_iter(0..self.metadata().columns.fields().len());
+        let projection = projection.unwrap_or(&all);
+        let wanted = match self.wanted {
+            Wanted::Named if projection.len() == all.len() => Wanted::EveryColumn,
+            wanted => wanted,
+        };
+        let (files, constraints) = (
+            self.files(session).await?,
+            self.declaration.constraints.clone(),
+        );
+        let scan = ScanSpec::try_new(
+            session,
+            files,
+            projection,
+            filters,
+            limit,
+            constraints,
+            wanted,
+        );
+        Ok(DataSourceExec::from_data_source(DeferredScan(scan.await?)))
+    }
+
+    async fn plan_insert(
+        &self,
+        session: &dyn Session,
+        input: Plan,
+        insert_op: InsertOp,
+    ) -> Result<Plan> {
+        let layout = &self.writable()?.layout;
+        let change = match insert_op {
+            InsertOp::Append => Change::Append,
+            InsertOp::Overwrite => Change::Overwrite(Arc::new(Snapshot::new(layout))),
+            InsertOp::Replace => {
+                return not_impl_err!(
+                    "{} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE",
+                    layout.location
+                );
+            }
+        };
+        self.insert(change)?.plan(session, input).await
+    }
+
+    async fn refuse_update(
+        &self,
+        _session: &dyn Session,
+        _assignments: Vec<(String, Expr)>,
+        _filters: Vec<Expr>,
+    ) -> Result<Plan> {
+        let location = &self.writable()?.layout.location;
+        let cause =
+            not_impl_datafusion_err!("UPDATE of {location} is not supported. Use INSERT OVERWRITE");
+        Err(ErrorKind::Unsupported.at(location, cause))
+    }
 }
 
-#[async_trait]
 impl TableProvider for PartitionedListingTable {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.metadata().columns)
@@ -239,64 +301,15 @@ impl TableProvider for PartitionedListingTable {
             .collect())
     }
 
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let all = Vec::from_iter(0..self.metadata().columns.fields().len());
-        let projection = projection.unwrap_or(&all);
-        let wanted = match self.wanted {
-            Wanted::Named if projection.len() == all.len() => Wanted::EveryColumn,
-            wanted => wanted,
-        };
-        let (files, constraints) = (
-            self.files(session).await?,
-            self.declaration.constraints.clone(),
-        );
-        let scan = ScanSpec::try_new(
-            session,
-            files,
-            projection,
-            filters,
-            limit,
-            constraints,
-            wanted,
-        );
-        Ok(DataSourceExec::from_data_source(DeferredScan(scan.await?)))
+    async_method!(scan for PartitionedListingTable => plan_scan);
+
+    async_method! {
+        fn insert_into<'s>(session: &'s dyn Session, input: Plan, insert_op: InsertOp) -> Result<Plan>,
+        for PartitionedListingTable => plan_insert
     }
 
-    async fn insert_into(
-        &self,
-        session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        insert_op: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let layout = &self.writable()?.layout;
-        let change = match insert_op {
-            InsertOp::Append => Change::Append,
-            InsertOp::Overwrite => Change::Overwrite(Arc::new(Snapshot::new(layout))),
-            InsertOp::Replace => {
-                return not_impl_err!(
-                    "{} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE",
-                    layout.location
-                );
-            }
-        };
-        self.insert(change)?.plan(session, input).await
-    }
-
-    async fn update(
-        &self,
-        _session: &dyn Session,
-        _assignments: Vec<(String, Expr)>,
-        _filters: Vec<Expr>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let location = &self.writable()?.layout.location;
-        let cause =
-            not_impl_datafusion_err!("UPDATE of {location} is not supported. Use INSERT OVERWRITE");
-        Err(ErrorKind::Unsupported.at(location, cause))
+    async_method! {
+        fn update<'s>(session: &'s dyn Session, values: Vec<(String, Expr)>, filters: Vec<Expr>) -> Result<Plan>,
+        for PartitionedListingTable => refuse_update
     }
 }

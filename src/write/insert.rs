@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::catalog::Session;
@@ -30,6 +29,7 @@ use super::replaceable::of_its_format;
 use super::rule::share_snapshot;
 use super::sink::PartitionedSink;
 use super::target::{Placement, Target, Verb};
+use crate::async_method::async_method;
 use crate::error::ErrorKind;
 use crate::format::FileSinks;
 use crate::index::{DirectoryIndex, Layout, Position, Snapshot, sample};
@@ -154,9 +154,29 @@ impl Insert {
             false => chosen.clone(),
         })
     }
+
+    async fn place(&self, context: &Arc<TaskContext>) -> Result<Arc<dyn Placement>> {
+        let (layout, location) = (&self.table.layout, self.location());
+        let lister = Lister::new(location.store(&context.runtime_env())?, location);
+        // The option lets a managed table be read, and not written.
+        if layout.choice.ignore_table_format {
+            let mut layout = Layout::clone(layout);
+            layout.choice.ignore_table_format = false;
+            sample(&layout, &lister, true).await?;
+        }
+        if let Some(snapshot) = self.snapshot() {
+            snapshot.files(context).await?;
+        }
+        Ok(Arc::new(TablePlacement {
+            insert: self.clone(),
+            context: Arc::clone(context),
+            directories: Directories::new(layout, lister, self.key_origins.clone()),
+            extension: self.extension()?,
+            partitions: Mutex::default(),
+        }))
+    }
 }
 
-#[async_trait]
 impl Target for Insert {
     fn location(&self) -> &Location {
         &self.table.layout.location
@@ -197,25 +217,9 @@ impl Target for Insert {
         Ok((data, keys.to_vec()))
     }
 
-    async fn begin(&self, context: &Arc<TaskContext>) -> Result<Arc<dyn Placement>> {
-        let (layout, location) = (&self.table.layout, self.location());
-        let lister = Lister::new(location.store(&context.runtime_env())?, location);
-        // The option lets a managed table be read, and not written.
-        if layout.choice.ignore_table_format {
-            let mut layout = Layout::clone(layout);
-            layout.choice.ignore_table_format = false;
-            sample(&layout, &lister, true).await?;
-        }
-        if let Some(snapshot) = self.snapshot() {
-            snapshot.files(context).await?;
-        }
-        Ok(Arc::new(TablePlacement {
-            insert: self.clone(),
-            context: Arc::clone(context),
-            directories: Directories::new(layout, lister, self.key_origins.clone()),
-            extension: self.extension()?,
-            partitions: Mutex::default(),
-        }))
+    async_method! {
+        fn begin<'c>(context: &'c Arc<TaskContext>) -> Result<Arc<dyn Placement>>,
+        for Insert => place
     }
 
     fn end(&self) {
@@ -233,9 +237,8 @@ struct TablePlacement {
     partitions: Mutex<HashSet<Vec<ScalarValue>>>,
 }
 
-#[async_trait]
-impl Placement for TablePlacement {
-    async fn new_file(&self, values: &[ScalarValue], stem: &str) -> Result<Path> {
+impl TablePlacement {
+    async fn path_of_new_file(&self, values: &[ScalarValue], stem: &str) -> Result<Path> {
         let (directory, values) = self.directories.find(values).await?;
         let file = child_path(directory, &format!("{stem}{}", self.extension))?;
         if !self.insert.table.layout.covers(&file) {
@@ -245,7 +248,7 @@ impl Placement for TablePlacement {
         Ok(file)
     }
 
-    async fn replacement(&self) -> Result<Replacement> {
+    async fn replaced_files(&self) -> Result<Replacement> {
         let (table, layout) = (&self.insert.table, &self.insert.table.layout);
         let files = match &self.insert.change {
             Change::Append => return Ok(Replacement::default()),
@@ -266,5 +269,17 @@ impl Placement for TablePlacement {
             replaced: of_its_format(table, old, &self.context).await?,
             extension: layout.choice.extension.clone(),
         })
+    }
+}
+
+impl Placement for TablePlacement {
+    async_method! {
+        fn new_file<'v, 's>(values: &'v [ScalarValue], stem: &'s str) -> Result<Path>,
+        for TablePlacement => path_of_new_file
+    }
+
+    async_method! {
+        fn replacement<>() -> Result<Replacement>,
+        for TablePlacement => replaced_files
     }
 }

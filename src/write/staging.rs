@@ -148,11 +148,15 @@ impl Staging {
     }
 }
 
-const UNTAGGED: PutResult = PutResult {
-    e_tag: None,
-    version: None,
-};
 const ENDED: &str = "the write has ended";
+
+fn untagged() -> PutResult {
+    PutResult {
+        e_tag: None,
+        version: None,
+        extensions: Default::default(),
+    }
+}
 
 fn refusal(text: &str) -> Error {
     Error::Generic {
@@ -190,7 +194,7 @@ impl ObjectStore for Staging {
             if this.0.of_one_file.is_some() && !this.0.is_local {
                 let file = this.begin(visible, None);
                 this.0.files.lock()[file].bytes = Some(data);
-                return Ok(UNTAGGED);
+                return Ok(untagged());
             }
             this.begin(visible, Some(hidden.clone()));
             this.0.store.put_opts(&hidden, data, options).await
@@ -286,7 +290,7 @@ impl MultipartUpload for StagedUpload {
                 .take_if(|_| staging.0.is_local);
             match upload {
                 Some(mut upload) => upload.complete().await,
-                None => Ok(UNTAGGED),
+                None => Ok(untagged()),
             }
         };
         self.staging.clone().run(request).await

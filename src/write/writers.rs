@@ -6,6 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
+use datafusion::datasource::file_format::write::demux::FileMetadata;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
@@ -96,7 +97,14 @@ impl Writers {
         // A sink that is given several files tells of none before all have ended.
         self.running.spawn(async move {
             let (one_file, files) = mpsc::unbounded_channel();
-            let _ = one_file.send((placement.new_file(&values, &stem).await?, receiver));
+            let path = placement.new_file(&values, &stem).await?;
+            let _ = one_file.send((
+                FileMetadata {
+                    path,
+                    size: Default::default(),
+                },
+                receiver,
+            ));
             drop(one_file);
             let (sink, no_demuxer) = (sinks.for_one_file(), SpawnedTask::spawn(async { Ok(()) }));
             let rows = sink

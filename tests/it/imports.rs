@@ -24,7 +24,7 @@ const LAYERS: [&[&str]; 15] = [
     &["prunable"],
     &["collect"],
     &["metrics", "keys"],
-    &["memory", "settings", "error", "names"],
+    &["memory", "settings", "error", "names", "async_method"],
 ];
 
 type Module = Vec<String>;

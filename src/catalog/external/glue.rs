@@ -113,7 +113,7 @@ impl Glue {
             .body(arguments.to_string().into())
             .map_err(|error| self.http.invalid_request(error))?;
         let credential = self.credentials.get_credential().await?;
-        AwsAuthorizer::new(&credential, "glue", &self.region).authorize(&mut request, None);
+        AwsAuthorizer::new(&credential, "glue", &self.region).try_authorize(&mut request, None)?;
         self.http.send(request).await
     }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProviderList, SchemaProvider, TableProvider,
 };
@@ -19,6 +18,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::service::{TableName, Tables};
+use crate::async_method::async_method;
 use crate::catalog::paths::{looks_like_a_path, named_tables};
 use crate::catalog::show::Listing;
 use crate::catalog::unopened::UnopenedTable;
@@ -284,24 +284,8 @@ struct Database {
     catalog: WithDatabases,
 }
 
-#[async_trait]
-impl SchemaProvider for Database {
-    /// Only those that the statement has asked for, so that `SHOW COLUMNS` opens no other.
-    fn table_names(&self) -> Vec<String> {
-        let Fetched { opened, listed } = &*self.catalog.fetched;
-        let opened = opened
-            .iter()
-            .filter(|(name, table)| name.database == self.name && table.is_some());
-        let names = opened
-            .map(|(name, _)| &name.table)
-            .chain(listed.get(&self.name).into_iter().flatten())
-            .cloned();
-        BTreeSet::from_iter(names.chain(self.local.iter().flat_map(|local| local.table_names())))
-            .into_iter()
-            .collect()
-    }
-
-    async fn table(&self, table: &str) -> Result<Option<Table>> {
+impl Database {
+    async fn find_table(&self, table: &str) -> Result<Option<Table>> {
         let (
             Attached {
                 tables, session, ..
@@ -329,8 +313,35 @@ impl SchemaProvider for Database {
         }
     }
 
-    async fn table_type(&self, _table: &str) -> Result<Option<TableType>> {
+    async fn type_of(&self, _table: &str) -> Result<Option<TableType>> {
         Ok(Some(TableType::Base))
+    }
+}
+
+impl SchemaProvider for Database {
+    /// Only those that the statement has asked for, so that `SHOW COLUMNS` opens no other.
+    fn table_names(&self) -> Vec<String> {
+        let Fetched { opened, listed } = &*self.catalog.fetched;
+        let opened = opened
+            .iter()
+            .filter(|(name, table)| name.database == self.name && table.is_some());
+        let names = opened
+            .map(|(name, _)| &name.table)
+            .chain(listed.get(&self.name).into_iter().flatten())
+            .cloned();
+        BTreeSet::from_iter(names.chain(self.local.iter().flat_map(|local| local.table_names())))
+            .into_iter()
+            .collect()
+    }
+
+    async_method! {
+        fn table<'n>(name: &'n str) -> Result<Option<Table>>,
+        for Database => find_table
+    }
+
+    async_method! {
+        fn table_type<'n>(name: &'n str) -> Result<Option<TableType>>,
+        for Database => type_of
     }
 
     fn register_table(&self, _name: String, _table: Table) -> Result<Option<Table>> {

@@ -12,7 +12,6 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -20,7 +19,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::condition::{Condition, Verdicts, encoded};
-use crate::compat::KeepNullOfIn;
 use crate::format::Wanted;
 use crate::index::{DirectoryFiles, ListingSource};
 use crate::io::FileStore;
@@ -257,7 +255,7 @@ impl Deletion {
             .zip(outputs)
             .map(|(at, output)| output.alias(format!("__output_{at}")));
         let query = query.project(Vec::from_iter(outputs))?.build()?;
-        let query = state.optimize(&KeepNullOfIn.analyze(query, state.config_options())?)?;
+        let query = state.optimize(&query)?;
         DefaultPhysicalPlanner::default()
             .create_physical_plan(&query, &state)
             .await

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
@@ -17,6 +16,7 @@ use datafusion::physical_plan::streaming::PartitionStream;
 
 use super::condition::Condition;
 use super::deletion::Deletion;
+use crate::async_method::async_method;
 use crate::table::PartitionedListingTable;
 use crate::write::Change;
 
@@ -51,20 +51,11 @@ struct Delete {
     schema: SchemaRef,
 }
 
-#[async_trait]
-impl TableProvider for Delete {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
+impl Delete {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -80,6 +71,18 @@ impl TableProvider for Delete {
         let table = StreamingTable::try_new(self.schema(), vec![count])?;
         table.scan(session, projection, &[], None).await
     }
+}
+
+impl TableProvider for Delete {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async_method!(scan for Delete => plan_scan);
 }
 
 #[derive(Debug)]

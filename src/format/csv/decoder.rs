@@ -58,6 +58,11 @@ impl TextDecoder for Arc<CsvDecoder> {
         let (options, table, mut places) = (&self.options, &scan.table, in_order.clone());
         if let Some(header) = header.filter(|h| !options.goes_by_position(h, table.file_schema())) {
             places = (self.sampled_names).places(&header, table, options.is_inferred)?;
+            // With this option, a stock reader wants each column under its exact name.
+            if options.csv.match_columns_by_header == Some(true) {
+                let names = header.fields().iter().map(|field| field.name());
+                scan.note_plain(names.eq(columns.iter().map(|field| field.name())));
+            }
             // A declared column may stand for one of another name.
             let has_more = places.iter().flatten().count() < header.fields().len();
             if has_more && scan.wanted.keeps_columns(options.is_inferred) {

@@ -113,9 +113,6 @@ impl Format for Csv {
             "compression"
         } else if csv.newlines_in_values.unwrap_or(by_default) {
             "newlines_in_values"
-        } else if csv.terminator.is_some() {
-            // Even a line feed, since by default a carriage return ends a record too.
-            "terminator"
         } else if csv.null_regex.is_some() {
             "null_regex"
         } else {

@@ -3,13 +3,12 @@
 //! Spark 2 wrote every date so, Spark 3.0 every INT96, and later versions do on request. The day that
 //! they mean by `0001-01-01` would otherwise be read as `0000-12-30`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use chrono::NaiveDate;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::{cast, min};
-use datafusion::arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Date32Type, Int64Type, Metadata, TimeUnit};
 use datafusion::common::{Result, exec_err};
 
 use crate::format::schema::children;
@@ -29,7 +28,7 @@ pub(super) struct LegacyCalendar {
 
 impl LegacyCalendar {
     /// Reads the marks that Spark leaves in a footer's keys.
-    pub(super) fn of(keys: &HashMap<String, String>) -> Self {
+    pub(super) fn of(keys: &Metadata) -> Self {
         let version = keys.get("org.apache.spark.version").and_then(|text| {
             let mut numbers = text.split('.').map(str::parse::<u32>);
             numbers.next()?.ok().zip(numbers.next()?.ok())

@@ -12,7 +12,6 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
 
 use super::calendar::LegacyCalendar;
 use crate::compat::{Reliance, without_false_evidence};
@@ -91,16 +90,11 @@ impl StoredColumn<'_> {
 
     /// The bounds of the pages of one row `group`, each with its number of rows.
     pub(super) fn pages(&self, group: usize) -> Option<Bounds> {
-        let (index, offsets) = (self.footer.column_index()?, self.footer.offset_index()?);
-        let starts = offsets
-            .get(group)?
-            .get(self.leaf)?
-            .page_locations()
-            .iter()
-            .map(|page| page.first_row_index);
-        if matches!(index.get(group)?.get(self.leaf)?, ColumnIndexMetaData::NONE)
-            || starts.clone().next() != Some(0)
-        {
+        let index = self.footer.page_index()?.as_ref();
+        index.column_index(group, self.leaf)?;
+        let pages = index.page_locations(group, self.leaf)?;
+        let starts = pages.iter().map(|page| page.first_row_index);
+        if starts.clone().next() != Some(0) {
             return None;
         }
         let ends = starts
@@ -113,12 +107,10 @@ impl StoredColumn<'_> {
         let (converter, group) = (&self.converter, [group]);
         self.bounds(
             [
-                converter.data_page_mins(index, offsets, &group).ok()?,
-                converter.data_page_maxes(index, offsets, &group).ok()?,
+                converter.data_page_mins(index, &group).ok()?,
+                converter.data_page_maxes(index, &group).ok()?,
             ],
-            converter
-                .data_page_null_counts(index, offsets, &group)
-                .ok()?,
+            converter.data_page_null_counts(index, &group).ok()?,
             rows.collect::<Option<_>>()?,
         )
     }

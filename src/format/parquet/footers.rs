@@ -25,7 +25,7 @@ use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 use object_store::ObjectMeta;
 
 use super::calendar::LegacyCalendar;
-use super::int96::{unit_named, with_listed_int96_in_micros};
+use super::int96::{arrow_unit, with_listed_int96_in_micros};
 use super::stored_names::StoredNames;
 use crate::compat::{Reliance, footers_of_version, without_false_evidence};
 use crate::io::PinnedFile;
@@ -69,15 +69,14 @@ impl Footers {
             &stored_names,
         ));
         let parquet = config.file_source.downcast_ref::<ParquetSource>();
-        let int96_unit =
-            parquet.and_then(|p| p.table_parquet_options().global.coerce_int96.as_deref());
+        let int96_unit = parquet.and_then(|p| p.table_parquet_options().global.coerce_int96);
         Ok(Self {
             reject_nan: filtered
                 .iter()
                 .copied()
                 .filter(|at| rejects_nan(config, *at))
                 .collect(),
-            int96_unit: int96_unit.map(unit_named),
+            int96_unit: int96_unit.map(arrow_unit),
             size_hint,
             stored_names,
             footers: runtime.cache_manager.get_file_metadata_cache(),
@@ -227,9 +226,7 @@ impl Footers {
                 *column = ColumnStatistics::new_unknown();
             }
             // The reader would take a column of equal bounds for a constant.
-            let may_hide_nan =
-                field.data_type().is_floating() && column.min_value == column.max_value;
-            if may_hide_nan || !bounds_every_row_group(&footer, field.name()) {
+            if field.data_type().is_floating() && column.min_value == column.max_value {
                 (column.min_value, column.max_value) = (Precision::Absent, Precision::Absent);
             }
             if column.null_count.is_exact() != Some(true) {
@@ -251,11 +248,12 @@ pub(super) fn row_count(footer: &ParquetMetaData) -> usize {
 /// `x = 5` and `x BETWEEN 1 AND 2` do. NaN sorts last, but first if its sign bit is set.
 fn rejects_nan(config: &FileScanConfig, column: usize) -> bool {
     let data_type = config.file_schema().field(column).data_type();
-    // Under a limit, the reader also takes bounds for proof that every row passes.
+    // Under a limit, or if it filters rows itself, the reader also takes bounds for proof that every row passes.
+    let only_skips = || config.limit.is_none() && config.file_source.exact_filter().is_none();
     let Some(filter) = config
         .file_source
         .filter()
-        .filter(|_| data_type.is_floating() && config.limit.is_none())
+        .filter(|_| data_type.is_floating() && only_skips())
     else {
         return false;
     };
@@ -274,21 +272,4 @@ fn rejects_nan(config: &FileScanConfig, column: usize) -> bool {
         let mut parts = split_conjunction(&filter).into_iter().filter(is_fixed);
         parts.any(|part| drops(part, nan).unwrap_or(false))
     })
-}
-
-/// DataFusion takes the bounds of some row groups for those of the file.
-fn bounds_every_row_group(footer: &ParquetMetaData, column: &str) -> bool {
-    let leaves = footer.file_metadata().schema_descr().columns();
-    let leaf = leaves
-        .iter()
-        .position(|leaf| leaf.path().parts() == [column]);
-    let groups = footer.row_groups().iter();
-    groups
-        .filter_map(|group| group.columns().get(leaf?))
-        .all(|chunk| {
-            chunk.statistics().is_some_and(|known| {
-                let is_all_null = known.null_count_opt() == u64::try_from(chunk.num_values()).ok();
-                is_all_null || (known.min_bytes_opt().is_some() && known.max_bytes_opt().is_some())
-            })
-        })
 }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::config::{ConfigOptions, TableParquetOptions};
+use datafusion::common::parquet_config::DFTimeUnit;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetSink};
@@ -20,7 +21,6 @@ use super::adapter::ByNameAdapterFactory;
 use super::defaults::Defaults;
 use super::evidence::Evidence;
 use super::footers::Footers;
-use super::int96::MICROSECONDS;
 use super::reader::ParquetReader;
 use super::stored_names::StoredNames;
 use crate::compat::{footers_of_version, forget_other_version};
@@ -58,7 +58,7 @@ pub(crate) fn parquet_format(
     mut options: TableParquetOptions,
     stored_names: Option<StoredNames>,
 ) -> Box<dyn Format> {
-    (options.global.coerce_int96).get_or_insert_with(|| MICROSECONDS.to_owned());
+    (options.global.coerce_int96).get_or_insert(DFTimeUnit::Microsecond);
     Box::new(Parquet {
         footer_size_hint: options.global.metadata_size_hint,
         pushes_filters_down: options.global.pushdown_filters,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::parquet_config::DFTimeUnit;
 use datafusion::parquet::arrow::{
     ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_to_arrow_schema,
 };
@@ -14,16 +15,12 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 use crate::compat::with_keys;
 use crate::format::schema::{children, map_children};
 
-/// The default for DataFusion's `coerce_int96`.
-pub(super) const MICROSECONDS: &str = "us";
-
-/// The unit for a value of `coerce_int96`. DataFusion refuses any other value when it opens a file.
-pub(super) fn unit_named(name: &str) -> TimeUnit {
-    match name.to_lowercase().as_str() {
-        "s" => TimeUnit::Second,
-        "ms" => TimeUnit::Millisecond,
-        "ns" => TimeUnit::Nanosecond,
-        _ => TimeUnit::Microsecond,
+pub(super) fn arrow_unit(unit: DFTimeUnit) -> TimeUnit {
+    match unit {
+        DFTimeUnit::Second => TimeUnit::Second,
+        DFTimeUnit::Millisecond => TimeUnit::Millisecond,
+        DFTimeUnit::Microsecond => TimeUnit::Microsecond,
+        DFTimeUnit::Nanosecond => TimeUnit::Nanosecond,
     }
 }
 

@@ -216,7 +216,10 @@ impl<'a> Skipping<'a> {
         open: &OpenReader<'_>,
     ) -> Result<()> {
         let footer = Arc::clone(&self.evidence.footer);
-        let could_save = !is_remote || footer.offset_index().is_some();
+        let could_save = !is_remote
+            || footer
+                .page_index()
+                .is_some_and(|index| index.has_offset_indexes());
         for (field, wanted) in self.filter.columns() {
             let Some((leaf, wanted_type)) = self
                 .evidence

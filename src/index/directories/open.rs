@@ -358,7 +358,11 @@ impl SampledTable {
         if data_type.is_none() && DppOptions::of(config).infer_partition_types {
             return Ok(PartitionColumn::inferred(name, raw_values));
         }
-        let time_zone = config.execution.time_zone.as_deref();
+        let time_zone = config
+            .execution
+            .time_zone
+            .as_ref()
+            .map(|zone| zone.as_str());
         PartitionColumn::declared(name, &data_type.unwrap_or(DataType::Utf8), time_zone)
     }
 }

@@ -325,7 +325,7 @@ async fn fetch(
     region: Region,
 ) -> Result<(Arc<AwsCredential>, Option<Duration>), String> {
     let client =
-        aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
     let config = ProviderConfig::without_region()
         .with_behavior_version(Some(BehaviorVersion::latest()))
         .with_http_client(client.build_https())

@@ -35,6 +35,7 @@ pub(in crate::io) async fn list_in_ranges(
     let mut all = ListResult {
         common_prefixes: vec![],
         objects: vec![],
+        extensions: Default::default(),
     };
     let mut running =
         FuturesUnordered::from_iter([next_page(store, &prefix, NameRange::default())]);
@@ -188,6 +189,7 @@ mod tests {
                 result: ListResult {
                     common_prefixes: page.collect(),
                     objects: vec![],
+                    extensions: Default::default(),
                 },
                 page_token: (start + PAGE < self.keys.len()).then(|| (start + PAGE).to_string()),
             })

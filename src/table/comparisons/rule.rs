@@ -10,29 +10,33 @@ use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr::{Case, Cast, Sort, TryCast};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, cast, try_cast,
+    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, MaterializedCtePlan, Operator, Subquery, cast,
+    try_cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use super::meaning::{Side, align, as_date, refuse, sort_key};
-use super::origin::{Scope, of_scan};
+use super::origin::{Ctes, Scope, of_scan};
 
 #[derive(Debug)]
 pub(crate) struct CompareByMeaning;
 
 impl AnalyzerRule for CompareByMeaning {
     fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
-        let search = plan.apply_with_subqueries(|node| {
-            Ok(match node {
-                LogicalPlan::TableScan(scan) if of_scan(scan).next().is_some() => {
-                    TreeNodeRecursion::Stop
+        let (mut has_lookalike, mut ctes) = (false, Ctes::new());
+        plan.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::TableScan(scan) => has_lookalike |= of_scan(scan).next().is_some(),
+                LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(with)) => {
+                    ctes.insert(with.id, Arc::clone(&with.cte));
                 }
-                _ => TreeNodeRecursion::Continue,
-            })
-        });
-        match search? {
-            TreeNodeRecursion::Stop => rewrite(plan, &[]),
-            _ => Ok(plan),
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        match has_lookalike {
+            true => rewrite(plan, &[], &ctes),
+            false => Ok(plan),
         }
     }
 
@@ -41,12 +45,13 @@ impl AnalyzerRule for CompareByMeaning {
     }
 }
 
-fn rewrite(plan: LogicalPlan, outer: &[LogicalPlan]) -> Result<LogicalPlan> {
+fn rewrite(plan: LogicalPlan, outer: &[LogicalPlan], ctes: &Ctes) -> Result<LogicalPlan> {
     plan.transform_up(|node| {
         let inputs: Vec<_> = node.inputs().into_iter().cloned().collect();
         let around = [outer, &inputs].concat();
-        let node = node.map_subqueries(|query| rewrite(query, &around).map(Transformed::yes))?;
-        let scope = Scope::new(inputs.iter().collect(), outer);
+        let node =
+            node.map_subqueries(|query| rewrite(query, &around, ctes).map(Transformed::yes))?;
+        let scope = Scope::new(inputs.iter().collect(), outer, ctes);
         let names = NamePreserver::new(&node.data);
         let node = node.data.map_expressions(|expr| {
             let name = names.save(&expr);
@@ -57,13 +62,24 @@ fn rewrite(plan: LogicalPlan, outer: &[LogicalPlan]) -> Result<LogicalPlan> {
             Ok(Transformed::yes(name.restore(expr.data()?)))
         });
         let mut node = node.data()?;
+        let align_keys = |left: &mut Expr, right: &mut Expr| {
+            let [of_left, of_right] =
+                [&inputs[0], &inputs[1]].map(|input| Scope::new(vec![input], outer, ctes));
+            align(&mut [Side::new(left, &of_left), Side::new(right, &of_right)])
+        };
         match &mut node {
-            LogicalPlan::Join(join) => {
-                for (left, right) in &mut join.on {
-                    let [of_left, of_right] =
-                        [&inputs[0], &inputs[1]].map(|input| Scope::new(vec![input], outer));
-                    align(&mut [Side::new(left, &of_left), Side::new(right, &of_right)])?;
-                }
+            LogicalPlan::Join(join) => join
+                .on
+                .iter_mut()
+                .try_for_each(|(left, right)| align_keys(left, right))?,
+            LogicalPlan::AsOfJoin(join) => {
+                join.on
+                    .iter_mut()
+                    .try_for_each(|(left, right)| align_keys(left, right))?;
+                align_keys(
+                    &mut join.match_condition.left,
+                    &mut join.match_condition.right,
+                )?;
             }
             LogicalPlan::Sort(sort) => rewrite_order(&mut sort.expr, &scope),
             LogicalPlan::Distinct(Distinct::On(on)) => {
@@ -202,7 +218,7 @@ fn with_subquery(expr: &mut Expr, subquery: &mut Subquery, scope: &Scope) -> Res
         return Ok(());
     };
     let mut aligned = output.clone();
-    let inner = Scope::new(vec![&plan], &[]);
+    let inner = Scope::new(vec![&plan], &[], scope.ctes);
     align(&mut [Side::new(expr, scope), Side::new(&mut aligned, &inner)])?;
     if aligned != output {
         subquery.subquery = Arc::new(LogicalPlanBuilder::from(plan).project([aligned])?.build()?);

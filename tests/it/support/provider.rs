@@ -87,7 +87,7 @@ impl TableProvider for Recorder {
     async fn scan(
         &self,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -113,7 +113,7 @@ impl TableProvider for Recorder {
         Ok(MemorySourceConfig::try_new_exec(
             &parts,
             self.schema(),
-            projection.cloned(),
+            projection.map(Vec::from),
         )?)
     }
 }

@@ -1,0 +1,1 @@
+//! Holds no code. Its manifest says what it is for.
