@@ -7,10 +7,10 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::optimizer;
 use crate::provider::LateScanExec;
 use crate::prunable::{PrunableScan, RULE_NAME, has_scan};
 use crate::scan::DeferredScan;
-use crate::{compat, optimizer};
 
 /// The one place that names each kind of prunable scan.
 pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableScan> {
@@ -58,11 +58,11 @@ impl PhysicalOptimizerRule for DynamicPartitionPruning {
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if !has_scan(&plan, find_scan) {
-            return compat::repair(plan, find_scan);
+            return Ok(plan);
         }
         // A view is planned on its own first, and other rules have rearranged it since.
         let plan = optimizer::remove_pruning(plan, find_scan)?;
-        optimizer::prune(compat::repair(plan, find_scan)?, find_scan, config)
+        optimizer::prune(plan, find_scan, config)
     }
 
     fn name(&self) -> &str {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::config::{ConfigOptions, HIVE_DEFAULT_PARTITION_NAME};
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::prelude::SessionContext;
@@ -40,7 +41,7 @@ pub(crate) async fn convert_all(ctx: &SessionContext) -> Result<Vec<Conversion>>
         let Some(stock) = provider.downcast_ref::<ListingTable>() else {
             continue;
         };
-        let outcome = match obstacle(stock) {
+        let outcome = match obstacle(stock, state.config_options()) {
             Some(obstacle) => Err(obstacle.to_owned()),
             None => {
                 let replaced =
@@ -76,10 +77,14 @@ fn all_tables(ctx: &SessionContext) -> Vec<TableReference> {
     tables
 }
 
-fn obstacle(stock: &ListingTable) -> Option<&'static str> {
+fn obstacle(stock: &ListingTable, config: &ConfigOptions) -> Option<&'static str> {
     let options = stock.options();
     if options.table_partition_cols.is_empty() {
         Some("it has no partition columns")
+    } else if config.execution.listing_table_hive_default_partition_name
+        != HIVE_DEFAULT_PARTITION_NAME
+    {
+        Some("the session has its own name for the NULL partition")
     } else if stock.table_paths().len() != 1 {
         Some("it has several locations")
     } else if !options.file_sort_order.is_empty() || options.output_partitioning.is_some() {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
@@ -16,44 +15,49 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::huge_limit::DropUnreachableLimits;
 use super::nanosecond_overflow::CompareInMicroseconds;
-use super::zone_cast::KeepZoneCasts;
-use super::{
-    dictionary_join_key, estimated_bounds, forgotten_order, grouping_set_constant, huge_limit,
-    merge_join_projection, misplaced_dynamic_filter, misplaced_static_filter, padded_constant,
-    piecewise_outer_join, union_constant,
-};
-use crate::optimizer::Tree;
+use super::{estimated_bounds, huge_limit, nested_dynamic_filter};
 use crate::prunable::FindScan;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 type Guard = fn(Plan, FindScan, &dyn Fn(Plan) -> Result<Plan>) -> Result<Plan>;
 
-/// Adds the workarounds to `rules`, which must end in one that calls [`repair`].
-pub(crate) fn install(rules: &mut Vec<Rule>, find_scan: FindScan) {
-    if is_installed(rules) {
-        return;
+/// Each faulty rule, and the guard that it needs.
+fn guards() -> [(Rule, Guard); 3] {
+    [
+        (
+            Arc::new(JoinSelection::new()),
+            estimated_bounds::with_bounds_shown,
+        ),
+        (Arc::new(TopKAggregation::new()), |plan, _, rule| {
+            huge_limit::unless_limit_is_large(plan, rule)
+        }),
+        (
+            Arc::new(FilterPushdown::new_post_optimization()),
+            |plan, _, rule| nested_dynamic_filter::unless_keys_are_nested(plan, rule),
+        ),
+    ]
+}
+
+/// Puts a guard around each of the faulty `rules` that has none yet.
+pub(crate) fn install(rules: &mut [Rule], find_scan: FindScan) {
+    for (faulty, guard) in guards() {
+        for rule in rules.iter_mut() {
+            if rule.name() == faulty.name() && !is_guarded(rule) {
+                let inner = Arc::clone(rule);
+                *rule = Arc::new(Guarded {
+                    inner,
+                    guard,
+                    find_scan,
+                });
+            }
+        }
     }
-    for rule in rules.iter_mut() {
-        let guard: Guard = if rule.name() == JoinSelection::new().name() {
-            estimated_bounds::with_bounds_shown
-        } else if rule.name() == FilterPushdown::new().name() {
-            |plan, _, rule| misplaced_static_filter::with_shared_names_fenced(plan, rule)
-        } else if rule.name() == TopKAggregation::new().name() {
-            |plan, _, rule| huge_limit::unless_limit_is_large(plan, rule)
-        } else {
-            continue;
-        };
-        let inner = Arc::clone(rule);
-        *rule = Arc::new(Guarded {
-            inner,
-            guard,
-            find_scan,
-        });
-    }
-    rules.insert(0, Arc::new(AddFences));
+}
+
+fn is_guarded(rule: &Rule) -> bool {
+    (rule.as_ref() as &dyn Any).is::<Guarded>()
 }
 
 /// Adds the workarounds for logical plans, which must come before any constant is evaluated.
@@ -62,50 +66,7 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
         .iter()
         .any(|rule| rule.name() == CompareInMicroseconds.name())
     {
-        rules.insert(0, Arc::new(KeepZoneCasts));
         rules.insert(0, Arc::new(CompareInMicroseconds));
-        rules.insert(0, Arc::new(DropUnreachableLimits));
-    }
-}
-
-pub(crate) fn is_installed(rules: &[Rule]) -> bool {
-    rules
-        .iter()
-        .any(|rule| (rule.as_ref() as &dyn Any).is::<AddFences>())
-}
-
-/// Takes the fences away once DataFusion's rules have run, and undoes what none could prevent.
-pub(crate) fn repair(plan: Plan, find_scan: FindScan) -> Result<Plan> {
-    let plan = padded_constant::FENCE.remove(plan)?;
-    let plan = merge_join_projection::FENCE.remove(plan)?;
-    let plan = union_constant::FENCE.remove(plan)?;
-    let plan = forgotten_order::restore_sorts(plan)?;
-    misplaced_dynamic_filter::remove_unsound(&Tree::new(plan, find_scan))
-}
-
-#[derive(Debug)]
-struct AddFences;
-
-impl PhysicalOptimizerRule for AddFences {
-    fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
-        let plan = piecewise_outer_join::use_nested_loops(plan)?;
-        plan.transform_up(|node| {
-            let node =
-                grouping_set_constant::spell_out_sets(dictionary_join_key::join_on_values(node)?)?;
-            let node = union_constant::hide_constants(padded_constant::hide_constants(node)?);
-            Ok(Transformed::yes(
-                merge_join_projection::hold_back_projections(node),
-            ))
-        })
-        .data()
-    }
-
-    fn name(&self) -> &str {
-        "AddFences"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
     }
 }
 
@@ -140,5 +101,22 @@ impl PhysicalOptimizerRule for Guarded {
 
     fn schema_check(&self) -> bool {
         self.inner.schema_check()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+    use super::*;
+
+    #[test]
+    fn datafusion_still_has_every_guarded_rule() {
+        let mut rules = PhysicalOptimizer::new().rules;
+        install(&mut rules, |_| None);
+        for (faulty, _) in guards() {
+            let is_found = |rule: &Rule| is_guarded(rule) && rule.name() == faulty.name();
+            assert!(rules.iter().any(is_found), "{} is gone", faulty.name());
+        }
     }
 }

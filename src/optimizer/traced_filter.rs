@@ -115,11 +115,6 @@ impl TracedFilter {
         Some(self)
     }
 
-    /// Whether the filter may be applied here whatever its keys turn out to be.
-    pub(crate) fn holds_for_any_keys(&self) -> bool {
-        self.blocked_by.is_none() && self.padded_rows.is_empty()
-    }
-
     /// Notes that the filtered rows flow into `plan`.
     pub(super) fn below(mut self, plan: &Arc<dyn ExecutionPlan>) -> Self {
         if self.effects.tolerates_new_rows() && can_fail(plan) {

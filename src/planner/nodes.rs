@@ -222,3 +222,30 @@ impl Functions {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::SessionStateBuilder;
+
+    use super::*;
+
+    #[test]
+    fn every_mergeable_function_exists() {
+        let state = SessionStateBuilder::new().with_default_features();
+        let state = crate::compat::install_strict_sql(state).build();
+        for name in MERGEABLE {
+            let functions = state.aggregate_functions();
+            assert!(functions.values().any(|f| f.name() == name), "{name}");
+        }
+    }
+
+    #[cfg(feature = "distributed")]
+    #[test]
+    fn a_coordinator_is_recognized() {
+        let mut config = ConfigOptions::default();
+        assert!(!is_distributed(&config));
+        let settings = datafusion_distributed::DistributedConfig::default();
+        config.extensions.insert(settings);
+        assert!(is_distributed(&config));
+    }
+}

@@ -84,3 +84,16 @@ impl PhysicalOptimizerRule for CostBasedPlanner {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_planner_follows_join_selection() {
+        let state = install(SessionStateBuilder::new(), |_| None).build();
+        let names = Vec::from_iter(state.physical_optimizers().iter().map(|rule| rule.name()));
+        let neighbours = [JoinSelection::new().name().to_owned(), NAME.to_owned()];
+        assert!(names.windows(2).any(|pair| pair == neighbours), "{names:?}");
+    }
+}

@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use datafusion::common::{Result, human_readable_size, resources_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 
+/// How the names of a sort's consumers begin.
+const SORT: &str = "ExternalSorter";
+
 #[derive(Debug)]
 pub(super) struct Pool {
     size: usize,
@@ -32,7 +35,7 @@ impl Pool {
     fn room_for(&self, reservation: &MemoryReservation) -> usize {
         let consumer = reservation.consumer();
         let should_spill = consumer.can_spill() && reservation.size() > self.too_little_to_spill;
-        let quarters = match (consumer.name().starts_with("ExternalSorter"), should_spill) {
+        let quarters = match (consumer.name().starts_with(SORT), should_spill) {
             // To spill, a sort first merges what it holds, and counts those rows a second time.
             (true, true) => 2,
             (true, false) => 5,
@@ -81,5 +84,28 @@ impl MemoryPool for Pool {
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the limit of {}", human_readable_size(self.limit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+    use datafusion::prelude::{SessionConfig, SessionContext};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sort_still_has_the_name_that_the_pool_looks_for() {
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Pool::new(4, 4, 1)));
+        let runtime = runtime.build_arc().unwrap();
+        let ctx = SessionContext::new_with_config_rt(
+            SessionConfig::new().with_target_partitions(1),
+            runtime,
+        );
+        let sorted = ctx.sql("SELECT * FROM range(9) ORDER BY value % 3").await;
+        let error = sorted.unwrap().collect().await.unwrap_err().to_string();
+        assert!(error.contains(&format!("exhausted: {SORT}")), "{error}");
     }
 }

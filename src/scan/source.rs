@@ -14,6 +14,7 @@ use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::SortOrderPushdownResult;
@@ -25,7 +26,6 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use super::queue::Siblings;
 use super::read;
 use super::spec::ScanSpec;
-use crate::compat::may_skip_its_filter;
 use crate::format::Wanted;
 use crate::keys::Exprs;
 use crate::optimizer::FILE_COST;
@@ -158,6 +158,15 @@ pub(crate) fn with_file(
         scan.only_file = Some(file.clone());
         Some(scan)
     })
+}
+
+/// If so, the `FilterExec` above the scan must stay. Our reader converts a struct or list whose type in a file
+/// differs from the table's, and DataFusion then leaves out that file's row filter without a word.
+fn filters_a_nested_column(scan: &FileScanConfig) -> bool {
+    let columns = scan.file_source.filter().map(|f| collect_columns(&f));
+    let fields = scan.file_schema().fields();
+    let mut fields = (columns.iter().flatten()).filter_map(|column| fields.get(column.index()));
+    fields.any(|field| field.data_type().is_nested())
 }
 
 impl PrunableScan for DeferredScan {
@@ -359,7 +368,7 @@ impl DataSource for DeferredScan {
         }
         let mut pushed = self.0.config.try_pushdown_filters(filters, config)?;
         let updated = pushed.updated_node.as_ref().and_then(|n| n.downcast_ref());
-        if updated.is_some_and(may_skip_its_filter) {
+        if updated.is_some_and(filters_a_nested_column) {
             pushed.filters.fill(PushedDown::No);
         }
         pushed.updated_node = self.around(pushed.updated_node);

@@ -329,8 +329,8 @@ impl SessionContextExt for SessionContext {
         let shared = self.state_ref();
         let mut state = shared.write();
         let rules = state.physical_optimizers();
-        let has_rules =
-            rules.iter().any(|rule| rule.name() == RULE_NAME) && compat::is_installed(rules);
+        let has_rule = |name: &str| rules.iter().any(|rule| rule.name() == name);
+        let has_rules = has_rule(RULE_NAME) && has_rule(PlanWrites.name());
         if has_rules
             && state
                 .config_options()

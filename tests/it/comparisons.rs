@@ -20,6 +20,16 @@ async fn assert_rows(lake: &Lake, cases: &[(&str, &[&str])]) {
 }
 
 #[tokio::test]
+async fn a_compact_date_keeps_its_meaning_through_a_materialized_cte() {
+    let lake = lake_of("day", &["20240303", "20240304"]).await;
+    lake.set("datafusion.sql_parser.dialect = 'postgresql'")
+        .await;
+    let sql =
+        "WITH c AS MATERIALIZED (SELECT * FROM t) SELECT v FROM c WHERE day = DATE '2024-03-04'";
+    assert_eq!(lake.rows(sql).await, ["1"]);
+}
+
+#[tokio::test]
 async fn compact_dates_are_compared_to_dates_as_dates() {
     let lake = lake_of("day", &["20240303", "20240304", "20240305"]).await;
     lake.rows("CREATE TABLE d AS SELECT DATE '2024-03-04' AS k, 20240305 AS n")
@@ -34,6 +44,10 @@ async fn compact_dates_are_compared_to_dates_as_dates() {
             ("SELECT v FROM t JOIN d ON day = n", &["2"]),
             ("SELECT v FROM t JOIN d ON day = k", &["1"]),
             ("SELECT v FROM renamed JOIN d USING (k)", &["1"]),
+            (
+                "SELECT v FROM d ASOF JOIN t MATCH_CONDITION (k > day)",
+                &["0"],
+            ),
             ("SELECT v FROM t WHERE day >= '2024-03-04'", &["1", "2"]),
             (
                 "SELECT v FROM t WHERE day BETWEEN DATE '2024-01-01' AND DATE '2024-03-03'",

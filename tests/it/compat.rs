@@ -72,96 +72,17 @@ async fn one_at_a_time() -> Lake {
 }
 
 #[tokio::test]
-async fn padded_constant() {
-    let sql =
-        "SELECT a, p FROM (SELECT min(k) a FROM d) FULL JOIN f ON p = a + 5 ORDER BY a, p LIMIT 1";
-    assert_only_stock_errs(&one_at_a_time().await, sql, &["1|6"]).await;
-}
-
-#[tokio::test]
-async fn misplaced_static_filter() {
-    let lake = one_at_a_time().await;
-    lake.set("datafusion.execution.parquet.pushdown_filters = true")
-        .await;
-    let sql =
-        "SELECT count(*) FROM (SELECT a.id, b.id AS x FROM f2 b RIGHT JOIN f a ON a.p = b.p + 39
-        WHERE b.id IS NULL OR a.id = 401)";
-    let expected = rows(&lake.reference, sql).await;
-    lake.set("datafusion.optimizer.join_reordering = false")
-        .await;
-    assert_only_stock_errs(&lake, sql, &[&expected[0]]).await;
-}
-
-#[tokio::test]
-async fn misplaced_dynamic_filter() {
-    let lake = one_at_a_time().await;
-    lake.set("datafusion.optimizer.join_reordering = false")
-        .await;
-    let sql = "SELECT count(*), sum(a), sum(b) FROM (SELECT k FROM d WHERE code = '7')
-        JOIN (SELECT f.p AS a, f2.p AS b FROM f JOIN f2 ON f.id = f2.id + 100 GROUP BY f.p, f2.p) ON k = b";
-    assert_only_stock_errs(&lake, sql, &["1|17|7"]).await;
-}
-
-#[tokio::test]
-async fn aggregate_dynamic_filter() {
-    let sql = "SELECT min(id), max(id + 1) FROM f";
-    assert_only_stock_errs(&Lake::shapes().await, sql, &["11|404"]).await;
-}
-
-#[tokio::test]
 async fn nested_dynamic_filter() {
     let lake = one_at_a_time().await;
     lake.set("datafusion.execution.parquet.pushdown_filters = true")
         .await;
     let sql = "SELECT count(*) FROM fn JOIN d ON struct(p, 1) = struct(k, 1) WHERE grp IN (3, 99)";
     assert_only_stock_errs(&lake, sql, &["6"]).await;
-}
 
-#[tokio::test]
-async fn float_dynamic_filter() {
-    let lake = one_at_a_time().await;
-    lake.put("t/x=-0.0/f", "SELECT 1 AS v").await;
-    lake.put("t/x=1.5/f", "SELECT n AS v FROM range(50) r(n)")
-        .await;
-    lake.create("t", "PARTITIONED BY (x DOUBLE)").await.unwrap();
-    lake.set("datafusion.optimizer.join_reordering = false")
-        .await;
-    assert_only_stock_errs(
-        &lake,
-        "SELECT v FROM (VALUES (0.0), (7.0)) z(k) JOIN t ON k = x",
-        &["1"],
-    )
-    .await;
-
-    lake.put(
-        "stored/p=1/f",
-        "SELECT -0.0 * n AS x FROM range(1, 51) r(n)",
-    )
-    .await;
-    lake.create("stored", "").await.unwrap();
-    lake.set("datafusion.execution.parquet.pushdown_filters = true")
-        .await;
-    let sql = "SELECT count(*) FROM (VALUES (0.0), (7.0)) z(k) JOIN stored ON k = x";
-    assert_eq!(lake.rows(sql).await, ["50"]);
-}
-
-#[tokio::test]
-async fn merge_join_projection() {
-    let lake = Lake::shapes().await;
-    lake.set("datafusion.optimizer.prefer_hash_join = false")
-        .await;
-    let sql =
-        "SELECT p, k FROM f JOIN (SELECT k, grp FROM d WHERE code = '3') ON p = k AND v < grp";
-    assert_only_stock_errs(&lake, sql, &["3|3", "3|3"]).await;
-}
-
-#[tokio::test]
-async fn piecewise_outer_join() {
-    let lake = one_at_a_time().await;
-    lake.set("datafusion.optimizer.enable_piecewise_merge_join = true")
-        .await;
-    let sql = "SELECT count(*) FROM (SELECT k FROM d WHERE code = '9') RIGHT JOIN fn ON k < p";
-    assert_only_stock_errs(&lake, sql, &["33"]).await;
+    let stock = stock_twin(&lake).await.table_provider("f").await.unwrap();
+    let wrapped = datafusion_dpp::PrunableTable::try_new(stock, ["p"]).unwrap();
+    lake.ctx.register_table("w", Arc::new(wrapped)).unwrap();
+    assert_eq!(lake.rows(&sql.replace("fn", "w")).await, ["12"]);
 }
 
 #[tokio::test]
@@ -175,24 +96,6 @@ async fn batch_nullability() {
         let sql = "SELECT p FROM t ORDER BY p NULLS FIRST, v LIMIT 3";
         assert_only_stock_errs(&lake, sql, &["1", "∅", "∅"]).await;
     }
-}
-
-#[tokio::test]
-async fn empty_byte_ranges() {
-    let lake = one_at_a_time().await;
-    // pyarrow writes a row group even for no rows.
-    lake.put_bytes(
-        "t/p=1/f",
-        include_bytes!("../../data/fixtures/no-rows.parquet"),
-    )
-    .await;
-    lake.put("t/p=2/f", "SELECT true AS ok, 7 AS v").await;
-    lake.create("t", "").await.unwrap();
-    lake.set("datafusion.execution.collect_statistics = false")
-        .await;
-    lake.set("datafusion.execution.parquet.pushdown_filters = true")
-        .await;
-    assert_only_stock_errs(&lake, "SELECT v FROM t WHERE ok", &["7"]).await;
 }
 
 /// `versions.rs` has our half.
@@ -239,128 +142,13 @@ async fn estimated_bounds() {
 }
 
 #[tokio::test]
-async fn union_constant() {
-    let lake = one_at_a_time().await;
-    lake.set("datafusion.execution.batch_size = 1").await;
-    let sql = "SELECT * FROM (SELECT id, 2 AS side FROM f WHERE p < 3 UNION ALL SELECT id, 1 FROM f WHERE p > 38)
-        ORDER BY side, id LIMIT 2";
-    for _ in 0..10 {
-        assert_eq!(lake.rows(sql).await, ["391|1", "392|1"]);
-    }
-    assert_only_stock_errs(&lake, sql, &["391|1", "392|1"]).await;
-
-    let three = sql.replace("LIMIT 2", "LIMIT 3");
-    let sql =
-        format!("SELECT DISTINCT id, id + 0 FROM (SELECT id FROM ({three}) ORDER BY id LIMIT 2)");
-    assert_eq!(lake.rows(&sql).await, ["391|391", "392|392"]);
-}
-
-#[tokio::test]
-async fn forgotten_order() {
-    let lake = Lake::shapes().await;
-    lake.set("datafusion.optimizer.prefer_hash_join = false")
-        .await;
-    let sql = "SELECT low FROM (SELECT low FROM d RIGHT JOIN (SELECT min(p) low FROM f) ON k = low)
-        JOIN d ON k = low";
-    assert_eq!(lake.rows(sql).await, ["1"]);
-    let sql =
-        "SELECT low FROM (SELECT min(p) low FROM f) JOIN (SELECT k FROM d WHERE k = 1) ON k = low
-        WHERE low IN (SELECT p FROM f2)";
-    assert_eq!(lake.rows(sql).await, ["1"]);
-}
-
-#[tokio::test]
 async fn huge_limit() {
     let lake = Lake::shapes().await;
     let sql = "SELECT DISTINCT p FROM f ORDER BY p LIMIT 9223372036854775807 OFFSET 38";
     assert_only_stock_errs(&lake, sql, &["39", "40"]).await;
+    // Stock DataFusion would abort the tests with this one.
     let smaller = sql.replace("9223372036854775807", "99999999999999");
     assert_eq!(lake.rows(&smaller).await, ["39", "40"]);
-}
-
-#[tokio::test]
-async fn a_wrapped_table_is_guarded_even_where_no_join_prunes_it() {
-    let lake = Lake::shapes().await;
-    let stock = stock_twin(&lake).await.table_provider("f").await.unwrap();
-    let wrapped = datafusion_dpp::PrunableTable::try_new(stock, ["p"]).unwrap();
-    lake.ctx.register_table("w", Arc::new(wrapped)).unwrap();
-    assert_eq!(
-        lake.rows("SELECT min(id), max(id + 1) FROM w").await,
-        ["11|404"]
-    );
-}
-
-#[tokio::test]
-async fn zone_cast() {
-    let lake = Lake::new();
-    let midnight = |zone| format!("arrow_cast('2024-03-04T00:00:00', 'Timestamp(µs{zone})')");
-    let (local, zoned) = (midnight(""), midnight(", \"+02:00\""));
-    lake.put(
-        "local/f.parquet",
-        &format!("SELECT {local} AS t FROM range(3)"),
-    )
-    .await;
-    lake.put("zoned/f.parquet", &format!("SELECT {zoned} AS z"))
-        .await;
-    for name in ["local", "zoned"] {
-        lake.create(name, "").await.unwrap();
-    }
-    lake.set("datafusion.execution.time_zone = '+02:00'").await;
-    let stock = stock_twin(&lake).await;
-    for from in [
-        "zoned JOIN local ON z = t".to_owned(),
-        format!("local WHERE t = {zoned}"),
-        format!("local WHERE t <= {zoned}"),
-        format!("local WHERE arrow_cast(t, 'Timestamp(µs, \"+02:00\")') = {zoned}"),
-        "local WHERE CAST(t AS TIMESTAMPTZ) <= TIMESTAMPTZ '2024-03-04T00:00:00+02:00'".to_owned(),
-    ] {
-        assert_eq!(
-            lake.rows(&format!("SELECT count(*) FROM {from}")).await,
-            ["3"],
-            "{from}"
-        );
-    }
-    let sql = format!("SELECT count(*) FROM local WHERE t = {zoned}");
-    assert_eq!(rows(&stock, &sql).await, ["0"]);
-}
-
-#[tokio::test]
-async fn dictionary_join_key() {
-    let lake = Lake::new();
-    lake.put(
-        "t/f.parquet",
-        "SELECT arrow_cast(value, 'Dictionary(Int32, Int64)') AS k FROM range(3)",
-    )
-    .await;
-    lake.create("t", "").await.unwrap();
-    let sql = "SELECT count(*) FROM t a JOIN t b ON a.k = b.k";
-    assert_eq!(lake.rows(sql).await, ["3"]);
-    assert!(try_rows(&stock_twin(&lake).await, sql).await.is_err());
-}
-
-#[tokio::test]
-async fn grouping_set_constant() {
-    let lake = Lake::new();
-    let rows = "SELECT value % 2 AS g, value % 2 AS h, value % 3 AS z FROM range(12)";
-    lake.add("t", batch_of(rows).await, 0).await;
-    let sql = "SELECT g, z, count(*) FROM t WHERE g = 1 GROUP BY ROLLUP (g, z) ORDER BY g NULLS FIRST, z LIMIT 2";
-    assert_only_stock_errs(&lake, sql, &["1|0|2", "∅|∅|6"]).await;
-    for (sql, expected) in [
-        (
-            "SELECT g, h FROM t WHERE g = h GROUP BY ROLLUP (g, h) ORDER BY g DESC NULLS LAST, h NULLS FIRST LIMIT 1",
-            &["1|∅"][..],
-        ),
-        (
-            "SELECT g, count(*) FROM t WHERE g = 5 GROUP BY GROUPING SETS ((g), (), ())",
-            &["∅|0", "∅|0"],
-        ),
-        (
-            "SELECT g, grouping(g), count(*) FROM t WHERE g = 1 GROUP BY GROUPING SETS ((g), (g), ())",
-            &["1|0|6", "1|0|6", "∅|1|6"],
-        ),
-    ] {
-        assert_eq!(lake.rows(sql).await, expected, "{sql}");
-    }
 }
 
 #[tokio::test]

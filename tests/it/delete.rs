@@ -109,7 +109,10 @@ async fn a_table_without_partitions_is_one() {
 async fn what_is_refused_or_explained_deletes_nothing() {
     let lake = lake().await;
     let before = lake.files().await;
-    assert_mentions(&lake.error("DELETE FROM t LIMIT 1").await, &["LIMIT"]);
+    assert_mentions(
+        &lake.error("DELETE FROM t LIMIT 1").await,
+        &["limit", "not supported"],
+    );
     assert_mentions(
         &lake.error("DELETE FROM t WHERE random() < 2").await,
         &["random"],
@@ -136,7 +139,10 @@ async fn other_tables_are_not_emptied_by_a_condition_that_they_cannot_be_told() 
             .await;
         assert_mentions(&error, &["subquery"]);
     }
-    assert_mentions(&lake.error("DELETE FROM m LIMIT 1").await, &["LIMIT"]);
+    assert_mentions(
+        &lake.error("DELETE FROM m LIMIT 1").await,
+        &["limit", "not supported"],
+    );
     assert_eq!(lake.rows("DELETE FROM m WHERE who = 4").await, ["1"]);
     assert_eq!(lake.rows("SELECT count(*), sum(who) FROM m").await, ["5|7"]);
 }

@@ -209,7 +209,6 @@ async fn members_of_a_map_are_matched_by_name() {
     );
 }
 
-/// This is our half of `nested_row_filter`.
 #[tokio::test]
 async fn a_pushed_filter_applies_to_a_member_of_another_type() {
     let lake = lake_of(

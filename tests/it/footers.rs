@@ -8,32 +8,20 @@ use datafusion_dpp::PrunableTable;
 
 use crate::support::files::{batch_of, parquet};
 use crate::support::footers::{file_with_statistics, file_without_total};
-use crate::support::{Lake, ORIGIN, assert_mentions, resolving_lake, rows, try_rows};
+use crate::support::{Lake, ORIGIN, assert_mentions, resolving_lake, try_rows};
 
 const NAN: &str = "SELECT unnest([1.0, CAST('NaN' AS DOUBLE), 2.0]) AS x";
 
 /// Each file, a query of it as `t`, and the right row.
 async fn misleading_files() -> Vec<(Vec<u8>, &'static str, &'static str)> {
     let cities = batch_of("SELECT unnest(['Berlin', 'Århus']) AS s").await;
-    let signed = Statistics::byte_array(
-        Some("Århus".into()),
-        Some("Berlin".into()),
-        None,
-        Some(0),
-        true,
-    );
-    let sparse = batch_of("SELECT unnest([1, NULL]) AS v").await;
-    let uncounted = Statistics::int64(Some(1), Some(1), None, None, false);
+    let large = "SELECT arrow_cast(unnest([1, 4000000000]), 'UInt32') AS v";
+    let as_signed = Statistics::int32(Some(4_000_000_000_u32 as i32), Some(1), None, Some(0), true);
     let nan = parquet(&batch_of(NAN).await);
     vec![
         (
-            file_with_statistics(&cities, signed),
-            "SELECT s FROM t WHERE s = 'Berlin'",
-            "Berlin",
-        ),
-        (
-            file_with_statistics(&sparse, uncounted),
-            "SELECT count(*) FROM t WHERE v IS NULL",
+            file_with_statistics(&batch_of(large).await, as_signed),
+            "SELECT v FROM t WHERE v = 1",
             "1",
         ),
         (nan.clone(), "SELECT x FROM t WHERE x > 50", "NaN"),
@@ -69,11 +57,8 @@ async fn no_row_is_skipped_on_false_evidence() {
             .register_parquet("t", location, ParquetReadOptions::default())
             .await
             .unwrap();
-        assert_ne!(
-            rows(&stock, sql).await,
-            [expected],
-            "DataFusion is now right: {sql}"
-        );
+        let theirs = try_rows(&stock, sql).await.unwrap_or_default();
+        assert_ne!(theirs, [expected], "DataFusion is now right: {sql}");
 
         lake.set("datafusion.execution.collect_statistics = false")
             .await;
@@ -99,6 +84,17 @@ async fn workers_get_such_a_file_without_the_filter_or_not_at_all() {
             rows => assert_eq!(rows.unwrap(), [expected], "{sql}"),
         }
     }
+}
+
+#[tokio::test]
+async fn nan_does_not_pass_a_filter_that_the_bounds_of_its_row_group_pass() {
+    let lake = Lake::new();
+    lake.put("t/f.parquet", NAN).await;
+    lake.create("t", "").await.unwrap();
+    lake.set("datafusion.execution.parquet.pushdown_filters = true")
+        .await;
+    let sql = "SELECT x FROM t WHERE x BETWEEN 0 AND 5";
+    assert_eq!(lake.rows(sql).await, ["1.0", "2.0"]);
 }
 
 #[tokio::test]

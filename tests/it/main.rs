@@ -1,5 +1,6 @@
 //! Every integration test, in one binary because each one takes long to link.
 
+mod bridge;
 #[cfg(feature = "distributed")]
 mod cluster;
 mod comparisons;
@@ -43,5 +44,6 @@ mod table;
 mod templates;
 mod text;
 mod times;
+mod traps;
 mod versions;
 mod write_faults;

@@ -186,13 +186,26 @@ async fn only_the_first_ranks_and_their_ties_reach_a_window() {
     let lake = lake().await;
     let first = |more| {
         format!(
-            "SELECT * FROM (SELECT item, amount, rank() OVER w AS n{more} FROM sales WINDOW w AS (PARTITION BY item ORDER BY amount DESC)) WHERE n <= 3"
+            "SELECT * FROM (SELECT amount, promo, rank() OVER w AS n{more} FROM sales WINDOW w AS (PARTITION BY amount ORDER BY promo DESC)) WHERE n <= 3"
         )
     };
     let rows = with_and_without(&lake, "rank_early", &first(""), "BoundedWindowAggExec").await;
-    assert_eq!(rows, [12_000 / 7, 12_000]);
-    lake.check(&first(", lead(amount, 100) OVER w IS NULL"))
+    assert!(rows[0] < 7 * 5 && rows[1] == 12_000, "{rows:?}");
+    lake.check(&first(", lead(promo, 100) OVER w IS NULL"))
         .await;
+}
+
+/// The heaps cannot spill, and "the latest row of each customer" has one for nearly every row.
+#[tokio::test]
+async fn no_heap_is_kept_for_many_small_partitions_or_many_ties() {
+    let lake = lake().await;
+    for window in ["promo ORDER BY item", "item ORDER BY amount"] {
+        let sql = format!(
+            "SELECT * FROM (SELECT item, rank() OVER (PARTITION BY {window}) AS n FROM sales) WHERE n = 1"
+        );
+        let rows = with_and_without(&lake, "rank_early", &sql, "BoundedWindowAggExec").await;
+        assert_eq!(rows, [12_000; 2], "{window}");
+    }
 }
 
 #[tokio::test]

@@ -26,13 +26,22 @@ struct Cluster {
 
 impl Cluster {
     async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    async fn start_with(worker_flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         write_shapes(&folder.path().join("lake")).await;
         let (mut workers, mut urls) = (vec![], vec![]);
         for _ in 0..2 {
             let server = S3Server::start(folder.path()).await;
             let mut command = dpp(&["worker", "--listen", "127.0.0.1:0"]);
-            let worker = Running::start(command.env("AWS_ENDPOINT", &server.endpoint), "");
+            let worker = Running::start(
+                command
+                    .args(worker_flags)
+                    .env("AWS_ENDPOINT", &server.endpoint),
+                "",
+            );
             urls.push(wait_for(60, || {
                 Some(
                     worker
@@ -380,4 +389,17 @@ async fn workers_read_a_delta_table_but_for_its_files_with_deleted_rows() {
             .stdout,
         "n\n121\n"
     );
+}
+
+/// Its partitions would otherwise wait for each other, across processes.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_left_join_by_nested_loops_ends_on_workers_that_are_short_of_memory() {
+    let cluster = Cluster::start_with(&["--memory-limit", "32M"]).await;
+    let wide = "SELECT id, repeat(CAST(id AS VARCHAR), 150000) AS note FROM f2";
+    let sql = format!(
+        "SELECT count(*), count(f.id), sum(length(note)) FROM ({wide}) w LEFT JOIN f ON f.id > w.id + 380"
+    );
+    let settings = ["SET datafusion.optimizer.join_reordering = false"];
+    let (_, reads) = cluster.check(&[settings[0], &sql]);
+    assert!(reads.by_both_workers(), "{reads:?}");
 }

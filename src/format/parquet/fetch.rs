@@ -20,7 +20,6 @@ use object_store::memory::InMemory;
 use tokio::sync::OnceCell;
 
 use super::footers::Footers;
-use crate::compat::get_ranges_that_may_be_empty;
 use crate::io::PinnedFile;
 
 /// Up to this size, one request for a remote file beats one for its footer and more for its pages.
@@ -117,7 +116,7 @@ impl AsyncFileReader for Reader {
     ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
         async move {
             self.fetch.fill_copy().await?;
-            get_ranges_that_may_be_empty(self.stock.as_mut(), ranges).await
+            self.stock.get_byte_ranges(ranges).await
         }
         .boxed()
     }

@@ -14,7 +14,7 @@ mod tables;
 use datafusion::prelude::SessionContext;
 use rand::prelude::*;
 
-use crate::support::{run_learning, try_rows};
+use crate::support::{rows, run_learning, try_rows};
 use drifting::{drifting_lake, named_values};
 use query::{Script, script};
 use tables::random_lake;
@@ -143,6 +143,13 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         let (mut settings, script) = (random_settings(&mut rng), script(&mut rng));
         // On tables this small, the planner's rules seldom pay.
         settings.push(format!("dpp.force_planner = {}", number % 3 > 0));
+        let mut texts = script.views.iter().chain([&script.query]);
+        let dialect = match texts.any(|sql| sql.contains("MATERIALIZED")) {
+            true => "datafusion.sql_parser.dialect = 'postgresql'",
+            false => "datafusion.sql_parser.dialect = 'generic'",
+        };
+        rows(&lake.reference, &format!("SET {dialect}")).await;
+        settings.push(dialect.to_owned());
         let Ok(expected) = answer(&lake.reference, &script).await else {
             tally.unsupported += 1;
             continue;
@@ -184,9 +191,7 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         let is_stock_fault = |error: &String| {
             let is_set = |setting| settings.iter().any(|s| s == setting);
             let mut faults = STOCK_FAULTS.into_iter();
-            // Our fence changes what a plan knows of its order, so it may be to blame.
-            !error.contains("FenceExec")
-                && faults.any(|(setting, text)| setting.is_none_or(is_set) && error.contains(text))
+            faults.any(|(setting, text)| setting.is_none_or(is_set) && error.contains(text))
         };
         let is_excused = wrong.all(|rows| rows.as_ref().is_err_and(is_stock_fault));
         *(if is_excused {

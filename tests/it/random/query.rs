@@ -142,7 +142,37 @@ impl Queries<'_> {
         let on_left = self.0.random_range(0..joins);
         let (l, r) = (self.relation(on_left), self.relation(joins - 1 - on_left));
         let (on, not) = (self.condition(), self.pick(&["", "NOT"]));
-        match self.0.random_range(0..14) {
+        match self.0.random_range(0..18) {
+            // Rows that tie in time are alike in all that is selected of them.
+            14 | 15 => {
+                let (key, time) = self.pick(&[("q", "a"), ("q", "p"), ("p", "q"), ("b", "q")]);
+                let (sign, left_time) = (self.pick(&["<", "<=", ">", ">="]), self.column("l"));
+                let on = match self.0.random_bool(0.8) {
+                    true => format!("ON {} = r.{key}", self.column("l")),
+                    false => String::new(),
+                };
+                let key = if on.is_empty() { time } else { key };
+                let q = self.pick(&["l.q", &format!("r.{key}")]).to_owned();
+                format!(
+                    "SELECT l.a AS a, r.{time} AS b, l.p AS p, {q} AS q FROM ({l}) l
+                     ASOF JOIN ({r}) r MATCH_CONDITION ({left_time} {sign} r.{time}) {on}"
+                )
+            }
+            16 => {
+                let name = format!("m{}", self.0.random::<u16>());
+                format!(
+                    "SELECT * FROM (WITH {name} AS MATERIALIZED ({l}) SELECT l.a AS a, r.b AS b, l.p AS p, r.q AS q
+                     FROM {name} l JOIN ({r}) r ON {on} UNION ALL SELECT * FROM {name} x WHERE {})",
+                    self.filter()
+                )
+            }
+            17 => format!(
+                "SELECT * FROM ({l}) l WHERE {} {} {not} IN (SELECT {} FROM ({r}) r {})",
+                self.pick(&["", "l.a = 1 OR"]),
+                self.column("l"),
+                self.column("r"),
+                self.pick(&["", "WHERE l.q = r.q"])
+            ),
             0 => format!(
                 "SELECT * FROM ({l}) l WHERE {not} EXISTS (SELECT 1 FROM ({r}) r WHERE {on})"
             ),

@@ -62,7 +62,7 @@ async fn pruning_adds_no_row_on_which_an_expression_could_fail() {
 }
 
 #[tokio::test]
-async fn a_nested_loop_join_that_spills_can_read_its_source_again() {
+async fn a_nested_loop_join_that_spills_runs_its_source_once() {
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_limit(8 << 20, 1.0)
         .build_arc()
@@ -81,6 +81,12 @@ async fn a_nested_loop_join_that_spills_can_read_its_source_again() {
     assert_eq!(log.partitions().len(), 3);
     let spills =
         |node: &Arc<dyn ExecutionPlan>| Ok(node.metrics().and_then(|m| m.spill_count()) > Some(0));
+    assert!(plan.exists(spills).unwrap());
+
+    // The partitions of a left join share which of its spilled rows have matched.
+    lake.set("datafusion.execution.target_partitions = 3").await;
+    let (log, plan) = lake.check(&sql.replace("JOIN", "LEFT JOIN")).await;
+    assert_eq!(log.partitions().len(), 3);
     assert!(plan.exists(spills).unwrap());
 }
 

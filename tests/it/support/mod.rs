@@ -227,7 +227,7 @@ impl Lake {
         let batches = batches.unwrap_or_else(|error| panic!("{sql}: {error}"));
         assert_eq!(
             sorted_rows(&batches),
-            rows(&self.reference, sql).await,
+            rows(&self.reference, &reference::inlined(sql)).await,
             "{sql}"
         );
         (self.store.take(), plan)
