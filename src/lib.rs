@@ -14,7 +14,8 @@
 //!   provider, and [`DynamicPartitionPruning`] is the rule that prunes both.
 //! - [`DppOptions`] holds the settings. [`PruningReport`] tells what one query pruned, and
 //!   [`PruningMonitor`] what a session did.
-//! - [`Replanner`] lets a table learn the columns that its samples lacked.
+//! - [`Query`] runs a statement to its end, and lets its tables learn the columns that their samples lacked.
+//! - [`FileIndex`] gives a catalog or table format of your own this crate's scan, and all its pruning.
 //! - [`ErrorKind`] and [`TableError`] tell failures apart.
 //! - [`ResolvingQueryPlanner`] prunes on the coordinator of a cluster.
 //!
@@ -57,19 +58,24 @@ mod rule;
 mod scan;
 mod session;
 mod settings;
+mod sql;
 mod table;
 mod write;
 
 #[cfg(feature = "catalogs")]
 pub use catalog::Catalog;
-pub use catalog::{Conversion, ScriptStatement};
+pub use catalog::Conversion;
 #[cfg(feature = "distributed")]
 pub use cluster::{Cluster, WorkerServer};
 pub use collect::KeyCollectExec;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
 pub use error::{ErrorKind, TableError, error_message, is_transient};
-pub use index::{PartitionedListingOptions, Replanner};
+pub use format::{DeletedRows, LiveRows, ReadDeletedRows};
+pub use index::{
+    FileIndex, PartitionedListingOptions, Replanner, TableVersion, stop_writes,
+    wait_for_cancelled_writes,
+};
 #[cfg(feature = "cloud")]
 pub use io::CloudStores;
 pub use metrics::{PruningMonitor, PruningSummary};
@@ -79,8 +85,10 @@ pub use resolve::ResolvingQueryPlanner;
 #[cfg(feature = "resources")]
 pub use resources::Resources;
 pub use rule::DynamicPartitionPruning;
-pub use scan::TableVersion;
+pub use scan::{
+    Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
+};
 pub use session::{SessionContextExt, SessionStateBuilderExt};
 pub use settings::DppOptions;
+pub use sql::{Query, ScriptStatement};
 pub use table::PartitionedListingTable;
-pub use write::{stop_writes, wait_for_cancelled_writes};

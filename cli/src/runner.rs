@@ -5,14 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::{Result, ScalarValue};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
-use datafusion_dpp::{
-    DppOptions, PruningMonitor, Replanner, SessionContextExt, SessionStateBuilderExt,
-};
+use datafusion_dpp::{PruningMonitor, Query, SessionContextExt, SessionStateBuilderExt};
 use tokio::sync::SetOnce;
 
 use crate::args::SessionArgs;
@@ -44,23 +40,15 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) async fn open(args: &SessionArgs, process: &Process) -> Result<Self> {
         let monitor = Arc::new(PruningMonitor::default());
-        let mut options = DppOptions::default();
+        let mut builder = process.resources.session(Arc::clone(&process.runtime));
+        let config = builder.config().get_or_insert_default();
+        config.set_extension(Arc::clone(&monitor));
         // Each statement runs once, and at once.
-        options.reuse_opening_listings = true;
-        // Stock sessions accept `SET dpp.…` too, so that one script serves for both.
-        let config = SessionConfig::new()
-            .with_information_schema(true)
-            .with_option_extension(options)
-            .with_extension(Arc::clone(&monitor));
-        let mut builder = SessionStateBuilder::new()
-            .with_config(process.resources.configure(config))
-            .with_runtime_env(Arc::clone(&process.runtime))
-            .with_default_features();
+        config
+            .options_mut()
+            .set("dpp.reuse_opening_listings", "true")?;
         if !args.stock {
-            builder = builder
-                .with_dynamic_partition_pruning()
-                .with_cost_based_planner()
-                .with_strict_sql();
+            builder = builder.with_dpp_features();
         }
         #[cfg(feature = "distributed")]
         if !args.workers.is_empty() {
@@ -138,38 +126,20 @@ impl Runner {
             described_table(&statement),
             Progress::start(Arc::clone(&job.cancelled)),
         );
+        let mut query = Query::new(&self.ctx, statement);
+        if !job.params.is_empty() {
+            query = query.with_params(job.params.clone());
+        }
+        let is_count = matches!(
+            query.frame().await?.logical_plan(),
+            LogicalPlan::Dml(_) | LogicalPlan::Copy(_)
+        );
         // No row is printed before the last has come, so a statement can always start again.
-        let mut replanner = Replanner::new();
-        let rendered = loop {
-            let run = async {
-                let frame = match job.params.is_empty() {
-                    true => self.ctx.execute_statement(statement.clone()).await?,
-                    false => {
-                        self.ctx
-                            .execute_statement_with_params(statement.clone(), job.params.clone())
-                            .await?
-                    }
-                };
-                let plan = frame.create_physical_plan().await?;
-                // A statement that was cancelled while it was being planned ends here.
-                tokio::task::yield_now().await;
-                progress.watch(&plan);
-                let is_count = matches!(
-                    frame.logical_plan(),
-                    LogicalPlan::Dml(_) | LogicalPlan::Copy(_)
-                );
-                output::render(
-                    execute_stream(plan, Arc::new(frame.task_ctx()))?,
-                    &job.style,
-                    is_count,
-                )
-                .await
-            };
-            match run.await {
-                Err(error) if replanner.learn_from(&self.ctx, &error) => {}
-                outcome => break outcome?,
-            }
-        };
+        let rendered = query.run(|plan, rows| {
+            progress.watch(&plan);
+            output::render(rows, &job.style, is_count)
+        });
+        let rendered = rendered.await?;
         let Some(rendered) = rendered.filter(|_| !job.cancelled.initialized()) else {
             return Ok(());
         };

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import html
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pyarrow
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     import polars
 
 ROWS_IN_A_NOTEBOOK = 10
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +53,14 @@ class Result:
         self._written: tuple[str, pyarrow.Table] | None = None
         if query.writes():
             with sigterm_deferred():
-                self._written = self._run(lambda run: (run.plan(), read_all(run)))
+                run = self._start()
+            self._written = run.plan(), read_all(run)
 
     def to_arrow(self) -> pyarrow.Table:
         """All rows, as a pyarrow Table."""
         if self._written:
             return self._written[1]
-        return self._run(read_all)
+        return read_all(self._start())
 
     def to_pandas(self, **options: Any) -> pandas.DataFrame:
         """All rows, as a pandas DataFrame. The options are those of pyarrow's `to_pandas`."""
@@ -80,7 +79,9 @@ class Result:
         """The rows a batch at a time, as the query yields them. Dropping the reader stops it."""
         if self._written:
             return self._written[1].to_reader()
-        return self._run(reader_of)
+        # Behind the C interface an error loses its type, so most should be raised here.
+        run = self._start(batches=1)
+        return pyarrow.RecordBatchReader.from_batches(run.schema(), batches_of(run))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets any reader of Arrow streams take `batches()`."""
@@ -88,7 +89,7 @@ class Result:
 
     def explain(self) -> str:
         """The physical plan, as `EXPLAIN` shows it. Nothing is run."""
-        return self._written[0] if self._written else self._query.start(None).plan()
+        return self._written[0] if self._written else self._query.start(0, None).plan()
 
     @property
     def pruning(self) -> Pruning:
@@ -115,24 +116,16 @@ class Result:
         if self._written:
             table = self._written[1]
         else:
-            table = self._run(read_all, limit=ROWS_IN_A_NOTEBOOK + 1)
+            table = read_all(self._query.start(None, ROWS_IN_A_NOTEBOOK + 1))
         shown = table.slice(0, ROWS_IN_A_NOTEBOOK)
         rows = zip(*(map(text_of, column) for column in shown.columns), strict=True)
         head, body = html_row("th", shown.column_names), "".join(html_row("td", r) for r in rows)
         note = f"<p>The first {len(shown)} rows</p>" if len(table) > len(shown) else ""
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{note}"
 
-    def _run(self, read: Callable[[_native.Run], T], limit: int | None = None) -> T:
-        """Starts again if a table learns a column, or loses a file, while `read` has the rows."""
-        while True:
-            run = self._query.start(limit)
-            if limit is None:
-                self._last_run = run
-            try:
-                return read(run)
-            except _native.Error:
-                if not run.is_outdated():
-                    raise
+    def _start(self, batches: int | None = None) -> _native.Run:
+        self._last_run = self._query.start(batches, None)
+        return self._last_run
 
 
 def batches_of(run: _native.Run) -> Generator[pyarrow.RecordBatch, None, None]:
@@ -143,19 +136,6 @@ def batches_of(run: _native.Run) -> Generator[pyarrow.RecordBatch, None, None]:
 
 def read_all(run: _native.Run) -> pyarrow.Table:
     return pyarrow.Table.from_batches(list(batches_of(run)), run.schema())
-
-
-def reader_of(run: _native.Run) -> pyarrow.RecordBatchReader:
-    batches = batches_of(run)
-    # Behind the C interface an error loses its type, so most should be raised here.
-    first = next(batches, None)
-
-    def resumed() -> Iterable[pyarrow.RecordBatch]:
-        if first is not None:
-            yield first
-            yield from batches
-
-    return pyarrow.RecordBatchReader.from_batches(run.schema(), resumed())
 
 
 def text_of(value: pyarrow.Scalar) -> str:

@@ -5,7 +5,6 @@ mod plain;
 mod query;
 mod runtime;
 mod session;
-mod statement;
 
 use pyo3::prelude::*;
 

@@ -1,7 +1,7 @@
 //! A planned statement, and its runs.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow_pyarrow::PyArrowType;
 use datafusion::arrow::array::RecordBatch;
@@ -9,107 +9,108 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::prelude::SessionContext;
 use datafusion_dpp::PruningReport;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::plain::{plain_schema, with_schema};
 use crate::runtime::{Owned, wait_for, wait_for_write};
-use crate::statement::Planned;
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Query {
-    planned: Owned<Arc<Planned>>,
-    writes: bool,
+    query: Owned<datafusion_dpp::Query>,
+    /// The session, if the statement writes.
+    writer: Owned<Option<SessionContext>>,
 }
 
 impl Query {
-    pub(crate) async fn try_new(planned: Planned) -> Result<Self> {
-        let (frame, _) = planned.frame().await?;
+    pub(crate) async fn try_new(query: datafusion_dpp::Query, ctx: SessionContext) -> Result<Self> {
+        let frame = query.frame().await?;
         let plan = match frame.logical_plan() {
             LogicalPlan::Analyze(analyze) => &analyze.input,
             plan => plan,
         };
+        let writes = matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
         Ok(Self {
-            writes: matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)),
-            planned: Owned::new(Arc::new(planned)),
+            query: Owned::new(query),
+            writer: Owned::new(writes.then_some(ctx)),
         })
     }
 }
 
 #[pymethods]
 impl Query {
-    fn writes(&self) -> bool {
-        self.writes
+    fn writes(&self) -> PyResult<bool> {
+        Ok(self.writer.get()?.is_some())
     }
 
     fn columns(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        let planned = Arc::clone(self.planned.get()?);
+        let query = self.query.get()?.clone();
         wait_for(py, async move {
-            let (frame, _) = planned.frame().await?;
-            let fields = frame.schema().fields().iter();
-            Ok(fields.map(|field| field.name().clone()).collect())
+            let frame = query.frame().await?;
+            Ok(frame
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| field.name().clone())
+                .collect())
         })
     }
 
-    /// Nothing is read before the run's first batch is asked for.
-    fn start(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Run> {
-        let planned = Arc::clone(self.planned.get()?);
-        let is_outdated = Arc::new(AtomicBool::new(false));
-        let outdated = Arc::clone(&is_outdated);
-        let (schema, state) = wait_for(py, async move {
-            let (mut frame, lessons) = planned.frame().await?;
-            let takes_a_limit = !matches!(
-                frame.logical_plan(),
-                LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_)
-            );
-            if limit.is_some() && takes_a_limit {
-                frame = frame.limit(0, limit)?;
-            }
-            let plan = frame.create_physical_plan().await?;
-            let (schema, context) = (plain_schema(&plan.schema()), Arc::new(frame.task_ctx()));
-            let executed = Arc::clone(&plan);
-            let batches = futures::stream::once(async move { execute_stream(executed, context) })
-                .try_flatten()
-                .inspect_err(move |error| {
-                    outdated.store(planned.learn_from(error, lessons), Relaxed)
-                });
-            let batches = Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches));
-            Ok((
+    /// Starts a run, and reads its first `batches`, or all. Up to then the statement can start again.
+    fn start(&self, py: Python<'_>, batches: Option<usize>, limit: Option<usize>) -> PyResult<Run> {
+        let query = limit
+            .into_iter()
+            .fold(self.query.get()?.clone(), datafusion_dpp::Query::with_limit);
+        let begin = move |plan: Arc<dyn ExecutionPlan>, rows: SendableRecordBatchStream| async move {
+            let schema = plain_schema(&plan.schema());
+            let plain = Arc::clone(&schema);
+            let mut rest = rows
+                .map(move |batch| with_schema(&batch?, Arc::clone(&plain)))
+                .fuse()
+                .boxed();
+            let first = rest
+                .by_ref()
+                .take(batches.unwrap_or(usize::MAX))
+                .try_collect()
+                .await?;
+            let state = State {
+                plan: Some(plan),
+                first,
+                rest: Some(rest),
+                report: PruningReport::default(),
+            };
+            Ok(Run {
                 schema,
-                State {
-                    plan: Some(plan),
-                    batches: Some(batches),
-                    report: PruningReport::default(),
-                },
-            ))
-        })?;
-        Ok(Run {
-            schema,
-            writes: self.writes,
-            is_outdated,
-            state: Owned::new(Mutex::new(state)),
-        })
+                state: Owned::new(Mutex::new(state)),
+            })
+        };
+        let run = async move { query.run(begin).await };
+        match self.writer.get()?.clone() {
+            Some(session) => wait_for_write(py, run, session),
+            None => wait_for(py, run),
+        }
     }
 }
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Run {
     schema: SchemaRef,
-    writes: bool,
-    is_outdated: Arc<AtomicBool>,
     state: Owned<Mutex<State>>,
 }
 
 struct State {
     /// `None` once the run is closed, since a plan keeps the memory of its joins.
     plan: Option<Arc<dyn ExecutionPlan>>,
+    /// The batches that were read at the start, and have not been taken yet.
+    first: VecDeque<RecordBatch>,
     /// `None` while a batch is awaited, and after the last one.
-    batches: Option<SendableRecordBatchStream>,
-    /// That of the closed run.
+    rest: Option<BoxStream<'static, Result<RecordBatch>>>,
+    /// The report of the closed run.
     report: PruningReport,
 }
 
@@ -117,11 +118,6 @@ struct State {
 impl Run {
     fn schema(&self) -> PyArrowType<Schema> {
         PyArrowType(Schema::clone(&self.schema))
-    }
-
-    /// Whether the run has failed on a file that is gone, or from which its table has since learnt.
-    fn is_outdated(&self) -> bool {
-        self.is_outdated.load(Relaxed)
     }
 
     fn plan(&self) -> PyResult<String> {
@@ -132,24 +128,17 @@ impl Run {
     }
 
     fn next_batch(&self, py: Python<'_>) -> PyResult<Option<PyArrowType<RecordBatch>>> {
-        let Some(mut batches) = self.state.get()?.lock().batches.take() else {
+        if let Some(batch) = self.state.get()?.lock().first.pop_front() {
+            return Ok(Some(PyArrowType(batch)));
+        }
+        let Some(mut rest) = self.state.get()?.lock().rest.take() else {
             return Ok(None);
         };
-        let schema = Arc::clone(&self.schema);
-        let wait = if self.writes {
-            wait_for_write
-        } else {
-            wait_for
-        };
-        let next = wait(py, async move {
-            let batch = batches
-                .try_next()
-                .await?
-                .map(|batch| with_schema(&batch, schema));
-            Ok(batch.transpose()?.map(|batch| (batch, batches)))
+        let next = wait_for(py, async move {
+            Ok(rest.try_next().await?.map(|batch| (batch, rest)))
         })?;
-        let (batch, batches) = next.unzip();
-        self.state.get()?.lock().batches = batches;
+        let (batch, rest) = next.unzip();
+        self.state.get()?.lock().rest = rest;
         Ok(batch.map(PyArrowType))
     }
 
@@ -159,7 +148,7 @@ impl Run {
             let mut state = state.lock();
             if let Some(plan) = state.plan.take() {
                 state.report = PruningReport::of(&plan);
-                drop(Owned::new((plan, state.batches.take())));
+                drop(Owned::new((plan, state.rest.take())));
             }
         }
     }

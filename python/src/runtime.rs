@@ -5,7 +5,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use datafusion::common::Result;
-use datafusion_dpp::wait_for_cancelled_writes;
+use datafusion::prelude::SessionContext;
+use datafusion_dpp::SessionContextExt;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -55,11 +56,12 @@ pub(crate) fn wait_for<T: Send + 'static>(
 pub(crate) fn wait_for_write<T: Send + 'static>(
     py: Python<'_>,
     work: impl Future<Output = Result<T>> + Send + 'static,
+    session: SessionContext,
 ) -> PyResult<T> {
     wait_or_cancel(py, work, |cancelled| {
-        let _ = wait_for(py, async {
+        let _ = wait_for(py, async move {
             let _ = cancelled.await;
-            wait_for_cancelled_writes().await;
+            session.wait_for_cancelled_writes().await;
             Ok(())
         });
     })

@@ -8,14 +8,12 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::common::{ParamValues, Result, ScalarValue, TableReference, plan_err};
 use datafusion::datasource::MemTable;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::SessionContext;
 use datafusion_dpp::{Catalog, CloudStores, Resources, SessionContextExt, SessionStateBuilderExt};
 use pyo3::prelude::*;
 
 use crate::query::Query;
 use crate::runtime::{Owned, wait_for};
-use crate::statement::Planned;
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Session(Owned<SessionContext>);
@@ -61,14 +59,7 @@ impl Session {
             let runtime = resources
                 .runtime()
                 .with_object_store_registry(Arc::clone(&stores) as _);
-            let config = resources.configure(SessionConfig::new().with_information_schema(true));
-            let builder = SessionStateBuilder::new()
-                .with_config(config)
-                .with_runtime_env(runtime.build_arc()?)
-                .with_default_features()
-                .with_dynamic_partition_pruning()
-                .with_cost_based_planner()
-                .with_strict_sql();
+            let builder = resources.session(runtime.build_arc()?).with_dpp_features();
             let ctx = SessionContext::new_with_state(builder.build());
             if let Some(lake) = settings.lake {
                 ctx.register_lake(&lake).await?;
@@ -117,8 +108,11 @@ impl Session {
                 Ok([statement]) => statement,
                 Err(all) => return plan_err!("Expected a single SQL statement, not {}", all.len()),
             };
-            let params = params.map(|row| values_of(&row)).transpose()?;
-            Query::try_new(Planned::new(ctx, statement, params)).await
+            let mut query = datafusion_dpp::Query::new(&ctx, statement);
+            if let Some(row) = params {
+                query = query.with_params(values_of(&row)?);
+            }
+            Query::try_new(query, ctx).await
         })
     }
 }

@@ -1,4 +1,4 @@
-//! `CREATE EXTERNAL TABLE`, which makes our table unless it is `UNBOUNDED`, `TEMPORARY` or of Arrow files.
+//! `CREATE EXTERNAL TABLE`, which makes our table of Parquet, CSV or JSON unless it is `UNBOUNDED` or `TEMPORARY`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,14 +12,13 @@ use futures::future::try_join_all;
 use super::several_locations::SeveralLocations;
 use super::sql_options::{format_of, options_of};
 use crate::async_method::async_method;
-use crate::compat::with_checked_arrow;
 use crate::index::PartitionedListingOptions;
 use crate::table::{Declaration, PartitionedListingTable};
 
 pub(crate) fn install_table_factories(
     factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>,
 ) {
-    for file_type in ["PARQUET", "CSV", "JSON", "NDJSON", "ARROW"] {
+    for file_type in ["PARQUET", "CSV", "JSON", "NDJSON"] {
         let stock = factories
             .remove(file_type)
             .unwrap_or_else(|| Arc::new(DefaultTableFactory::new()));
@@ -45,12 +44,7 @@ impl PartitionedTableFactory {
         session: &dyn Session,
         command: &CreateExternalTable,
     ) -> Result<Arc<dyn TableProvider>> {
-        if let Some(state) = with_checked_arrow(session, command) {
-            return self.stock.create(&state, command).await;
-        }
-        let is_of_files = !command.unbounded
-            && !command.temporary
-            && !command.file_type.eq_ignore_ascii_case("arrow");
+        let is_of_files = !command.unbounded && !command.temporary;
         let Some(format) = format_of(session, command)?.filter(|_| is_of_files) else {
             return self.stock.create(session, command).await;
         };

@@ -38,7 +38,7 @@ pub(crate) fn forbid_paths(ctx: &SessionContext) {
 }
 
 /// Fails if `plan` names a location, and the session forbids that.
-pub(super) fn check_paths(plan: &LogicalPlan, state: &SessionState) -> Result<()> {
+pub(crate) fn check_paths(plan: &LogicalPlan, state: &SessionState) -> Result<()> {
     if state.config().get_extension::<PathsForbidden>().is_none() {
         return Ok(());
     }
@@ -68,7 +68,7 @@ pub(super) fn are_paths_enabled(state: &SessionState) -> bool {
 }
 
 /// The catalogs of `state`, with only the tables that have names.
-pub(super) fn named_tables(state: &SessionState) -> Arc<dyn CatalogProviderList> {
+pub(crate) fn named_tables(state: &SessionState) -> Arc<dyn CatalogProviderList> {
     let catalogs = state.catalog_list();
     Arc::clone(
         catalogs

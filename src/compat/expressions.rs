@@ -15,7 +15,7 @@ pub(crate) fn rewrite_expressions(
 }
 
 /// The same, with `change` applied once to each expression as a whole.
-pub(super) fn rewrite_whole_expressions(
+pub(crate) fn rewrite_whole_expressions(
     node: LogicalPlan,
     change: &dyn Fn(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {

@@ -33,6 +33,13 @@ pub(crate) struct DerivedPartitions {
 }
 
 impl DerivedPartitions {
+    pub(crate) fn none(table: &TableSchema) -> Self {
+        Self {
+            table: Arc::clone(table.table_schema()),
+            definitions: vec![],
+        }
+    }
+
     pub(crate) fn parse(
         text: Option<&str>,
         table: &TableSchema,

@@ -1,6 +1,7 @@
-//! The parts of `INSERT`, `DELETE` and `COPY` that need a logical plan. `write` does the rest.
+//! `INSERT` and `DELETE` as logical plans. `write` does the rest.
 
 mod delete;
-mod statements;
+mod insert;
+mod rule;
 
-pub(crate) use statements::PlanStatements;
+pub(crate) use rule::PlanStatements;

@@ -1,5 +1,6 @@
 //! What differs between file formats. The rest of the crate sees only [`Format`].
 
+mod arrow;
 mod arrow_sink;
 mod csv;
 #[cfg(feature = "catalogs")]
@@ -15,7 +16,7 @@ mod sinks;
 mod text;
 mod unsampled;
 
-pub(crate) use arrow_sink::use_own_arrow_sink;
+pub(crate) use arrow::install_arrow_format;
 #[cfg(feature = "catalogs")]
 pub(crate) use hive::Serde;
 pub(crate) use interface::{
@@ -24,14 +25,15 @@ pub(crate) use interface::{
 pub(crate) use key_filter::KeyFilter;
 #[cfg(feature = "iceberg")]
 pub(crate) use parquet::{Defaults, member_at, read_columns};
+pub use parquet::{DeletedRows, LiveRows, ReadDeletedRows};
+pub(crate) use parquet::{SMALL_FILE, with_checked_footers, without_hint};
 #[cfg(any(feature = "delta", feature = "iceberg"))]
-pub(crate) use parquet::{DeletedRows, ReadDeletedRows, StoredMember, StoredNames, parquet_format};
-pub(crate) use parquet::{LiveRows, SMALL_FILE, with_checked_footers, without_hint};
+pub(crate) use parquet::{StoredMember, StoredNames, parquet_format};
 pub(crate) use registry::{
     by_file_names, ending_of, for_stock_format, is_named_for, stem_of_data_file,
 };
 #[cfg(feature = "delta")]
 pub(crate) use schema::{map_children, roomy};
 pub(crate) use sinks::FileSinks;
-pub(crate) use text::unopened_reader;
+pub(crate) use text::{counts_rows, unopened_reader};
 pub(crate) use unsampled::is_unsampled;

@@ -33,8 +33,10 @@ pub(super) fn check_none_is_new(file: &Schema, table: &TableSchema) -> Result<()
             .iter()
             .any(|key| same_name(key.name(), name))
     };
-    let is_known =
-        |name: &str| is_key(name) || find_field(table.file_schema(), name, file).is_some();
+    let is_virtual = |name: &str| table.virtual_columns().find(name).is_some();
+    let is_known = |name: &str| {
+        is_key(name) || is_virtual(name) || find_field(table.file_schema(), name, file).is_some()
+    };
     match file
         .fields()
         .iter()

@@ -1,5 +1,6 @@
-//! The kinds of table, a folder each. Each implements [`FileIndex`](crate::scan::FileIndex).
+//! The kinds of table, a folder each. Each implements [`FileIndex`].
 
+mod common;
 #[cfg(feature = "delta")]
 mod delta;
 mod directories;
@@ -7,17 +8,18 @@ mod directories;
 mod iceberg;
 mod open;
 
+pub use common::{FileIndex, TableVersion, stop_writes, wait_for_cancelled_writes};
+pub(crate) use common::{
+    Intent, KeyOrigins, Transaction, cancel_writes_of, register, wait_for_cancelled_writes_of,
+};
 #[cfg(feature = "delta")]
 pub(crate) use delta::DeltaLogs;
-pub(crate) use directories::{
-    COMMITTED, DirectoryFiles, DirectoryIndex, JOURNAL, KeyValue, Layout, Lessons, ListingSource,
-    Lookalike, Manifest, PartitionColumn, Position, Snapshot, WriteId, beside, check_unmanaged,
-    for_writing, read_if_there, sample,
-};
+pub(crate) use directories::{Lessons, begin_copy, check_unmanaged};
 pub use directories::{PartitionedListingOptions, Replanner};
 pub(crate) use open::open_index;
 #[cfg(feature = "catalogs")]
 pub(crate) use {
+    common::{Definitions, Followed},
     delta::open as open_delta,
     directories::{
         DEFAULT_PARTITION, Details, HiveTable, RegisteredPartition, Registry, open_projected,

@@ -5,18 +5,13 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-use super::directories::ManagedTable;
-use super::directories::{PartitionedListingOptions, open_directories};
+use super::common::FileIndex;
+use super::directories::{Found, PartitionedListingOptions};
 #[cfg(feature = "iceberg")]
 use super::iceberg;
 use crate::io::Location;
-use crate::scan::FileIndex;
 
 /// Opens whatever kind of table lies at `url`.
-///
-/// It is first sampled as plain directories. That stops at the marker of a table format, such as
-/// `_delta_log`, so telling the kinds apart costs a plain table no request.
 pub(crate) async fn open_index(
     session: &dyn Session,
     url: &str,
@@ -32,16 +27,16 @@ pub(crate) async fn open_index(
         return at_version(index, session, &options).await;
     }
     let index: Arc<dyn FileIndex> =
-        match open_directories(session, location.clone(), options.clone()).await {
+        match Found::at(session, location.clone(), options.clone()).await? {
             #[cfg(feature = "delta")]
-            Err(error) if ManagedTable::is_delta(&error) && options.suit_a_table_format() => {
+            Found::Managed(table) if table.is_delta_root() && options.suit_a_table_format() => {
                 return super::delta::open(session, location, options.version).await;
             }
             #[cfg(feature = "iceberg")]
-            Err(error) if ManagedTable::is_iceberg(&error) && options.suit_a_table_format() => {
+            Found::Managed(table) if table.is_iceberg_root() && options.suit_a_table_format() => {
                 iceberg::open_folder(session, location).await?
             }
-            directories => Arc::new(directories?),
+            found => Arc::new(found.into_index(session).await?),
         };
     at_version(index, session, &options).await
 }

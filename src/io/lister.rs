@@ -42,7 +42,7 @@ pub(crate) struct Lister {
     location: Location,
     cache: Option<CacheAccess>,
     /// The files of an overwrite's own listing. If set, neither the store nor the cache is asked.
-    pub(crate) snapshot: Option<Arc<FileList>>,
+    pub(crate) known_files: Option<Arc<FileList>>,
     /// Listings asked of the store. A long one takes a request for each page.
     pub(crate) listings: Count,
 }
@@ -53,7 +53,7 @@ impl Lister {
             store,
             location: location.clone(),
             cache: None,
-            snapshot: None,
+            known_files: None,
             listings: Count::new(),
         }
     }
@@ -64,8 +64,8 @@ impl Lister {
 
     /// The files and folders directly inside `folder`.
     pub(crate) async fn children(&self, folder: &Path) -> Result<Arc<ListResult>> {
-        if let Some(snapshot) = &self.snapshot {
-            return as_children(folder, snapshot.below(folder).to_vec()).map(Arc::new);
+        if let Some(known) = &self.known_files {
+            return as_children(folder, known.below(folder).to_vec()).map(Arc::new);
         }
         if let Some(listing) = self.cached_children(folder) {
             return Ok(listing);
@@ -91,10 +91,10 @@ impl Lister {
         Ok(listing)
     }
 
-    /// The committed files below `folder`, if a snapshot or the cache has them.
+    /// The committed files below `folder`, if an overwrite's listing or the cache has them.
     pub(crate) fn known_below(&self, folder: &Path) -> Option<Vec<ObjectMeta>> {
-        match &self.snapshot {
-            Some(snapshot) => Some(snapshot.below(folder).to_vec()),
+        match &self.known_files {
+            Some(known) => Some(known.below(folder).to_vec()),
             None => Some(self.cache.as_ref()?.get(folder, true)?.objects.clone()),
         }
     }

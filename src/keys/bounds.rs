@@ -9,6 +9,7 @@
 //! The keys' own range, 3 to 410, would keep all five. Each unit takes one binary search.
 
 use std::cmp::Ordering;
+use std::fmt::Debug;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -17,7 +18,8 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::{SortOptions, concat, partition, sort, take};
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::stats::Precision;
+use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 
 use super::casts::value_type;
 use super::domain::Domain;
@@ -51,6 +53,37 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    /// The exact bounds of one `column` in each unit's `statistics`.
+    pub(crate) fn of_column(
+        column: usize,
+        data_type: &DataType,
+        statistics: &[Option<&Statistics>],
+    ) -> Option<Self> {
+        fn exact<T: Debug + Clone + Eq + PartialOrd>(known: &Precision<T>) -> Option<&T> {
+            known.get_value().filter(|_| known.is_exact() == Some(true))
+        }
+        let data_type = Some(value_type(data_type)).filter(|t| has_reliable_bounds(t))?;
+        let columns = || {
+            statistics
+                .iter()
+                .map(|unit| (*unit)?.column_statistics.get(column))
+        };
+        let unknown = ScalarValue::try_from(data_type).ok()?;
+        let ends = |end: fn(&ColumnStatistics) -> &Precision<ScalarValue>| {
+            let ends =
+                columns().map(|known| exact(end(known?)).filter(|v| v.data_type() == *data_type));
+            ScalarValue::iter_to_array(ends.map(|end| end.unwrap_or(&unknown).clone())).ok()
+        };
+        Some(Self {
+            mins: ends(|known| &known.min_value)?,
+            maxes: ends(|known| &known.max_value)?,
+            null_counts: columns()
+                .map(|known| Some(*exact(&known?.null_count)? as u64))
+                .collect(),
+            row_counts: vec![None; statistics.len()],
+        })
+    }
+
     pub(crate) fn may_have_null(&self, unit: usize) -> bool {
         self.null_counts[unit] != Some(0)
     }

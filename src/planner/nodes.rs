@@ -232,7 +232,7 @@ mod tests {
     #[test]
     fn every_mergeable_function_exists() {
         let state = SessionStateBuilder::new().with_default_features();
-        let state = crate::compat::install_strict_sql(state).build();
+        let state = crate::SessionStateBuilderExt::with_strict_sql(state).build();
         for name in MERGEABLE {
             let functions = state.aggregate_functions();
             assert!(functions.values().any(|f| f.name() == name), "{name}");

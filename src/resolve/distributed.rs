@@ -6,7 +6,7 @@ use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source_as_provider;
@@ -17,12 +17,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::SessionStateBuilderExt;
 
-use super::planner::ResolvingQueryPlanner;
+use super::planner::{Resolved, ResolvingQueryPlanner, reads_row_ids};
 use crate::async_method::async_method;
 use crate::format;
 use crate::metrics::PruningMonitor;
 use crate::provider::PrunableTable;
-use crate::scan::UnfitForWorkers;
 
 /// Marks a session in which the planners are installed.
 #[derive(Debug)]
@@ -47,7 +46,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     }
 }
 
-/// The outermost planner, for the statements that the engine cannot be left alone with.
+/// The outermost planner, which keeps on the coordinator the statements that workers cannot run.
 #[derive(Debug)]
 struct Coordinator {
     resolving: Arc<ResolvingQueryPlanner>,
@@ -100,57 +99,60 @@ fn is_stock_table_that_workers_misread(table: &dyn TableProvider, config: &Confi
 }
 
 impl Coordinator {
-    /// Adds a row about pruning, since the workers' metrics know nothing of it.
-    async fn analyze(
-        &self,
-        logical: &LogicalPlan,
-        session: &SessionState,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let monitor = Arc::new(PruningMonitor::default());
-        let mut state = session.clone();
-        state.config_mut().set_extension(Arc::clone(&monitor));
-        let analyze = self.engine.create_physical_plan(logical, &state).await?;
-
-        let summary = monitor.take();
-        if let Some(session_monitor) = session.config().get_extension::<PruningMonitor>() {
-            session_monitor.add(&summary);
-        }
-        let report = format!(
-            "directories_seen={}, directories_kept={}, listings={}, files_selected={}, \
-             files_skipped={}, row_groups_skipped={}, bytes_skipped={}",
-            summary.directories_seen,
-            summary.directories_kept,
-            summary.listings,
-            summary.files_selected,
-            summary.files_skipped,
-            summary.row_groups_skipped,
-            summary.bytes_skipped
-        );
-        let cells = ["Pruning on the coordinator".to_owned(), report];
-        let columns = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as _);
-        let row = RecordBatch::try_new(analyze.schema(), columns.into())?;
-        let report = MemorySourceConfig::try_new_exec(&[vec![row]], analyze.schema(), None)?;
-        UnionExec::try_new(vec![report, analyze])
-    }
-
     async fn plan(
         &self,
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if must_stay_here(logical, session.config_options())? {
+        let state = session.as_any().downcast_ref::<SessionState>();
+        let stays = must_stay_here(logical, session.config_options())? || reads_row_ids(logical)?;
+        let Some(mut state) = state.filter(|_| !stays).cloned() else {
             return self.resolving.unresolved(logical, session).await;
-        }
-        let distributed = match (logical, session.as_any().downcast_ref::<SessionState>()) {
-            (LogicalPlan::Analyze(_), Some(state)) => self.analyze(logical, state).await,
-            _ => self.engine.create_physical_plan(logical, session).await,
         };
-        match distributed.as_ref().map_err(DataFusionError::find_root) {
-            Err(DataFusionError::External(cause)) if cause.is::<UnfitForWorkers>() => {
-                log::info!("Running a query on the coordinator. {cause}");
-                self.resolving.unresolved(logical, session).await
+        let monitor =
+            matches!(logical, LogicalPlan::Analyze(_)).then(Arc::<PruningMonitor>::default);
+        if let Some(monitor) = &monitor {
+            state.config_mut().set_extension(Arc::clone(monitor));
+        }
+        match self.resolving.resolved(logical, &state).await? {
+            Ok(plan) => state.config_mut().set_extension(Arc::new(Resolved(plan))),
+            Err(unfit) => {
+                log::info!("Running a query on the coordinator. {unfit}");
+                return self.resolving.unresolved(logical, session).await;
             }
-            _ => distributed,
+        }
+        let plan = self.engine.create_physical_plan(logical, &state).await?;
+        match monitor {
+            Some(monitor) => with_pruning_row(plan, &monitor, session),
+            None => Ok(plan),
         }
     }
+}
+
+/// Adds a row about pruning to an `EXPLAIN ANALYZE`, since the workers' metrics know nothing of it.
+fn with_pruning_row(
+    analyze: Arc<dyn ExecutionPlan>,
+    monitor: &PruningMonitor,
+    session: &dyn Session,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let summary = monitor.take();
+    if let Some(session_monitor) = session.config().get_extension::<PruningMonitor>() {
+        session_monitor.add(&summary);
+    }
+    let report = format!(
+        "directories_seen={}, directories_kept={}, listings={}, files_selected={}, \
+             files_skipped={}, row_groups_skipped={}, bytes_skipped={}",
+        summary.directories_seen,
+        summary.directories_kept,
+        summary.listings,
+        summary.files_selected,
+        summary.files_skipped,
+        summary.row_groups_skipped,
+        summary.bytes_skipped
+    );
+    let cells = ["Pruning on the coordinator".to_owned(), report];
+    let columns = cells.map(|cell| Arc::new(StringArray::from(vec![cell])) as _);
+    let row = RecordBatch::try_new(analyze.schema(), columns.into())?;
+    let report = MemorySourceConfig::try_new_exec(&[vec![row]], analyze.schema(), None)?;
+    UnionExec::try_new(vec![report, analyze])
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
@@ -14,6 +16,10 @@ use crate::async_method::async_method;
 use crate::optimizer::remove_pruning;
 use crate::planner::without_sharing;
 use crate::rule::find_scan;
+use crate::scan::UnfitForWorkers;
+use crate::table::PartitionedListingTable;
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// A query planner whose plans hold only stock DataFusion nodes, for any engine that sends plans
 /// to other processes.
@@ -57,7 +63,7 @@ impl ResolvingQueryPlanner {
         &self,
         plan: &LogicalPlan,
         session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let plan = match &self.inner {
             Some(inner) => inner.create_physical_plan(plan, session).await,
             None => {
@@ -69,37 +75,63 @@ impl ResolvingQueryPlanner {
         without_sharing(plan?)
     }
 
-    async fn plan(
+    async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        if let Some(known) = session.config().get_extension::<Resolved>() {
+            return Ok(Arc::clone(&known.0));
+        }
+        if reads_row_ids(logical)? {
+            return self.unresolved(logical, session).await;
+        }
+        let resolved = self.resolved(logical, session).await?;
+        resolved.map_err(|unfit| DataFusionError::External(Box::new(unfit)))
+    }
+
+    /// The plan in stock nodes, or the reason why workers cannot run it.
+    pub(super) async fn resolved(
         &self,
         logical: &LogicalPlan,
         session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Result<Plan, UnfitForWorkers>> {
         let plan = self.unresolved(logical, session).await?;
-        let outline =
-            |plan: &Arc<dyn ExecutionPlan>| displayable(plan.as_ref()).indent(false).to_string();
+        let outline = |plan: &Plan| displayable(plan.as_ref()).indent(false).to_string();
         let first_outline = outline(&plan);
         let mut resolver = Resolver::try_new(&plan, session.task_ctx())?;
-        let resolved = resolver.resolve(&plan, &plan).await?;
-        if !resolver.abandoned_a_source() {
-            return Ok(resolved);
+        let mut resolved = resolver.resolve(&plan, &plan).await?;
+        if resolver.abandoned_a_source() && resolver.unfit.is_none() {
+            // The nodes of a half-run source hold state, so take fresh ones from a second plan.
+            let fresh = self.unresolved(logical, session).await?;
+            resolved = if outline(&fresh) == first_outline {
+                resolver.resolve(&plan, &fresh).await?
+            } else {
+                log::warn!("Not pruning a query whose plan changed while it was being resolved");
+                let unpruned = remove_pruning(fresh, find_scan)?;
+                resolver = Resolver::try_new(&unpruned, session.task_ctx())?;
+                resolver.resolve(&unpruned, &unpruned).await?
+            };
         }
-
-        // The nodes of a half-run source hold state, so take fresh ones from a second plan.
-        let fresh = self.unresolved(logical, session).await?;
-        if outline(&fresh) == first_outline {
-            return resolver.resolve(&plan, &fresh).await;
-        }
-        log::warn!("Not pruning a query whose plan changed while it was being resolved");
-        let unpruned = remove_pruning(fresh, find_scan)?;
-        Resolver::try_new(&unpruned, session.task_ctx())?
-            .resolve(&unpruned, &unpruned)
-            .await
+        Ok(resolver.unfit.map_or(Ok(resolved), Err))
     }
+}
+
+/// A plan that a coordinator has resolved already, for the engine's planner to get from this one.
+#[derive(Debug)]
+pub(super) struct Resolved(pub(super) Plan);
+
+/// A statement that changes rows must find them in the process that holds its transaction.
+pub(super) fn reads_row_ids(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|node| match node {
+        LogicalPlan::TableScan(scan) => Ok(source_as_provider(&scan.source).is_ok_and(|table| {
+            table
+                .downcast_ref()
+                .is_some_and(PartitionedListingTable::has_row_ids)
+        })),
+        _ => Ok(false),
+    })
 }
 
 impl QueryPlanner for ResolvingQueryPlanner {
     async_method! {
-        fn create_physical_plan<'l, 's>(logical: &'l LogicalPlan, session: &'s dyn Session) -> Result<Arc<dyn ExecutionPlan>>,
+        fn create_physical_plan<'l, 's>(logical: &'l LogicalPlan, session: &'s dyn Session) -> Result<Plan>,
         for ResolvingQueryPlanner => plan
     }
 }

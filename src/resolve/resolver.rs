@@ -21,7 +21,7 @@ use crate::optimizer::stored_size;
 use crate::provider::LateScanExec;
 use crate::prunable::{PrunableScan, Pruning};
 use crate::rule::find_scan;
-use crate::scan::{DeferredScan, WorkerScan};
+use crate::scan::{DeferredScan, UnfitForWorkers, WorkerScan};
 use crate::settings::DppOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -39,6 +39,8 @@ pub(super) struct Resolver {
     /// Providers' plans, kept so that no other node comes to have one of their addresses.
     late_plans: Vec<Plan>,
     abandoned_a_source: bool,
+    /// Set by the first scan that workers would misread. Nothing more is resolved after it.
+    pub(super) unfit: Option<UnfitForWorkers>,
 }
 
 impl Resolver {
@@ -68,6 +70,7 @@ impl Resolver {
             files: HashMap::new(),
             late_plans: vec![],
             abandoned_a_source: false,
+            unfit: None,
         })
     }
 
@@ -97,16 +100,21 @@ impl Resolver {
                 let address = Arc::as_ptr(plan).addr();
                 if !self.files.contains_key(&address) {
                     self.run_sources_of(&scan.pruning).await?;
-                    self.files
-                        .insert(address, scan.for_workers(&self.context).await?);
+                    if self.unfit.is_none() {
+                        match scan.for_workers(&self.context).await? {
+                            Ok(files) => drop(self.files.insert(address, files)),
+                            Err(unfit) => self.unfit = Some(unfit),
+                        }
+                    }
                 }
-                let (
-                    mut config,
-                    WorkerScan {
-                        files,
-                        keeps_filter,
-                    },
-                ) = (twin.0.config.clone(), &self.files[&address]);
+                let Some(WorkerScan {
+                    files,
+                    keeps_filter,
+                }) = self.files.get(&address)
+                else {
+                    return Ok(Arc::clone(plan));
+                };
+                let mut config = twin.0.config.clone();
                 if !keeps_filter && let Some(unfiltered) = without_hint(&config.file_source) {
                     config.file_source = Arc::new(unfiltered);
                 }
@@ -163,6 +171,7 @@ impl Resolver {
             .keys()
             .any(|id| !self.inlined.contains_key(id));
         if holds_large_source
+            || self.unfit.is_some()
             || scanned_bytes(&source)? > self.options.max_data_size.max(ALWAYS_SCANNED_HERE)
         {
             collector.source().retire();

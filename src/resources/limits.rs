@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::common::{Result, config_datafusion_err, config_err};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::cache::cache_manager::{
     DEFAULT_FILE_STATISTICS_MEMORY_LIMIT, DEFAULT_METADATA_CACHE_LIMIT,
 };
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::machine;
@@ -136,6 +137,14 @@ impl Resources {
             (self.memory_limit / self.partitions() / MEMORY_PER_MERGED_FILE)
                 .clamp(2, MERGED_AT_ONCE),
         )
+    }
+
+    /// A session on `runtime` that keeps within the limits, with DataFusion's functions and `information_schema`.
+    pub fn session(&self, runtime: Arc<RuntimeEnv>) -> SessionStateBuilder {
+        SessionStateBuilder::new()
+            .with_config(self.configure(SessionConfig::new().with_information_schema(true)))
+            .with_runtime_env(runtime)
+            .with_default_features()
     }
 
     /// `config` with the threads, and with caches and reserves that fit the limit.

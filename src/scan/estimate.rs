@@ -1,23 +1,27 @@
 //! A table's size and value ranges, and what is left of them after a scan's filters. They decide which
 //! side of a join is built, and whether a source of keys is worth waiting for.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::filter;
+use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
+use datafusion::arrow::compute::{filter, partition, sort, take};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, Statistics};
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
 
-use crate::keys::Columns;
+use super::metadata::TableMetadata;
+use super::partition_filter::partition_columns;
+use crate::keys::{Bounds, Columns};
 
 /// What an index knows of its table's size. Any of it may be scaled up from a sample.
 #[derive(Debug)]
-pub(crate) struct Estimate {
+pub struct Estimate {
     pub(crate) partitions: f64,
     /// For each partition column, its distinct values.
     pub(crate) values: Vec<ArrayRef>,
@@ -26,6 +30,8 @@ pub(crate) struct Estimate {
     /// The statistics of some files together, and the size of those files.
     pub(crate) sampled: Statistics,
     pub(crate) sampled_bytes: f64,
+    /// A few files with their own statistics, if the index gives its bounds that way.
+    pub(crate) bounded_files: Vec<PartitionedFile>,
 }
 
 /// The size of a scan after its static filters. It may be stale.
@@ -49,15 +55,67 @@ impl ScanEstimate {
 }
 
 impl Estimate {
+    /// The size of a `table` of `file_count` files, of which the `sample` has some or all.
+    ///
+    /// The scan skips files by their statistics only if some in the sample have them.
+    pub fn of_sample(
+        table: &TableMetadata,
+        sample: &[PartitionedFile],
+        file_count: usize,
+    ) -> Result<Self> {
+        const BOUNDED_FILES: usize = 24;
+        let mut seen = HashSet::new();
+        let partitions = sample
+            .iter()
+            .filter(|file| seen.insert(&file.partition_values));
+        let partitions = Vec::from_iter(partitions);
+        let (keys, file_schema) = (
+            table.schema.table_partition_cols(),
+            table.schema.file_schema(),
+        );
+        let values = partition_columns(keys, &partitions)?
+            .into_iter()
+            .map(|all| {
+                let all = sort(&all, None)?;
+                let firsts = partition(std::slice::from_ref(&all))?.ranges().into_iter();
+                take(
+                    &all,
+                    &UInt64Array::from_iter_values(firsts.map(|run| run.start as u64)),
+                    None,
+                )
+            });
+        let bounded = Vec::from_iter(sample.iter().filter(|file| file.statistics.is_some()));
+        let stride = bounded.len().div_ceil(BOUNDED_FILES).max(1);
+        let bounded_files = Vec::from_iter(bounded.into_iter().step_by(stride).cloned());
+        let statistics = bounded_files
+            .iter()
+            .filter_map(|file| file.statistics.as_deref());
+        let mut sampled = Statistics::try_merge_iter(statistics, file_schema)?;
+        (sampled.column_statistics)
+            .resize(file_schema.fields().len(), ColumnStatistics::new_unknown());
+        let bytes = |files: &[PartitionedFile]| {
+            files.iter().map(|f| f.object_meta.size as f64).sum::<f64>()
+        };
+        let count = partitions.len().max(1) as f64;
+        Ok(Self {
+            partitions: count * file_count as f64 / sample.len().max(1) as f64,
+            values: values.collect::<Result<_, _>>()?,
+            files_per_partition: sample.len() as f64 / count,
+            bytes_per_partition: bytes(sample) / count,
+            sampled_bytes: bytes(&bounded_files),
+            sampled,
+            bounded_files,
+        })
+    }
+
     /// How well a column is clustered, from 0 to 1, given an index's `bounds` of it in some files.
-    #[cfg(any(feature = "delta", feature = "iceberg"))]
-    pub(crate) fn clustering(&self, bounds: Option<crate::keys::Bounds>) -> f64 {
+    pub(crate) fn clustering(&self, bounds: Option<Bounds>) -> f64 {
         /// A file of this many bytes is likely to have parts that can be skipped.
         const SEVERAL_ROW_GROUPS: f64 = (8 << 20) as f64;
         /// The files may be sorted within, or have Bloom filters. Only their footers could tell.
         const UNKNOWN: f64 = 0.25;
         let by_files = bounds
-            .and_then(|bounds| crate::keys::Bounds::clustering(&[bounds]))
+            .and_then(|bounds| Bounds::clustering(&[bounds]))
             .unwrap_or(0.0);
         match self.bytes_per_partition >= self.files_per_partition * SEVERAL_ROW_GROUPS {
             true => by_files.max(UNKNOWN),
@@ -96,13 +154,13 @@ impl Estimate {
                 sum_value: Precision::Absent,
                 ..column.clone().to_inexact()
             });
-        let partition_columns = survivors.iter().map(|values| {
+        let keys = survivors.iter().map(|values| {
             summarize(values, num_rows).unwrap_or_else(|_| ColumnStatistics::new_unknown())
         });
         let statistics = Statistics {
             num_rows,
             total_byte_size: scale(self.sampled.total_byte_size),
-            column_statistics: file_columns.chain(partition_columns).collect(),
+            column_statistics: file_columns.chain(keys).collect(),
         };
         ScanEstimate {
             statistics: Arc::new(statistics),

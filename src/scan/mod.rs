@@ -1,4 +1,4 @@
-//! The deferred scan, which chooses its files while the query runs. It reads the files of any [`FileIndex`].
+//! The deferred scan, which chooses its files while the query runs. It reads the files of any [`FileSet`].
 //!
 //! 1. `source` is the scan as DataFusion plans it: a stock file scan without files.
 //! 2. `select` waits for the join keys, and asks the index for the files that survive them.
@@ -11,21 +11,17 @@
 mod count;
 mod early_stop;
 mod estimate;
-#[cfg(feature = "iceberg")]
-mod following;
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-mod groups;
-mod index;
+mod file_set;
 mod metadata;
 mod needs;
 mod open;
+mod partition;
 mod partition_filter;
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-mod per_statement;
 mod prefetch;
 mod queue;
 mod read;
 mod read_ahead;
+mod row_ids;
 mod select;
 mod skipping;
 mod source;
@@ -33,23 +29,19 @@ mod spec;
 mod static_filters;
 mod workers;
 
-pub(crate) use estimate::Estimate;
-#[cfg(feature = "iceberg")]
-pub(crate) use following::{Definitions, Followed};
+pub(crate) use count::RowCounter;
+pub use estimate::Estimate;
+pub use file_set::{FileSet, ScanRequest};
+pub use metadata::TableMetadata;
+pub(crate) use metadata::{Inferred, Lookalike};
+pub(crate) use open::FileOpener;
+pub use partition::{FilePages, Partition};
 #[cfg(feature = "catalogs")]
-pub(crate) use groups::Member;
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-pub(crate) use groups::grouped;
-pub use index::TableVersion;
-pub(crate) use index::{FileIndex, FilePages, FileSet, Partition, ScanRequest};
-pub(crate) use metadata::TableMetadata;
-pub(crate) use partition_filter::PartitionFilter;
-#[cfg(feature = "delta")]
-pub(crate) use per_statement::PerStatement;
+pub(crate) use partition::{Member, grouped};
+pub use partition_filter::PartitionFilter;
 pub(crate) use read_ahead::OpenFiles;
-pub(crate) use source::{DeferredScan, with_file, with_scans};
+pub(crate) use row_ids::{FILE, ROW, with_row_ids};
+pub(crate) use source::{DeferredScan, with_scans};
 pub(crate) use spec::ScanSpec;
 pub(crate) use static_filters::{StaticFilters, filter_support};
-#[cfg(feature = "distributed")]
-pub(crate) use workers::UnfitForWorkers;
-pub(crate) use workers::WorkerScan;
+pub(crate) use workers::{UnfitForWorkers, WorkerScan};

@@ -17,7 +17,7 @@ use futures::stream::{self};
 use futures::{StreamExt, TryStreamExt};
 
 use super::count::RowCounter;
-use super::index::{FilePages, Partition};
+use super::partition::{FilePages, Partition};
 use super::partition_filter::PartitionFilter;
 use crate::prunable::{Amount, Need};
 

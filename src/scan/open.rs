@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, not_impl_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt};
 
-use super::index::FileSet;
+use super::file_set::FileSet;
 use super::spec::ScanSpec;
 use crate::compat::with_declared_schema;
-use crate::format::{FileReader, Wanted, WorkerFit, unopened_reader};
+use crate::format::{DeletedRows, FileReader, Wanted, WorkerFit, unopened_reader};
 use crate::io::{FileStore, PinnedFile};
 use crate::metrics::counter;
 
-pub(super) struct FileOpener {
+pub(crate) struct FileOpener {
     files: Arc<dyn FileSet>,
     store: FileStore,
     reader: Box<dyn FileReader>,
@@ -25,7 +25,7 @@ pub(super) struct FileOpener {
 }
 
 impl FileOpener {
-    pub(super) fn try_new(
+    pub(crate) fn try_new(
         scan: &ScanSpec,
         partition: usize,
         context: &TaskContext,
@@ -55,14 +55,20 @@ impl FileOpener {
             .pin(&file.object_meta)
     }
 
-    pub(super) fn open(
+    pub(crate) fn open(
         self: &Arc<Self>,
         file: PartitionedFile,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (this, pinned) = (Arc::clone(self), self.pin(&file));
         let opening = {
             let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
-            async move { this.reader.read(file, &pinned).await }
+            async move {
+                let is_parquet = this.files.metadata().format.has_statistics();
+                if !is_parquet && file.extension::<DeletedRows>().is_some() {
+                    return not_impl_err!("Only a Parquet file can have deleted rows");
+                }
+                this.reader.read(file, &pinned).await
+            }
         };
         let finish = move |batch: Result<RecordBatch>| {
             let batch = batch.and_then(|batch| with_declared_schema(batch, &this.schema));

@@ -3,26 +3,30 @@
 //! Each test is filed under the last partition column that it reads. In `year=…/month=…`, `year = 2024`
 //! runs on the years and `month = 3` on the months, so the other years' months are never listed.
 
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
-use datafusion::physical_plan::metrics::Time;
 
 use super::metadata::TableMetadata;
 use crate::keys::{
     Columns, Condition, Domain, Exprs, KeyedFilter, Keys, Matcher, columns_of, keep_failures,
     substitute_columns,
 };
+use crate::metrics::ScanMetrics;
 
-/// All expressions here are over the partition columns.
-pub(crate) struct PartitionFilter {
+/// A scan's static filters and join keys, as a test of partition values.
+pub struct PartitionFilter {
+    /// The partition columns, which the expressions below are over.
     schema: Schema,
     exact: Vec<PhysicalExprRef>,
     /// Whether an exact filter has failed on some directory, which was then kept.
@@ -31,7 +35,7 @@ pub(crate) struct PartitionFilter {
     levels: Vec<Level>,
     /// The filters of stored columns, with the table's columns that they are over.
     stored: Option<(Vec<KeyedFilter>, SchemaRef)>,
-    time: Time,
+    metrics: Arc<ScanMetrics>,
 }
 
 /// What can be decided once one more column is known.
@@ -53,7 +57,7 @@ impl PartitionFilter {
             filters: vec![],
             levels: vec![],
             stored: None,
-            time: Time::new(),
+            metrics: Arc::default(),
         }
     }
 
@@ -62,9 +66,9 @@ impl PartitionFilter {
         table: &TableMetadata,
         exact: &[PhysicalExprRef],
         mut filters: Vec<KeyedFilter>,
-        time: &Time,
+        metrics: &Arc<ScanMetrics>,
     ) -> Self {
-        let _timer = time.timer();
+        let _timer = metrics.key_test_time.timer();
         for operand in filters.iter_mut().flat_map(|f| &mut f.operands).flatten() {
             *operand = table.derived.in_partition_columns(operand);
         }
@@ -115,7 +119,7 @@ impl PartitionFilter {
             filters,
             levels,
             stored: None,
-            time: time.clone(),
+            metrics: Arc::clone(metrics),
         }
     }
 
@@ -197,9 +201,28 @@ impl PartitionFilter {
         deeper.any(|level| !level.exact.is_empty() || !level.matchers.is_empty())
     }
 
+    /// The `files` whose partition values pass.
+    pub fn retain(&self, mut files: Vec<PartitionedFile>) -> Result<Vec<PartitionedFile>> {
+        let partitions = HashMap::<_, _>::from_iter(files.iter().map(|f| (&f.partition_values, f)));
+        let partitions = Vec::from_iter(partitions.into_values());
+        let columns = partition_columns(self.schema.fields(), &partitions)?;
+        if columns.is_empty() || files.is_empty() {
+            return Ok(files);
+        }
+        let kept = partitions
+            .iter()
+            .zip(self.keep(&columns, 0)?)
+            .filter(|(_, passes)| *passes);
+        let kept = HashSet::<_>::from_iter(kept.map(|(file, _)| file.partition_values.clone()));
+        self.metrics.directories_seen.add(partitions.len());
+        self.metrics.directories_kept.add(kept.len());
+        files.retain(|file| kept.contains(&file.partition_values));
+        Ok(files)
+    }
+
     /// Tests rows of the first partition columns. Those before `from` have passed already.
     pub(crate) fn keep(&self, values: &[ArrayRef], from: usize) -> Result<Vec<bool>> {
-        let _timer = self.time.timer();
+        let _timer = self.metrics.key_test_time.timer();
         let directories = Columns {
             arrays: values.iter().cloned().map(Some).collect(),
             len: values[0].len(),
@@ -227,8 +250,9 @@ impl PartitionFilter {
         Ok(keep)
     }
 
-    /// All the values of `column` that can pass, if they are single ones and not ranges.
-    pub(crate) fn wanted(&self, column: usize) -> Option<Vec<ScalarValue>> {
+    /// All the values of the partition column at this position that can pass, if they are single values and not
+    /// ranges. An index can ask its catalog for just these.
+    pub fn wanted(&self, column: usize) -> Option<Vec<ScalarValue>> {
         let find = || {
             let domain = self.domain(self.schema.field(column).name())?;
             let values = domain
@@ -241,6 +265,39 @@ impl PartitionFilter {
         };
         self.levels.get(column)?.wanted.get_or_init(find).clone()
     }
+}
+
+impl fmt::Debug for PartitionFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PartitionFilter").finish_non_exhaustive()
+    }
+}
+
+/// The values of the `files` for each of the partition columns `keys`.
+pub(super) fn partition_columns(
+    keys: &Fields,
+    files: &[&PartitionedFile],
+) -> Result<Vec<ArrayRef>> {
+    let types = || keys.iter().map(|key| key.data_type().clone());
+    let fits = |file: &&&PartitionedFile| {
+        file.partition_values
+            .iter()
+            .map(|v| v.data_type())
+            .eq(types())
+    };
+    if let Some(file) = files.iter().find(|file| !fits(file)) {
+        let (path, values, types) = (file.path(), &file.partition_values, Vec::from_iter(types()));
+        return exec_err!("{path} has the partition values {values:?}, which are not {types:?}");
+    }
+    let column = |(at, data_type)| match files.is_empty() {
+        true => Ok(new_empty_array(&data_type)),
+        false => ScalarValue::iter_to_array(
+            files
+                .iter()
+                .map(|f| ScalarValue::clone(&f.partition_values[at])),
+        ),
+    };
+    types().enumerate().map(column).collect()
 }
 
 fn last_column(expr: &PhysicalExprRef) -> Option<usize> {

@@ -22,6 +22,7 @@ use super::early_stop::{
 };
 use super::prefetch::prefetched;
 use super::spec::ScanSpec;
+use crate::format::counts_rows;
 use crate::settings::DppOptions;
 
 /// A file of this size is split among the partitions even when they have others to read.
@@ -306,7 +307,7 @@ fn split(
     context: &TaskContext,
 ) -> Result<Vec<PartitionedFile>> {
     let optimizer = &context.session_config().options().optimizer;
-    if !optimizer.repartition_file_scans {
+    if !optimizer.repartition_file_scans || counts_rows(&scan.config) {
         return Ok(vec![file]);
     }
     let mut config = scan.config.clone();

@@ -10,8 +10,9 @@ use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::count::RowCounter;
-use super::index::{FilePages, Partition, ScanRequest};
+use super::file_set::ScanRequest;
 use super::needs::Search;
+use super::partition::{FilePages, Partition};
 use super::partition_filter::PartitionFilter;
 use super::skipping::{keep_top, skip_by_bounds, wanted_values};
 use super::spec::ScanSpec;
@@ -29,9 +30,6 @@ impl ScanSpec {
         context: &Arc<TaskContext>,
         wanted: impl Future<Output = ()>,
     ) -> Result<FilePages> {
-        if let Some(file) = &self.only_file {
-            return Ok(stream::iter([Ok(vec![file.clone()])]).boxed());
-        }
         let name = self.table().location.to_string();
         let metrics = register_scan(self.config.file_source.metrics(), &name, context);
         let request = ScanRequest {
@@ -99,7 +97,7 @@ impl ScanSpec {
         waiting.done();
 
         let (exact, time) = (&self.filters.exact, &metrics.key_test_time);
-        let partitions = PartitionFilter::new(self.table(), exact, of_partitions, time);
+        let partitions = PartitionFilter::new(self.table(), exact, of_partitions, metrics);
         let _timer = time.timer();
         let tries_everything =
             DppOptions::of(context.session_config().options()).min_skipped_size == 0;

@@ -11,7 +11,7 @@ use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::physical_expr::utils::collect_columns;
 
-use super::index::FileSet;
+use super::file_set::FileSet;
 use super::metadata::TableMetadata;
 use crate::format::{KeyFilter, LiveRows};
 use crate::keys::{KeyedFilter, WantedValues};

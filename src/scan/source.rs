@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -146,18 +145,6 @@ pub(crate) fn with_scans(
         },
     )
     .data()
-}
-
-/// `plan` with scans that read only `file`, and do not ask their index.
-pub(crate) fn with_file(
-    plan: Arc<dyn ExecutionPlan>,
-    file: PartitionedFile,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    with_scans(plan, |scan| {
-        let mut scan = scan.clone();
-        scan.only_file = Some(file.clone());
-        Some(scan)
-    })
 }
 
 /// If so, the `FilterExec` above the scan must stay. Our reader converts a struct or list whose type in a file

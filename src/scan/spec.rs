@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::{Constraints, Result, internal_err};
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 
 use super::estimate::ScanEstimate;
-use super::index::FileSet;
+use super::file_set::FileSet;
 use super::metadata::TableMetadata;
+use super::row_ids::row_id_outputs;
 use super::static_filters::StaticFilters;
 use crate::format::Wanted;
+use crate::keys::column;
 use crate::prunable::{Pruning, file_scan_outputs, stock_file_scan};
 
 #[derive(Debug, Clone)]
@@ -29,12 +31,12 @@ pub(crate) struct ScanSpec {
     /// Whether a sort above has told the scan which rows it would like first.
     pub(super) has_wanted_order: bool,
     pub(crate) wanted: Wanted,
-    /// A file to read in place of asking the index. It has passed the scan's partition filters.
-    pub(super) only_file: Option<PartitionedFile>,
+    pub(crate) has_row_ids: bool,
 }
 
 impl ScanSpec {
-    /// A scan of `files`. The `projection` counts columns in the order in which queries see them.
+    /// A scan of `files`. The `projection` counts columns in the order in which queries see them,
+    /// followed by the two row ids.
     pub(crate) async fn try_new(
         session: &dyn Session,
         files: Arc<dyn FileSet>,
@@ -62,21 +64,23 @@ impl ScanSpec {
                 table.location
             );
         };
-        let in_scan = |at: &usize| {
-            table
-                .schema
-                .table_schema()
-                .index_of(table.columns.field(*at).name())
+        let (columns, in_scan) = (table.columns.fields(), table.schema.table_schema());
+        let output = |at: &usize| -> Result<_> {
+            let Some(field) = columns.get(*at) else {
+                return Ok(row_id_outputs()?[at - columns.len()].clone());
+            };
+            let at = match in_scan.field(*at) == field.as_ref() {
+                true => *at,
+                false => in_scan.index_of(field.name())?,
+            };
+            Ok(ProjectionExpr::new(column(in_scan, at), field.name()))
         };
-        let projection = match table.columns == *table.schema.table_schema() {
-            true => projection.to_vec(),
-            false => projection.iter().map(in_scan).collect::<Result<_, _>>()?,
-        };
-        let config = FileScanConfigBuilder::from(unprojected.clone())
-            .with_projection_indices(Some(projection))?
-            .with_limit(limit.filter(|_| filters.are_all_exact));
+        let outputs = projection.iter().map(output).collect::<Result<Vec<_>>>()?;
+        let mut config = with_outputs(unprojected, outputs)?;
+        config.limit = limit.filter(|_| filters.are_all_exact);
         Ok(Self {
-            config: config.build(),
+            config,
+            has_row_ids: projection.iter().any(|at| *at >= columns.len()),
             unprojected: Arc::new(unprojected.clone()),
             files,
             filters,
@@ -84,7 +88,6 @@ impl ScanSpec {
             pruning: Pruning::default(),
             has_wanted_order: false,
             wanted,
-            only_file: None,
         })
     }
 
@@ -96,7 +99,7 @@ impl ScanSpec {
     pub(crate) fn has_files_of(&self, other: &Self) -> bool {
         let is_plain = |scan: &Self| {
             matches!(scan.wanted, Wanted::Named | Wanted::EveryColumn)
-                && scan.only_file.is_none()
+                && !scan.has_row_ids
                 && scan.pruning.is_empty()
                 && scan.config.limit.is_none()
                 && scan.config.file_source.filter().is_none()
@@ -133,6 +136,18 @@ impl ScanSpec {
             && pruning.refusals.is_empty()
             && pruning.filters.iter().all(|f| f.why_idle().is_none())
     }
+}
+
+pub(super) fn with_outputs(
+    scan: &FileScanConfig,
+    outputs: Vec<ProjectionExpr>,
+) -> Result<FileScanConfig> {
+    let mut scan = scan.clone();
+    match (scan.file_source).try_pushdown_projection(&ProjectionExprs::new(outputs))? {
+        Some(source) => scan.file_source = source,
+        None => return internal_err!("A file format takes no projection"),
+    }
+    Ok(scan)
 }
 
 /// One small file gets one partition, so that DataFusion spreads its rows as it would for a

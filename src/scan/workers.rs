@@ -25,7 +25,7 @@ pub(crate) struct WorkerScan {
     pub(crate) keeps_filter: bool,
 }
 
-/// The error for a scan that must stay on the coordinator.
+/// Why a scan must stay on the coordinator.
 #[derive(Debug)]
 pub(crate) struct UnfitForWorkers {
     path: String,
@@ -45,18 +45,20 @@ impl fmt::Display for UnfitForWorkers {
 }
 
 impl ScanSpec {
-    /// Selects the scan's files for workers. Fails with [`UnfitForWorkers`] if they cannot read them.
-    pub(crate) async fn for_workers(&self, context: &Arc<TaskContext>) -> Result<WorkerScan> {
+    /// Selects the scan's files for workers. The inner result says whether they can read them.
+    pub(crate) async fn for_workers(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> Result<Result<WorkerScan, UnfitForWorkers>> {
         let (table, config) = (self.table(), context.session_config().options());
-        let unfit =
-            |path, reason| DataFusionError::External(Box::new(UnfitForWorkers { path, reason }));
+        let unfit = |path, reason| Ok(Err(UnfitForWorkers { path, reason }));
         if let Some(option) = table.format.option_that_workers_lose(config) {
             let reason = format!("of its option 'format.{option}'");
-            return Err(unfit(table.location.to_string(), reason));
+            return unfit(table.location.to_string(), reason);
         }
         if table.location.has_own_credentials() {
             let reason = "they lack the credentials that its catalog hands out".to_owned();
-            return Err(unfit(table.location.to_string(), reason));
+            return unfit(table.location.to_string(), reason);
         }
         let opener = &FileOpener::try_new(self, 0, context)?;
         let mut checked = (self.select(context, async {}).await?)
@@ -82,10 +84,7 @@ impl ScanSpec {
                 WorkerFit::Right => {}
                 WorkerFit::RightUnfiltered => keeps_filter = false,
                 WorkerFit::Wrong(reason) => {
-                    return Err(unfit(
-                        table.location.describe(file.path()),
-                        reason.to_owned(),
-                    ));
+                    return unfit(table.location.describe(file.path()), reason.to_owned());
                 }
             }
             files.extend(
@@ -95,9 +94,9 @@ impl ScanSpec {
             );
         }
         files.sort_by(|a, b| a.path().cmp(b.path()));
-        Ok(WorkerScan {
+        Ok(Ok(WorkerScan {
             files,
             keeps_filter,
-        })
+        }))
     }
 }

@@ -1,8 +1,11 @@
 //! Installs this crate in a session.
 
-mod extensions;
+mod builder;
+mod context;
 mod notes;
 mod other_tables;
+mod sealed;
 mod stock_scans;
 
-pub use extensions::{SessionContextExt, SessionStateBuilderExt};
+pub use builder::SessionStateBuilderExt;
+pub use context::SessionContextExt;

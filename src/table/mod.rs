@@ -1,10 +1,8 @@
 //! The one `TableProvider`, over any index, and what SQL knows of its partitions.
 
-mod comparisons;
 mod partitions;
 mod provider;
 
-pub(crate) use comparisons::CompareByMeaning;
 pub(crate) use partitions::PartitionsFunction;
 pub(crate) use provider::Declaration;
 pub use provider::PartitionedListingTable;

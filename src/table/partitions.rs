@@ -121,12 +121,7 @@ impl Partitions {
             StaticFilters::try_new(session, filters, table, false)?;
         let metrics = register_scan(&ExecutionPlanMetricsSet::new(), "", &context);
         let implied = PruningFilter::resolve(&implied, &context).await?;
-        let filters = Arc::new(PartitionFilter::new(
-            table,
-            &exact,
-            implied,
-            &metrics.key_test_time,
-        ));
+        let filters = Arc::new(PartitionFilter::new(table, &exact, implied, &metrics));
         let request = ScanRequest {
             waits_for_keys: false,
             has_limit: false,

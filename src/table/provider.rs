@@ -1,6 +1,5 @@
 //! The table provider.
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -19,16 +18,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::async_method::async_method;
 use crate::error::ErrorKind;
 use crate::format::Wanted;
-use crate::index::{DirectoryIndex, PartitionedListingOptions, Snapshot, open_index};
-use crate::scan::{
-    DeferredScan, FileIndex, FileSet, ScanSpec, TableMetadata, TableVersion, filter_support,
+use crate::index::{
+    FileIndex, Intent, KeyOrigins, PartitionedListingOptions, TableVersion, open_index,
 };
-use crate::write::{Change, Insert, KeyOrigins};
+use crate::scan::{DeferredScan, FileSet, ScanSpec, TableMetadata, filter_support, with_row_ids};
+use crate::write::TableWrite;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// A table of files on any object store: Hive-style `key=value` directories or, with the `delta` and
-/// `iceberg` features, a table of those formats.
+/// `iceberg` features, a table of those formats. Other kinds come [from an index](Self::from_index).
 ///
 /// Unlike DataFusion's `ListingTable`, it lists nothing but a few samples until a query runs, and
 /// then only the directories that the query's filters and joins leave.
@@ -54,8 +53,8 @@ pub struct PartitionedListingTable {
     pub(crate) declaration: Declaration,
     /// The least that any scan wants of its files.
     wanted: Wanted,
-    /// The files that scans read, if a `DELETE` has chosen them in place of the index.
-    chosen_files: Option<Arc<dyn FileSet>>,
+    /// Whether the columns end with the two that tell each row's file and position.
+    has_row_ids: bool,
     key_origins: KeyOrigins,
 }
 
@@ -83,15 +82,16 @@ impl PartitionedListingTable {
     ) -> Result<Self> {
         open_index(session, url.as_ref(), options)
             .await
-            .map(Self::new)
+            .map(Self::from_index)
     }
 
-    pub(crate) fn new(index: Arc<dyn FileIndex>) -> Self {
+    /// A table whose files a catalog or table format of your own names. See [`FileIndex`].
+    pub fn from_index(index: Arc<dyn FileIndex>) -> Self {
         Self {
             index,
             declaration: Declaration::default(),
             wanted: Wanted::Named,
-            chosen_files: None,
+            has_row_ids: false,
             key_origins: vec![],
         }
     }
@@ -100,19 +100,9 @@ impl PartitionedListingTable {
         self.index.metadata()
     }
 
-    /// The table's index, if it is one of plain directories.
-    pub(crate) fn directories(&self) -> Option<Arc<DirectoryIndex>> {
-        (Arc::clone(&self.index) as Arc<dyn Any + Send + Sync>)
-            .downcast()
-            .ok()
-    }
-
     /// The files for the statement that `session` is planning.
     pub(super) async fn files(&self, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
-        let files = match &self.chosen_files {
-            Some(files) => Arc::clone(files),
-            None => Arc::clone(&self.index).snapshot(session).await?,
-        };
+        let files = Arc::clone(&self.index).file_set(session).await?;
         if !files.metadata().has_columns_of(self.metadata()) {
             let location = &self.metadata().location;
             let cause =
@@ -136,21 +126,32 @@ impl PartitionedListingTable {
         session: &dyn Session,
         version: TableVersion,
     ) -> Result<Self> {
-        self.index.at_version(session, version).await.map(Self::new)
+        self.index
+            .at_version(session, version)
+            .await
+            .map(Self::from_index)
     }
 
     /// The table for a query such as `SELECT * EXCLUDE (x)`, whose scan cannot tell that it wants
     /// any further column.
     pub(crate) fn taking_every_column(&self) -> Self {
-        self.reading(Wanted::EveryColumn, None)
-    }
-
-    pub(crate) fn reading(&self, wanted: Wanted, chosen_files: Option<Arc<dyn FileSet>>) -> Self {
         Self {
-            wanted,
-            chosen_files,
+            wanted: Wanted::EveryColumn,
             ..self.clone()
         }
+    }
+
+    /// The table with the ids of its rows as further columns, for a statement that changes rows.
+    pub(crate) fn with_row_ids(&self, wanted: Wanted) -> Self {
+        Self {
+            wanted,
+            has_row_ids: true,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn has_row_ids(&self) -> bool {
+        self.has_row_ids
     }
 
     pub(crate) fn with_key_origins(&self, key_origins: KeyOrigins) -> Self {
@@ -160,29 +161,21 @@ impl PartitionedListingTable {
         }
     }
 
-    /// The index of a table that statements may change.
-    pub(crate) fn writable(&self) -> Result<Arc<DirectoryIndex>> {
-        self.directories().ok_or_else(|| {
-            let location = &self.metadata().location;
-            let cause = not_impl_datafusion_err!("{location} {}", self.index.why_read_only());
-            ErrorKind::Unsupported.at(location, cause)
-        })
-    }
-
-    pub(crate) fn insert(&self, change: Change) -> Result<Insert> {
-        let insert = Insert {
-            table: self.writable()?,
+    /// A write to the table. Fails if the table cannot take it.
+    pub(crate) fn write(&self, intent: Intent) -> Result<TableWrite> {
+        Arc::clone(&self.index).begin(intent, vec![])?;
+        Ok(TableWrite {
+            index: Arc::clone(&self.index),
             order: self.declaration.order.clone(),
             key_origins: self.key_origins.clone(),
-            change,
-        };
-        insert.checked()
+            intent,
+        })
     }
 
     /// Whether the table is just the data files below its root. A Delta or Iceberg table is not: it says which of
     /// them count, so a `ListingTable` of the same location would give other rows.
     pub fn is_plain_files(&self) -> bool {
-        self.directories().is_some()
+        self.index.is_plain_files()
     }
 
     /// The table's root directory.
@@ -215,7 +208,7 @@ impl PartitionedListingTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let all = Vec::from_iter(0..self.metadata().columns.fields().len());
+        let all = Vec::from_iter(0..self.schema().fields().len());
         let projection = projection.unwrap_or(&all);
         let wanted = match self.wanted {
             Wanted::Named if projection.len() == all.len() => Wanted::EveryColumn,
@@ -243,18 +236,17 @@ impl PartitionedListingTable {
         input: Plan,
         insert_op: InsertOp,
     ) -> Result<Plan> {
-        let layout = &self.writable()?.layout;
-        let change = match insert_op {
-            InsertOp::Append => Change::Append,
-            InsertOp::Overwrite => Change::Overwrite(Arc::new(Snapshot::new(layout))),
+        let intent = match insert_op {
+            InsertOp::Append => Intent::Insert,
+            InsertOp::Overwrite => Intent::Overwrite,
             InsertOp::Replace => {
                 return not_impl_err!(
                     "{} has no key to replace rows by. Use INSERT INTO or INSERT OVERWRITE",
-                    layout.location
+                    self.metadata().location
                 );
             }
         };
-        self.insert(change)?.plan(session, input).await
+        self.write(intent)?.plan(session, input).await
     }
 
     async fn refuse_update(
@@ -263,7 +255,8 @@ impl PartitionedListingTable {
         _assignments: Vec<(String, Expr)>,
         _filters: Vec<Expr>,
     ) -> Result<Plan> {
-        let location = &self.writable()?.layout.location;
+        self.write(Intent::Insert)?;
+        let location = &self.metadata().location;
         let cause =
             not_impl_datafusion_err!("UPDATE of {location} is not supported. Use INSERT OVERWRITE");
         Err(ErrorKind::Unsupported.at(location, cause))
@@ -272,7 +265,10 @@ impl PartitionedListingTable {
 
 impl TableProvider for PartitionedListingTable {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.metadata().columns)
+        match self.has_row_ids {
+            true => Arc::new(with_row_ids(&self.metadata().columns)),
+            false => Arc::clone(&self.metadata().columns),
+        }
     }
 
     fn table_type(&self) -> TableType {

@@ -15,28 +15,37 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use futures::TryStreamExt;
 
 use super::overflow::Overflow;
-use super::target::Target;
+use super::shape::Shape;
 use super::times::in_units;
 use super::writers::{OpenFile, Writers};
 
 /// Writes all `rows`, and returns their number.
 pub(super) async fn route(
     mut rows: SendableRecordBatchStream,
-    target: &dyn Target,
+    shape: &Shape,
     writers: Writers,
     context: &Arc<TaskContext>,
 ) -> Result<u64> {
+    let usual = context
+        .session_config()
+        .options()
+        .execution
+        .soft_max_rows_per_output_file;
     let mut router = Router {
         partitions: Partitions::default(),
         open: HashMap::new(),
-        max_rows: target.max_rows_per_file(context),
+        max_rows: if shape.limits_file_size() {
+            usual.into()
+        } else {
+            usize::MAX
+        },
         writers,
     };
     let (mut overflow, mut count) = (Overflow::new(context), 0);
     let streamed = router.writers.max_open() as u64;
     while let Some(batch) = rows.try_next().await? {
         count += batch.num_rows() as u64;
-        let (data, keys) = target.split(&batch)?;
+        let (data, keys) = shape.split(batch)?;
         let data = in_units(data, router.writers.schema())?;
         let numbers = router.partitions.number(&keys, data.num_rows())?;
         for number in (0..streamed).filter(|number| numbers.contains(number)) {
@@ -50,7 +59,7 @@ pub(super) async fn route(
     }
     drop(rows);
     // A file of no rows still has its columns, and must replace the old one.
-    if count == 0 && target.location().file().is_some() {
+    if count == 0 && shape.location.file().is_some() {
         drop(router.writers.open(vec![]).await?);
     }
     router.open.clear();

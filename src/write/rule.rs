@@ -1,6 +1,5 @@
 //! The parts of planning a write that need the whole plan.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -13,26 +12,24 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::copy::replan_copy;
 use super::sink::PartitionedSink;
 use crate::format::Wanted;
-use crate::index::{DirectoryFiles, ListingSource, Snapshot};
+use crate::index::Intent;
 use crate::scan::with_scans;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Gives a `COPY` our sink, and an overwrite's listing to the scans in its scalar
-/// subqueries, which are planned above the sink.
+/// Gives a `COPY` our sink. It also finds the scans in an overwrite's scalar subqueries, which are planned above
+/// the sink, and has them read the transaction's files.
 #[derive(Debug)]
 pub(crate) struct PlanWrites;
 
 impl PhysicalOptimizerRule for PlanWrites {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
-        let mut snapshot = None;
+        let mut write = None;
         let plan = plan.transform_down(|node| {
-            let Some(sink) = node.downcast_ref::<DataSinkExec>().map(DataSinkExec::sink) else {
+            let Some(found) = node.downcast_ref::<DataSinkExec>() else {
                 return Ok(Transformed::no(node));
             };
-            if let Some(ours) = sink.downcast_ref::<PartitionedSink>() {
-                snapshot = ours.target.snapshot().cloned();
-            }
+            write = Some(found.clone());
             let copy = replan_copy(&node)?;
             let is_new = copy.is_some();
             Ok(Transformed::new(
@@ -41,8 +38,11 @@ impl PhysicalOptimizerRule for PlanWrites {
                 TreeNodeRecursion::Stop,
             ))
         });
-        match (plan.data()?, snapshot) {
-            (plan, Some(snapshot)) => share_snapshot(plan, &snapshot),
+        match (
+            plan.data()?,
+            write.as_ref().and_then(|write| write.sink().downcast_ref()),
+        ) {
+            (plan, Some(sink)) => read_through(sink, plan),
             (plan, None) => Ok(plan),
         }
     }
@@ -56,15 +56,19 @@ impl PhysicalOptimizerRule for PlanWrites {
     }
 }
 
-/// Makes the scans of the snapshot's table, under whatever name, list from it and drop nothing.
-pub(super) fn share_snapshot(plan: Plan, snapshot: &Arc<Snapshot>) -> Result<Plan> {
+/// Has the scans whose rows the `sink` replaces read them through its transaction.
+pub(super) fn read_through(sink: &PartitionedSink, plan: Plan) -> Result<Plan> {
     with_scans(plan, |scan| {
-        let files = (scan.files.as_ref() as &dyn Any).downcast_ref::<DirectoryFiles>()?;
-        snapshot.overlaps(&scan.table().location).then(|| {
-            let mut scan = scan.clone();
-            scan.files = files.listed_from(ListingSource::Overwrite(Arc::clone(snapshot)));
-            scan.wanted = Wanted::Everything;
-            scan
-        })
+        let wanted = match sink.intent {
+            // The rows that it reads of its own table, under whatever name, may be all that is left of them.
+            Intent::Overwrite => Wanted::Everything,
+            _ => scan.has_row_ids.then_some(scan.wanted)?,
+        };
+        let (files, mut scan) = (
+            sink.transaction.files_to_read(scan.files.as_ref())?,
+            scan.clone(),
+        );
+        (scan.files, scan.wanted) = (files, wanted);
+        Some(scan)
     })
 }

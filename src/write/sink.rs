@@ -1,7 +1,8 @@
-//! The sink that runs a write from beginning to end.
+//! The sink that runs a transaction from beginning to end.
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -10,94 +11,98 @@ use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use object_store::ObjectStore;
 use tokio::sync::oneshot;
 
-use super::commit::{Commit, Replacement, replace_file};
-use super::journal::Journal;
+use super::removals::Removals;
 use super::router::route;
-use super::running::{register, stopped};
-use super::staging::Staging;
-use super::target::{Target, Verb};
+use super::shape::Shape;
 use super::times::choose_units;
 use super::writers::Writers;
 use crate::error::with_path;
 use crate::format::FileSinks;
-use crate::index::{WriteId, check_unmanaged, for_writing};
+use crate::index::{Intent, Transaction, register};
 use crate::metrics::counter;
 
 #[derive(Debug)]
 pub(super) struct PartitionedSink {
-    pub(super) target: Arc<dyn Target>,
-    sinks: FileSinks,
-    schema: SchemaRef,
-    metrics: ExecutionPlanMetricsSet,
+    pub(super) transaction: Arc<dyn Transaction>,
+    pub(super) intent: Intent,
+    pub(super) shape: Shape,
+    pub(super) sinks: FileSinks,
+    /// The columns of the input.
+    pub(super) schema: SchemaRef,
+    /// Set if the input has the ids of rows to remove, in place of new rows.
+    pub(super) removals: Option<Removals>,
+    pub(super) metrics: ExecutionPlanMetricsSet,
+    pub(super) has_run: AtomicBool,
 }
 
 impl PartitionedSink {
-    pub(super) fn new(target: impl Target + 'static, sinks: FileSinks, schema: SchemaRef) -> Self {
-        Self {
-            target: Arc::new(target),
-            sinks,
-            schema,
-            metrics: ExecutionPlanMetricsSet::new(),
-        }
-    }
-
-    async fn write(
+    async fn run(
         &self,
         rows: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
-        let (location, verb) = (self.target.location(), self.target.verb());
-        check_unmanaged(location, &context.runtime_env()).await?;
-        let journal = Journal::try_new(location, context)?;
-        let id = WriteId::new(verb != Verb::Insert);
-        let bytes_written = counter(&self.metrics, "bytes_written");
-        let staging = Arc::new(Staging::new(
-            Arc::clone(&journal.store),
-            location,
-            &id,
-            bytes_written,
-        ));
+        if self.has_run.swap(true, Relaxed) {
+            return exec_err!("The plan of a write can run only once. Plan the statement again");
+        }
+        let transaction = Arc::clone(&self.transaction);
+        let store = transaction
+            .prepare(context, counter(&self.metrics, "bytes_written"))
+            .await?;
 
         // The task outlives this future on purpose. A write that is cancelled early must still be
-        // cleaned up, and one that is cancelled late must not stop halfway through its commit.
-        let (begun, has_begun) = oneshot::channel();
-        let (report, written) = oneshot::channel();
-        let (_awaited, running) = register(&id);
-        let ending = end(
-            journal,
-            id.clone(),
-            verb,
-            Arc::clone(&staging),
-            begun,
-            written,
-        );
-        let target = Arc::clone(&self.target);
+        // undone, and one that is cancelled late must not stop halfway through its commit.
+        let (started, has_started) = oneshot::channel();
+        let (mut report, written) = oneshot::channel();
+        let (_awaited, running) = register(transaction.id(), context.session_id());
         let ending = tokio::spawn(async move {
-            let outcome = ending.await;
-            target.end();
-            drop(running);
-            outcome
+            transaction.start().await?;
+            let _ = started.send(());
+            let written = tokio::select! {
+                biased;
+                () = running.cancelled() => None,
+                written = written => written.ok(),
+            };
+            transaction
+                .end(written.unwrap_or_else(|| exec_err!("The write was cancelled")))
+                .await
         });
 
         let mut count = 0;
-        if has_begun.await.is_ok() {
-            let writing = async {
-                let placement = self.target.begin(context).await?;
-                let (rows, sinks) = self.with_portable_times(rows, context).await?;
-                let writers =
-                    Writers::new(&sinks, &id, &staging, &placement, &self.metrics, context);
-                count = route(rows, self.target.as_ref(), writers, context).await?;
-                placement.replacement().await
-            };
-            let _ = report.send(writing.await.map_err(|error| staging.cause_of(error)));
+        if has_started.await.is_ok() {
+            tokio::select! {
+                written = self.write(rows, store, context) => drop(report.send(written.map(|rows| count = rows))),
+                () = report.closed() => {}
+            }
         }
-        ending
+        let ended = ending
             .await
-            .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-            .map_err(|error| with_path(error, self.target.location()))?;
-        Ok(count)
+            .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?;
+        ended
+            .map(|()| count)
+            .map_err(|error| with_path(error, &self.shape.location))
+    }
+
+    /// Writes the new files, and returns the number of rows that the statement reports.
+    async fn write(
+        &self,
+        mut rows: SendableRecordBatchStream,
+        store: Arc<dyn ObjectStore>,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        let mut removed = None;
+        if let Some(removals) = &self.removals {
+            let (count, spared) = removals
+                .apply(rows, self.transaction.as_ref(), context)
+                .await?;
+            (removed, rows) = (Some(count), spared);
+        }
+        let (rows, sinks) = self.with_portable_times(rows, context).await?;
+        let writers = Writers::new(&sinks, &self.transaction, store, &self.metrics, context);
+        let written = route(rows, &self.shape, writers, context).await?;
+        Ok(removed.unwrap_or(written))
     }
 
     async fn with_portable_times(
@@ -106,7 +111,9 @@ impl PartitionedSink {
         context: &TaskContext,
     ) -> Result<(SendableRecordBatchStream, FileSinks)> {
         let sinks = &self.sinks;
-        if self.target.has_stored_types() || sinks.with_schema(sinks.schema()).is_none() {
+        let table = self.shape.table.as_ref();
+        let keeps_types = table.is_some_and(|table| table.inferred.has_file_types);
+        if keeps_types || sinks.with_schema(sinks.schema()).is_none() {
             return Ok((rows, sinks.clone()));
         }
         let (rows, schema) = choose_units(rows, sinks.schema(), context).await?;
@@ -117,40 +124,13 @@ impl PartitionedSink {
     }
 }
 
-/// Begins a write, and commits it or takes it back once its files are `written`.
-async fn end(
-    journal: Journal,
-    id: WriteId,
-    verb: Verb,
-    staging: Arc<Staging>,
-    begun: oneshot::Sender<()>,
-    written: oneshot::Receiver<Result<Replacement>>,
-) -> Result<()> {
-    let written = async {
-        let _ = begun.send(());
-        tokio::select! {
-            biased;
-            () = stopped() => exec_err!("The write was cancelled, since the process is stopping"),
-            written = written => written.unwrap_or_else(|_| exec_err!("The write was cancelled")),
-        }
-    };
-    if journal.location.file().is_some() {
-        let written = written.await;
-        return replace_file(&journal, staging.close().await, written.map(drop)).await;
-    }
-    let replaces = matches!(verb, Verb::Overwrite | Verb::Delete);
-    let commit = Commit::begin(journal, id, replaces).await?;
-    let written = written.await;
-    commit.finish(staging.close().await, written).await
-}
-
 impl DisplayAs for PartitionedSink {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
             "PartitionedSink({} {})",
-            self.target.verb().words(),
-            self.target.location()
+            self.intent.words(),
+            self.shape.location
         )
     }
 }
@@ -170,8 +150,8 @@ impl DataSink for PartitionedSink {
         rows: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
-        let (verb, location) = (self.target.verb().words(), self.target.location());
-        let outcome = self.write(rows, context).await;
-        outcome.map_err(|error| for_writing(error).context(format!("Cannot {verb} {location}")))
+        let (verb, location) = (self.intent.words(), &self.shape.location);
+        let outcome = self.run(rows, context).await;
+        outcome.map_err(|error| error.context(format!("Cannot {verb} {location}")))
     }
 }

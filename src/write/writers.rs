@@ -10,12 +10,11 @@ use datafusion::datasource::file_format::write::demux::FileMetadata;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
+use object_store::ObjectStore;
 use tokio::sync::mpsc;
 
-use super::staging::Staging;
-use super::target::Placement;
 use crate::format::FileSinks;
-use crate::index::WriteId;
+use crate::index::Transaction;
 use crate::metrics::counter;
 
 /// Enough files in flight to hide a store's latency.
@@ -25,10 +24,8 @@ const POOL_PER_FILE: usize = 32 << 20;
 
 pub(super) struct Writers {
     sinks: FileSinks,
-    id: WriteId,
-    files_begun: u32,
-    staging: Arc<Staging>,
-    placement: Arc<dyn Placement>,
+    transaction: Arc<dyn Transaction>,
+    store: Arc<dyn ObjectStore>,
     context: Arc<TaskContext>,
     running: JoinSet<Result<u64>>,
     max_running: usize,
@@ -48,9 +45,8 @@ pub(super) struct OpenFile {
 impl Writers {
     pub(super) fn new(
         sinks: &FileSinks,
-        id: &WriteId,
-        staging: &Arc<Staging>,
-        placement: &Arc<dyn Placement>,
+        transaction: &Arc<dyn Transaction>,
+        store: Arc<dyn ObjectStore>,
         metrics: &ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Self {
@@ -61,10 +57,8 @@ impl Writers {
         };
         Self {
             sinks: sinks.clone(),
-            id: id.clone(),
-            files_begun: 0,
-            staging: Arc::clone(staging),
-            placement: Arc::clone(placement),
+            transaction: Arc::clone(transaction),
+            store,
             context: Arc::clone(context),
             running: JoinSet::new(),
             max_running,
@@ -80,7 +74,7 @@ impl Writers {
         self.sinks.schema()
     }
 
-    /// How many files a caller may hold. With more, [`Self::open`] could wait for one of them.
+    /// How many files a caller may keep open. With more, [`Self::open`] could wait for ever for one to close.
     pub(super) fn max_open(&self) -> usize {
         self.max_open
     }
@@ -89,15 +83,13 @@ impl Writers {
     pub(super) async fn open(&mut self, values: Vec<ScalarValue>) -> Result<OpenFile> {
         self.wait_until(self.max_running - 1).await?;
         let (batches, receiver) = mpsc::channel(2);
-        let (sinks, placement) = (self.sinks.clone(), Arc::clone(&self.placement));
-        let (store, context) = (Arc::clone(&self.staging), Arc::clone(&self.context));
+        let (sinks, transaction) = (self.sinks.clone(), Arc::clone(&self.transaction));
+        let (store, context) = (Arc::clone(&self.store), Arc::clone(&self.context));
         let files_written = self.files_written.clone();
-        let stem = self.id.file_stem(self.files_begun);
-        self.files_begun += 1;
-        // A sink that is given several files tells of none before all have ended.
+        // Each file gets its own sink, since a sink reports no error until all its files have ended.
         self.running.spawn(async move {
             let (one_file, files) = mpsc::unbounded_channel();
-            let path = placement.new_file(&values, &stem).await?;
+            let path = transaction.new_file(&values).await?;
             let _ = one_file.send((
                 FileMetadata {
                     path,

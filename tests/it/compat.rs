@@ -172,6 +172,13 @@ async fn arrow_by_position() {
         );
     }
 
+    lake.open("many/", "(a BIGINT) STORED AS ARROW")
+        .await
+        .unwrap();
+    lake.set("datafusion.execution.batch_size = 10").await;
+    lake.rows("INSERT INTO t SELECT * FROM range(500)").await;
+    assert_eq!(lake.rows("SELECT count(a) FROM t").await, ["500"]);
+
     rows(
         &stock,
         &format!(

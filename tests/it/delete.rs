@@ -121,10 +121,15 @@ async fn what_is_refused_or_explained_deletes_nothing() {
         &lake.error("DELETE FROM t WHERE 1 / (who - 3) = 0").await,
         &["zero"],
     );
-    assert_mentions(
-        &lake.rows("EXPLAIN DELETE FROM t").await.concat(),
-        &["DELETE FROM t"],
-    );
+    let explain = "EXPLAIN DELETE FROM t WHERE note = 'a' AND p IN (SELECT q FROM gone)";
+    let parts = [
+        "delete from spy://lake/t",
+        "note@",
+        "= a",
+        "KeyCollectExec",
+        "pruned_by=[#1",
+    ];
+    assert_mentions(&lake.rows(explain).await.concat(), &parts);
     assert_eq!(lake.files().await, before);
 }
 
@@ -196,4 +201,44 @@ async fn a_file_may_repeat_its_directory_s_key() {
     lake.create("t", "").await.unwrap();
     lake.rows("DELETE FROM t WHERE v = 1").await;
     assert_eq!(lake.rows("SELECT * FROM t").await, ["2|1"]);
+}
+
+#[tokio::test]
+async fn a_row_is_known_by_its_position_whatever_the_scan_skips_or_splits() {
+    let (all, kept) = (
+        "SELECT value AS id, value % 3 AS v FROM range(3000)",
+        "2998|4493600",
+    );
+    for (format, options) in [
+        ("parquet", "OPTIONS ('max_row_group_size' '100')"),
+        ("csv", ""),
+        ("json", ""),
+    ] {
+        let lake = Lake::new();
+        lake.rows(&format!(
+            "COPY ({all}) TO 'spy://lake/t/f.{format}' {options}"
+        ))
+        .await;
+        lake.open("t/", &format!("STORED AS {format}"))
+            .await
+            .unwrap();
+        for setting in [
+            "datafusion.optimizer.repartition_file_min_size = 1",
+            "datafusion.execution.batch_size = 64",
+            "datafusion.execution.parquet.pushdown_filters = true",
+            "dpp.min_skipped_size = 0",
+        ] {
+            lake.set(setting).await;
+        }
+        assert_eq!(lake.rows("DELETE FROM t WHERE id = 2950").await, ["1"]);
+        assert_eq!(
+            lake.rows("DELETE FROM t WHERE id IN (SELECT 1950)").await,
+            ["1"]
+        );
+        assert_eq!(
+            lake.rows("SELECT count(*), sum(id) FROM t").await,
+            [kept],
+            "{format}"
+        );
+    }
 }

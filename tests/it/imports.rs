@@ -9,8 +9,9 @@ use petgraph::graphmap::DiGraphMap;
 use regex::Regex;
 
 /// Each module may import only from later rows.
-const LAYERS: [&[&str]; 15] = [
+const LAYERS: [&[&str]; 16] = [
     &["session"],
+    &["sql"],
     &["catalog", "cluster", "resources"],
     &["resolve", "report", "dml"],
     &["rule", "table"],
@@ -154,7 +155,7 @@ fn no_folder_has_a_circle_of_imports() {
 #[test]
 fn no_index_knows_another() {
     let kind = |module: &Module| match &module[..] {
-        [index, kind, _, ..] if index == "index" => Some(kind.clone()),
+        [index, kind, _, ..] if index == "index" && kind != "common" => Some(kind.clone()),
         _ => None,
     };
     for (module, target) in imports()
@@ -162,6 +163,16 @@ fn no_index_knows_another() {
         .filter(|(module, _)| kind(module).is_some())
     {
         let is_own = target.first() != module.first() || target.get(1) == module.get(1);
-        assert!(is_own, "{module:?} imports {target:?}");
+        let is_common = target.get(1).is_some_and(|folder| folder == "common");
+        assert!(is_own || is_common, "{module:?} imports {target:?}");
+    }
+}
+
+#[test]
+fn only_the_directory_index_knows_its_types() {
+    let types = Regex::new(r"\b(DirectoryIndex|DirectoryFiles|Layout|WriteId|Journal)\b").unwrap();
+    for (module, code) in modules() {
+        let is_inside = module.starts_with(&["index".to_owned(), "directories".to_owned()]);
+        assert!(is_inside || !types.is_match(&code), "{module:?}");
     }
 }

@@ -1,12 +1,22 @@
 //! One suite for every kind of index. A new kind adds a way to write its tables, and a line to `suite!`.
 
+#[path = "../../examples/own_index.rs"]
+#[expect(dead_code)]
+mod example;
+
+use std::sync::Arc;
+
 use datafusion::arrow::array::RecordBatch;
-use datafusion_dpp::{ErrorKind, PruningReport, SessionContextExt, TableError};
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion_dpp::{
+    ErrorKind, PartitionedListingTable, PruningReport, SessionContextExt, TableError,
+};
+use serde_json::json;
 
-use crate::support::files::write_table;
-use crate::support::{Lake, ORIGIN, resolving_lake, shapes, try_rows};
+use crate::support::files::{write_partitions, write_table};
+use crate::support::{Lake, ORIGIN, assert_mentions, resolving_lake, shapes, try_rows};
 
-/// Stores `rows` as the table `name`, partitioned by their last `levels` columns.
+/// Stores `rows`, partitioned by their last `levels` columns, and makes them the table `name`.
 trait WriteTable: AsyncFn(&Lake, &str, &RecordBatch, usize) {}
 impl<T: AsyncFn(&Lake, &str, &RecordBatch, usize)> WriteTable for T {}
 
@@ -30,9 +40,23 @@ macro_rules! suite {
 suite!(directories, super::write_directories);
 #[cfg(feature = "delta")]
 suite!(delta, super::write_delta);
+#[cfg(feature = "iceberg")]
+suite!(iceberg, super::write_iceberg);
+#[cfg(feature = "catalogs")]
+suite!(registered_partitions, super::write_registered);
+suite!(from_outside, super::write_json);
+
+async fn register(lake: &Lake, name: &str) {
+    let url = format!("{ORIGIN}/{name}");
+    lake.ctx
+        .register_partitioned(name, &url, Default::default())
+        .await
+        .unwrap();
+}
 
 async fn write_directories(lake: &Lake, name: &str, rows: &RecordBatch, levels: usize) {
     write_table(lake.store.as_ref(), name, rows, levels).await;
+    register(lake, name).await;
 }
 
 #[cfg(feature = "delta")]
@@ -40,17 +64,108 @@ async fn write_delta(lake: &Lake, root: &str, rows: &RecordBatch, levels: usize)
     let store = lake.store.as_ref();
     let log = crate::support::delta_log::DeltaLog { store, root };
     log.write_table(rows, levels).await;
+    register(lake, root).await;
+}
+
+#[cfg(feature = "iceberg")]
+async fn write_iceberg(lake: &Lake, name: &str, rows: &RecordBatch, levels: usize) {
+    crate::support::iceberg::write_table(lake.store.as_ref(), name, rows, levels).await;
+    register(lake, name).await;
+}
+
+#[cfg(feature = "catalogs")]
+async fn write_registered(lake: &Lake, name: &str, rows: &RecordBatch, levels: usize) {
+    let files = write_partitions(lake.store.as_ref(), name, rows, levels).await;
+    let metastore = crate::support::metastore::Metastore::start();
+    metastore.register(name, rows.schema().fields(), levels, &files);
+    let attached = datafusion::prelude::SessionContext::new_with_config_rt(
+        Default::default(),
+        lake.ctx.runtime_env(),
+    );
+    let catalog = datafusion_dpp::Catalog::new(&metastore.url).unwrap();
+    attached.attach_catalog(catalog).await.unwrap();
+    let missing = attached
+        .sql("SELECT * FROM lake.nowhere")
+        .await
+        .unwrap_err();
+    assert_eq!(ErrorKind::of(&missing), Some(ErrorKind::TableNotFound));
+    let table = attached
+        .table_provider(format!("lake.{name}"))
+        .await
+        .unwrap();
+    lake.ctx.register_table(name, table).unwrap();
+}
+
+async fn write_json(lake: &Lake, name: &str, rows: &RecordBatch, levels: usize) {
+    let files = write_partitions(lake.store.as_ref(), name, rows, levels).await;
+    let files = files.iter().map(|file| {
+        let values = file
+            .values
+            .iter()
+            .map(|value| (!value.is_null()).then(|| value.to_string()));
+        json!({"path": file.path, "size": file.size, "values": Vec::from_iter(values)})
+    });
+    let described = |fields: &[FieldRef]| {
+        Vec::from_iter(
+            fields
+                .iter()
+                .map(|f| json!([f.name(), f.data_type().to_string()])),
+        )
+    };
+    let (columns, keys) = rows
+        .schema_ref()
+        .fields()
+        .split_at(rows.num_columns() - levels);
+    let document = json!({"columns": described(columns), "keys": described(keys), "files": Vec::from_iter(files)});
+    open_json(lake, name, &document).await;
+}
+
+async fn open_json(lake: &Lake, name: &str, document: &serde_json::Value) {
+    let (state, url, json) = (
+        lake.ctx.state(),
+        format!("{ORIGIN}/{name}/"),
+        document.to_string(),
+    );
+    let index = example::JsonIndex::open(&state, &url, json.as_bytes())
+        .await
+        .unwrap();
+    let table = PartitionedListingTable::from_index(Arc::new(index));
+    lake.ctx.register_table(name, Arc::new(table)).unwrap();
+}
+
+#[tokio::test]
+async fn bounds_and_deleted_rows_travel_with_a_file_from_outside() {
+    let lake = Lake::new();
+    let rows =
+        crate::support::files::batch_of("SELECT value AS id, value / 10 AS p FROM range(30)").await;
+    let stored = write_partitions(lake.store.as_ref(), "t", &rows, 1).await;
+    let files = stored.iter().zip([0, 10, 20]).map(|(file, first)| {
+        let ranges = json!({"id": [first.to_string(), (first + 9).to_string()]});
+        json!({"path": file.path, "size": file.size, "values": [], "ranges": ranges, "deleted": [5, 2, 5]})
+    });
+    let document =
+        json!({"columns": [["id", "Int64"]], "keys": [], "files": Vec::from_iter(files)});
+    open_json(&lake, "t", &document).await;
+    assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["24"]);
+
+    lake.set("dpp.min_skipped_size = 0").await;
+    lake.store.take();
+    let sql = "SELECT id FROM (VALUES (2), (3), (24)) v(k) JOIN t ON id = k";
+    assert_eq!(lake.rows(sql).await, ["24", "3"]);
+    assert_eq!(
+        Vec::from_iter(lake.store.take().partitions()),
+        ["t/p=0", "t/p=2"]
+    );
+    assert_mentions(
+        &lake.error("DELETE FROM t").await,
+        &["spy://lake/t", "read-only"],
+    );
 }
 
 async fn with_shapes(lake: Lake, write: impl WriteTable) -> Lake {
     for (name, rows, levels) in shapes::tables().await {
         write(&lake, name, &rows, levels).await;
         lake.reference.register_batch(name, rows).unwrap();
-        let url = format!("{ORIGIN}/{name}");
-        let registering = lake
-            .ctx
-            .register_partitioned(name, &url, Default::default());
-        registering.await.unwrap();
     }
     lake
 }

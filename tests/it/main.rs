@@ -38,6 +38,7 @@ mod session;
 mod shapes;
 mod skipping;
 mod sql_files;
+mod statements;
 mod stores;
 mod support;
 mod table;

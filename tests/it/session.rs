@@ -202,3 +202,22 @@ async fn clauses_are_honoured_or_refused() {
         assert_mentions(&lake.error(&sql).await, &[complaint]);
     }
 }
+
+#[test]
+fn the_documentation_lists_every_rule_that_is_installed() {
+    let names = |builder: SessionStateBuilder| {
+        let state = builder.build();
+        let analyzer = state.analyzer().rules.iter().map(|rule| rule.name());
+        let logical = state.optimizers().iter().map(|rule| rule.name());
+        let physical = state.physical_optimizers().iter().map(|rule| rule.name());
+        Vec::from_iter(analyzer.chain(logical).chain(physical).map(str::to_owned))
+    };
+    let stock = names(SessionStateBuilder::new());
+    let mut added = names(SessionStateBuilder::new().with_dynamic_partition_pruning());
+    added.retain(|name| !stock.contains(name));
+    assert_eq!(added.len(), 7, "{added:?}");
+    let documentation = include_str!("../../src/session/builder.rs");
+    for name in added {
+        assert_mentions(documentation, &[&format!("`{name}`")]);
+    }
+}

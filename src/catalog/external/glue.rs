@@ -15,13 +15,14 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 use super::glue_filter::expressions;
-use super::hive_table::{Partition, Table};
+use super::hive_table::{Partition, Partitions, Table};
 use super::http::{Http, Reply};
 use super::service::{Service, TableName};
 use crate::error::{ErrorKind, is_transient};
+use crate::index::FileIndex;
 use crate::index::{RegisteredPartition, Registry};
 use crate::io::CloudStores;
-use crate::scan::{FileIndex, PartitionFilter};
+use crate::scan::PartitionFilter;
 
 /// These two are the most that Glue allows.
 const PARTITIONS_IN_A_PAGE: usize = 1000;
@@ -214,24 +215,12 @@ impl Service for Glue {
         table: &Table,
         session: &dyn Session,
     ) -> Result<Arc<dyn FileIndex>> {
-        let partitions = Partitions {
-            glue: self,
-            name: name.clone(),
-            table: table.clone(),
-        };
-        table.open(Arc::new(partitions), session).await
+        table.open(Partitions::of(self, name, table), session).await
     }
 }
 
-#[derive(Debug)]
-struct Partitions {
-    glue: Arc<Glue>,
-    name: TableName,
-    table: Table,
-}
-
 #[async_trait]
-impl Registry for Partitions {
+impl Registry for Partitions<Glue> {
     fn lists_all(&self) -> bool {
         false
     }
@@ -240,7 +229,7 @@ impl Registry for Partitions {
         let expressions = expressions(&self.table.partition_keys, filter);
         let is_filtered = expressions.iter().any(|expression| !expression.is_empty());
         let each = stream::iter(expressions)
-            .map(|expression| self.glue.partitions(&self.name, expression));
+            .map(|expression| self.service.partitions(&self.name, expression));
         let mut partitions = match each.buffered(CONCURRENT_EXPRESSIONS).try_concat().await {
             // Glue refuses an expression if a key's name is a reserved word, or a value does not fit its type.
             Err(error)
@@ -248,7 +237,7 @@ impl Registry for Partitions {
                     && ErrorKind::of(&error) == Some(ErrorKind::Store)
                     && !is_transient(&error) =>
             {
-                self.glue.partitions(&self.name, String::new()).await?
+                self.service.partitions(&self.name, String::new()).await?
             }
             partitions => partitions?,
         };

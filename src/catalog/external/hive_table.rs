@@ -11,13 +11,14 @@ use datafusion::common::{Result, not_impl_datafusion_err, not_impl_err};
 use serde::{Deserialize, Deserializer};
 
 use super::hive_types::parse_type;
+use super::service::TableName;
 use crate::format::Serde;
+use crate::index::FileIndex;
 use crate::index::{
     Details, HiveTable, RegisteredPartition, Registry, open_delta, open_iceberg_file,
     open_projected, open_registered, open_unpartitioned,
 };
 use crate::io::Location;
-use crate::scan::FileIndex;
 
 type Properties = BTreeMap<String, String>;
 
@@ -227,4 +228,23 @@ fn fields<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<Fields> {
         None => not_impl_err!("Column '{name}' has the type '{type_name}'"),
     };
     columns.into_iter().map(field).collect()
+}
+
+/// The partitions of one table, as a catalog's `service` registers them.
+#[derive(Debug)]
+pub(super) struct Partitions<S> {
+    pub(super) service: Arc<S>,
+    pub(super) name: TableName,
+    pub(super) table: Table,
+}
+
+impl<S> Partitions<S> {
+    pub(super) fn of(service: Arc<S>, name: &TableName, table: &Table) -> Arc<Self> {
+        let (name, table) = (name.clone(), table.clone());
+        Arc::new(Self {
+            service,
+            name,
+            table,
+        })
+    }
 }

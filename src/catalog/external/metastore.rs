@@ -17,13 +17,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use url::Url;
 
-use super::hive_table::Table;
+use super::hive_table::{Partitions, Table};
 use super::service::{Service, TableName, catalog_error, within_deadline};
 use super::thrift::Argument::{self, Short, Struct, Text, Texts};
 use super::thrift::call;
 use crate::error::table_changed;
+use crate::index::FileIndex;
 use crate::index::{DEFAULT_PARTITION, Details, RegisteredPartition, Registry};
-use crate::scan::{FileIndex, PartitionFilter};
+use crate::scan::PartitionFilter;
 
 const DEFAULT_PORT: u16 = 9083;
 /// The field of `get_table_req`'s result that holds a `NoSuchObjectException`.
@@ -141,32 +142,20 @@ impl Service for Metastore {
         table: &Table,
         session: &dyn Session,
     ) -> Result<Arc<dyn FileIndex>> {
-        let partitions = Partitions {
-            metastore: self,
-            name: name.clone(),
-            table: table.clone(),
-        };
-        table.open(Arc::new(partitions), session).await
+        table.open(Partitions::of(self, name, table), session).await
     }
 }
 
-#[derive(Debug)]
-struct Partitions {
-    metastore: Arc<Metastore>,
-    name: TableName,
-    table: Table,
-}
-
-impl Partitions {
+impl Partitions<Metastore> {
     async fn ask<T: DeserializeOwned>(&self, method: &'static str, last: Argument) -> Result<T> {
         let arguments = arguments(&self.name).into_iter().chain([last]).collect();
-        self.metastore
-            .value_of(self.metastore.call(method, arguments).await?)
+        self.service
+            .value_of(self.service.call(method, arguments).await?)
     }
 }
 
 #[async_trait]
-impl Registry for Partitions {
+impl Registry for Partitions<Metastore> {
     fn lists_all(&self) -> bool {
         true
     }

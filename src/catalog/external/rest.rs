@@ -19,9 +19,9 @@ use url::{Url, form_urlencoded};
 
 use super::http::{Http, Reply};
 use super::service::{Service, TableName};
+use crate::index::FileIndex;
 use crate::index::open_described_iceberg;
 use crate::io::{CloudStores, Location, Renewed, Secrets};
-use crate::scan::FileIndex;
 
 type Properties = BTreeMap<String, String>;
 

@@ -19,8 +19,8 @@ use parking_lot::Mutex;
 
 use super::service::{TableName, Tables};
 use crate::async_method::async_method;
+use crate::catalog::listing::Listing;
 use crate::catalog::paths::{looks_like_a_path, named_tables};
-use crate::catalog::show::Listing;
 use crate::catalog::unopened::UnopenedTable;
 use crate::catalog::weak_session::WeakSession;
 use crate::error::ErrorKind;

@@ -12,7 +12,7 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use parking_lot::Mutex;
 
 use crate::error::{ErrorKind, TableError, with_path};
-use crate::scan::{Definitions, FileIndex, Followed};
+use crate::index::{Definitions, FileIndex, Followed};
 use crate::table::PartitionedListingTable;
 
 /// The longest that one call of a catalog may take, with all its retries.
@@ -139,7 +139,7 @@ impl<S: Service> Tables for Connected<S> {
                 self.followed.lock().remove(&name);
                 Ok(None)
             }
-            index => Ok(Some(Arc::new(PartitionedListingTable::new(index?)))),
+            index => Ok(Some(Arc::new(PartitionedListingTable::from_index(index?)))),
         }
     }
 }

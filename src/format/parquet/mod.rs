@@ -21,9 +21,7 @@ mod stored_names;
 mod widening;
 
 pub(crate) use backoff::without_hint;
-pub(crate) use deleted_rows::LiveRows;
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-pub(crate) use deleted_rows::{DeletedRows, ReadDeletedRows};
+pub use deleted_rows::{DeletedRows, LiveRows, ReadDeletedRows};
 pub(crate) use fetch::SMALL_FILE;
 pub(crate) use foreign::with_checked_footers;
 pub(super) use format::PARQUET;

@@ -172,7 +172,7 @@ impl FileReader for ParquetReader {
         if let Some(DeletedRows(deleted)) = file.extension() {
             let (total, deleted) =
                 try_join(self.footers.row_count(pinned), deleted.positions()).await?;
-            live = Some(remaining(total, &deleted)?);
+            live = Some(remaining(total, deleted)?);
         }
         // On failure the reader gets its turn: it can decrypt, and it words errors better.
         if let Some(schema) = count_only

@@ -4,19 +4,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{Int64Array, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, FileScanConfig};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
+use datafusion::functions::core::file_row_index::FileRowIndexFunc;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_adapter::rewrite::{
+    expr_references_scalar_udf, rewrite_file_row_index_expr,
+};
 use datafusion_datasource::projection::{ProjectionOpener, SplitProjection};
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
 use crate::io::PinnedFile;
+
+const ROW_NUMBER: &str = "__row_number";
 
 /// What one reading of a file is to yield.
 #[derive(Clone)]
@@ -51,6 +60,8 @@ pub(crate) trait TextDecoder: Send + Sync {
 
 pub(crate) struct TextReader<D> {
     decoder: D,
+    /// The file columns, and then the row's number.
+    decoded: Schema,
     projection: SplitProjection,
     scan: TextScan,
 }
@@ -63,20 +74,26 @@ impl<D: TextDecoder + 'static> TextReader<D> {
         context: &TaskContext,
     ) -> Result<Box<dyn FileReader>> {
         let table = config.file_source.table_schema();
-        let projection = match config.file_source.projection() {
-            Some(projection) => SplitProjection::new(table.file_schema(), projection),
-            None => SplitProjection::unprojected(table),
-        };
+        let stored = table.file_schema().fields();
+        let number = Arc::new(Field::new(ROW_NUMBER, DataType::Int64, true));
+        let decoded = Schema::new([&stored[..], &[number]].concat());
+        let outputs = config.file_source.projection().cloned();
+        let outputs = outputs.unwrap_or_else(|| SplitProjection::unprojected(table).source);
+        let outputs = outputs.try_map_exprs(|output| with_row_number_at(stored.len(), output))?;
+        let projection = SplitProjection::new(&decoded, &outputs);
+        let mut columns = projection.file_indices.clone();
+        columns.retain(|at| *at < stored.len());
         let scan = TextScan {
             table: table.clone(),
-            schema: Arc::new(table.file_schema().project(&projection.file_indices)?),
-            columns: projection.file_indices.clone(),
+            schema: Arc::new(table.file_schema().project(&columns)?),
+            columns,
             batch_size: context.session_config().batch_size(),
             wanted,
             is_plain: Arc::default(),
         };
         Ok(Box::new(Self {
             decoder,
+            decoded,
             projection,
             scan,
         }))
@@ -87,10 +104,24 @@ impl<D: TextDecoder + 'static> TextReader<D> {
 impl<D: TextDecoder> FileReader for TextReader<D> {
     async fn read(&self, file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches> {
         let scan = self.scan.clone();
-        let batches = self.decoder.decode(pinned, file.range.as_ref(), scan);
-        let opened = Arc::new(AlreadyOpen(Mutex::new(Some(batches.await?))));
-        let file_schema = self.scan.table.file_schema();
-        let projected = ProjectionOpener::try_new(self.projection.clone(), opened, file_schema)?;
+        let mut batches = self
+            .decoder
+            .decode(pinned, file.range.as_ref(), scan)
+            .await?;
+        if self.projection.file_indices.len() > self.scan.columns.len() {
+            let schema = Arc::new(self.decoded.project(&self.projection.file_indices)?);
+            let mut numbers = 0..;
+            let add_numbers = move |rows: Result<RecordBatch>| {
+                let (_, mut columns, count) = rows?.into_parts();
+                columns.push(Arc::new(Int64Array::from_iter_values(
+                    numbers.by_ref().take(count),
+                )));
+                Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
+            };
+            batches = Box::pin(batches.map(add_numbers));
+        }
+        let opened = Arc::new(AlreadyOpen(Mutex::new(Some(batches))));
+        let projected = ProjectionOpener::try_new(self.projection.clone(), opened, &self.decoded)?;
         projected.open(file)?.await
     }
 
@@ -115,6 +146,24 @@ impl<D: TextDecoder> FileReader for TextReader<D> {
             (true, false) => WorkerFit::Wrong("it is not saved as the table's options say"),
         })
     }
+}
+
+/// Whether the reader must count a file's rows for `file_row_index()`, and so must begin at the first.
+pub(crate) fn counts_rows(scan: &FileScanConfig) -> bool {
+    let mut outputs = scan.file_source.projection().into_iter().flatten();
+    outputs.any(|output| expr_references_scalar_udf::<FileRowIndexFunc>(&output.expr))
+}
+
+/// `output` over a table that has the row's number as its column `at`, before the partition columns.
+fn with_row_number_at(at: usize, output: PhysicalExprRef) -> Result<PhysicalExprRef> {
+    let moved = output.transform_up(|part| match part.downcast_ref::<Column>() {
+        Some(key) if key.index() >= at => Ok(Transformed::yes(Arc::new(Column::new(
+            key.name(),
+            key.index() + 1,
+        )) as _)),
+        _ => Ok(Transformed::no(part)),
+    });
+    rewrite_file_row_index_expr(moved?.data, ROW_NUMBER, at)
 }
 
 /// The reader for [`Wanted::NoRows`].

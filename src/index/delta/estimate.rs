@@ -85,6 +85,7 @@ pub(super) fn estimate_from_log(version: &Version, replay: &Replay) -> Result<Es
         values: values.collect::<Result<_>>()?,
         files_per_partition: count as f64 / partitions,
         bytes_per_partition: bytes / partitions,
+        bounded_files: vec![],
         sampled_bytes: counted_bytes as f64,
         partitions,
         sampled,

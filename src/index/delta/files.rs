@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 use super::estimate::estimate_from_log;
 use super::replay::Replay;
@@ -18,7 +18,7 @@ use crate::io::PinnedFile;
 use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
 use crate::scan::{
-    Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata, grouped,
+    Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
 };
 
 /// The most files that are handed to the scan together.
@@ -143,12 +143,7 @@ impl WholeTable {
     }
 }
 
-#[async_trait]
 impl Partition for WholeTable {
-    async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
-        Ok(grouped(self.files(filter).try_concat().await?, 1))
-    }
-
     fn files(&self, filter: &Arc<PartitionFilter>) -> FilePages {
         let survivors = match self.survivors(filter) {
             Ok(survivors) => survivors,

@@ -10,8 +10,10 @@ use tokio::sync::OnceCell;
 use super::files::DeltaFiles;
 use super::log::Log;
 use super::version::Version;
+use crate::index::common::{FileIndex, TableVersion};
+use crate::index::common::{Intent, KeyOrigins, Transaction, refuse};
 use crate::io::Location;
-use crate::scan::{FileIndex, FileSet, TableMetadata, TableVersion};
+use crate::scan::{FileSet, TableMetadata};
 
 pub(crate) async fn open(
     session: &dyn Session,
@@ -48,7 +50,7 @@ impl FileIndex for DeltaIndex {
         &self.metadata
     }
 
-    async fn snapshot(self: Arc<Self>, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
+    async fn file_set(self: Arc<Self>, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
         Ok(match &self.follows {
             Follows::Newest(log) => log.files(session).await?,
             Follows::OneVersion(version, files) => {
@@ -78,7 +80,10 @@ impl FileIndex for DeltaIndex {
         open(session, self.metadata.location.clone(), Some(version)).await
     }
 
-    fn why_read_only(&self) -> &'static str {
-        "is a Delta Lake table. Only a writer of that format may change it"
+    fn begin(self: Arc<Self>, _: Intent, _: KeyOrigins) -> Result<Arc<dyn Transaction>> {
+        refuse(
+            &self.metadata,
+            "is a Delta Lake table. Only a writer of that format may change it",
+        )
     }
 }

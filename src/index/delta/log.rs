@@ -8,11 +8,8 @@ use tokio::sync::Mutex;
 
 use super::files::DeltaFiles;
 use super::version::Version;
+use crate::index::common::PerStatement;
 use crate::io::Location;
-use crate::scan::PerStatement;
-
-/// The statements that can be planned at once, each sure of one version throughout.
-const REMEMBERED_STATEMENTS: usize = 256;
 
 /// The logs that are kept after their last table has gone, as that of a path does after each statement.
 const UNUSED_LOGS: usize = 8;
@@ -44,7 +41,7 @@ impl Log {
             Some(at) => logs.remove(at),
             None => Arc::new(Self {
                 location,
-                versions: PerStatement::remembering(REMEMBERED_STATEMENTS),
+                versions: PerStatement::new(),
                 files: Mutex::default(),
             }),
         };

@@ -12,7 +12,6 @@ use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::schema::{DataType as DeltaType, StructField, StructType};
 use delta_kernel::table_features::ColumnMappingMode;
 
-use crate::derived::DerivedPartitions;
 use crate::format::{StoredMember, StoredNames, map_children, parquet_format, roomy};
 use crate::io::Location;
 use crate::names::same_name;
@@ -52,13 +51,13 @@ pub(super) fn table_metadata(
     let mode = snapshot.table_configuration().column_mapping_mode();
     let needs_names =
         mode != ColumnMappingMode::None || delta.fields().any(|f| has_variant(f.data_type()));
-    Ok(TableMetadata {
-        location: location.clone(),
-        format: parquet_format(options, needs_names.then(|| members(&delta, mode))),
-        derived: DerivedPartitions::parse(None, &schema, session)?,
-        columns: Arc::new(columns),
+    let format = parquet_format(options, needs_names.then(|| members(&delta, mode)));
+    Ok(TableMetadata::declared(
+        location.clone(),
+        format,
         schema,
-    })
+        Arc::new(columns),
+    ))
 }
 
 /// The partition columns, outermost first.

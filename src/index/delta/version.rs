@@ -17,9 +17,10 @@ use super::kernel::Kernel;
 use super::log_store::Listed;
 use super::schema::table_metadata;
 use super::statistics::logged_bounds;
+use crate::index::common::TableVersion;
 use crate::io::{FileVersion, Location};
 use crate::keys::Bounds;
-use crate::scan::{TableMetadata, TableVersion};
+use crate::scan::TableMetadata;
 
 #[derive(Debug)]
 pub(super) struct Version {

@@ -99,6 +99,7 @@ impl SampledSize {
                 files_per_partition: sample.files_per_partition(),
                 bytes_per_partition: sample.bytes_per_partition(),
                 sampled: sampled.unwrap_or_else(|_| Statistics::new_unknown(file_schema)),
+                bounded_files: vec![],
                 sampled_bytes: sizes.iter().sum(),
             },
             levels: (0..fanouts.len()).map(level).collect(),

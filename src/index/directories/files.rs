@@ -1,4 +1,4 @@
-//! Directories as a [`FileIndex`]. They have no versions, so each scan lists them when it runs.
+//! Directories as a [`FileSet`]. They have no versions, so each scan lists them when it runs.
 
 use std::sync::Arc;
 
@@ -14,14 +14,13 @@ use parking_lot::Mutex;
 use super::estimate::SampledSize;
 use super::index::DirectoryIndex;
 use super::layout::{DataFile, Directory};
-use super::lessons::{Lessons, unreadable};
-use super::listing::{Snapshot, Walker};
-use super::open::open_at;
+use super::lessons::unreadable;
+use super::listing::{TableListing, Walker};
 use crate::error::is_table_changed;
 use crate::io::{CacheAccess, Lister, PinnedFile};
 use crate::metrics::ScanMetrics;
 use crate::scan::{
-    Estimate, FileIndex, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
+    Estimate, FilePages, FileSet, Partition, PartitionFilter, ScanRequest, TableMetadata,
 };
 use crate::settings::DppOptions;
 
@@ -31,8 +30,8 @@ pub(crate) enum ListingSource {
     /// The store, or a cache that the settings have turned on.
     Any,
     /// The listing of the overwrite that the scan feeds, so that it reads the very files that are replaced.
-    Overwrite(Arc<Snapshot>),
-    /// The store. Each file that is found is added to the list, from which a `DELETE` takes its candidates.
+    Overwrite(Arc<TableListing>),
+    /// The store. Each file that is found is added to the list, for the transaction that may remove it.
     Recorded(Arc<Mutex<Vec<PartitionedFile>>>),
 }
 
@@ -70,34 +69,13 @@ impl DirectoryFiles {
                 return Ok(lister.with_cache(cache));
             }
             // A table around the overwritten one lists for itself, but afterwards, to miss none of its files.
-            ListingSource::Overwrite(snapshot) => {
-                let files = snapshot.files(context).await?;
-                lister.snapshot = snapshot.covers(location).then_some(files);
+            ListingSource::Overwrite(listing) => {
+                let files = listing.files(context).await?;
+                lister.known_files = listing.covers(location).then_some(files);
             }
             ListingSource::Recorded(_) => {}
         }
         Ok(lister)
-    }
-}
-
-#[async_trait]
-impl FileIndex for DirectoryIndex {
-    fn metadata(&self) -> &Arc<TableMetadata> {
-        &self.metadata
-    }
-
-    async fn snapshot(self: Arc<Self>, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
-        Ok(Arc::new(DirectoryFiles::new(self, session).await))
-    }
-
-    async fn reopen(&self, session: &dyn Session) -> Result<Option<Arc<dyn FileIndex>>> {
-        let location = &self.layout.location;
-        if Lessons::of(session, location).len() <= self.lessons {
-            return Ok(None);
-        }
-        Ok(Some(Arc::new(
-            open_at(session, location.clone(), self.options.clone()).await?,
-        )))
     }
 }
 
@@ -178,10 +156,10 @@ impl DirectoryScan {
         self: Arc<Self>,
         mut found: Vec<DataFile>,
     ) -> Result<Vec<PartitionedFile>> {
-        if let (ListingSource::Overwrite(snapshot), None) =
-            (&self.files.source, &self.lister.snapshot)
+        if let (ListingSource::Overwrite(listing), None) =
+            (&self.files.source, &self.lister.known_files)
         {
-            snapshot.drop_newer(&mut found, &self.context).await?;
+            listing.drop_newer(&mut found, &self.context).await?;
         }
         let files = Vec::from_iter(found.into_iter().map(|file| {
             PartitionedFile::new_from_meta(file.object).with_partition_values(file.values)

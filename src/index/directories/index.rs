@@ -45,11 +45,6 @@ impl DirectoryIndex {
         }
     }
 
-    /// Whether the columns come from some of the files, so that others may have more.
-    pub(crate) fn is_sampled(&self) -> bool {
-        self.options.schema.is_none() && !self.options.merge_schemas
-    }
-
     /// Forgets the cached listings and the size, after a write.
     pub(crate) fn note_change(&self) {
         self.listings.clear();

@@ -81,29 +81,9 @@ impl Lessons {
 /// another file has, it fails and names that file. [`learn_from`](Self::learn_from) teaches the
 /// table, and [`execute_statement`](crate::SessionContextExt::execute_statement) then plans with the
 /// new schema. A query whose files another write has replaced is worth running again too.
-/// Use one for each statement, and only while none of its rows has been passed on.
 ///
-/// ```
-/// # use datafusion_dpp::datafusion::{self, prelude::*};
-/// # use datafusion_dpp::{Replanner, SessionContextExt};
-/// # #[tokio::main]
-/// # async fn main() -> datafusion::error::Result<()> {
-/// let ctx = SessionContext::new().with_dynamic_partition_pruning();
-/// ctx.register_lake("data/lake").await?;
-/// let statement = ctx.state().sql_to_statement("SELECT * FROM sales", &Default::default())?;
-///
-/// let mut replanner = Replanner::new();
-/// let batches = loop {
-///     let run = async { ctx.execute_statement(statement.clone()).await?.collect().await };
-///     match run.await {
-///         Err(error) if replanner.learn_from(&ctx, &error) => continue,
-///         outcome => break outcome?,
-///     }
-/// };
-/// assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 21);
-/// # Ok(())
-/// # }
-/// ```
+/// [`Query`](crate::Query) does all this for you. In a loop of your own, use one `Replanner` for each statement,
+/// and start again only while none of the statement's rows has been passed on.
 #[derive(Debug, Default)]
 pub struct Replanner {
     met: Vec<(String, ObjectMeta)>,

@@ -9,55 +9,60 @@ use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::table_schema::TableSchema;
 use futures::TryStreamExt;
-use futures::future::try_join;
+use futures::future::join;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::estimate::SampledSize;
 use super::index::DirectoryIndex;
-use super::layout::{Grammar, KeyValue, Layout, PartitionColumn, Template};
+use super::layout::{Grammar, KeyValue, Layout, ManagedTable, PartitionColumn, Template};
 use super::lessons::{Lessons, unreadable};
 use super::listing::Walker;
 use super::options::PartitionedListingOptions;
-use super::sample::{Sample, check_enclosing_table, sample, sample_further};
+use super::sample::{Sample, check_enclosing_table, sample, sample_further, sample_unless_managed};
 use crate::derived::DerivedPartitions;
 use crate::format::{Samples, by_file_names, for_stock_format, is_named_for};
 use crate::io::{CacheAccess, Lister, Location};
 use crate::names::same_name;
-use crate::scan::{PartitionFilter, TableMetadata};
+use crate::scan::{Inferred, PartitionFilter, TableMetadata};
 use crate::settings::DppOptions;
 
-/// Opens the folder, the glob or the one file at `location`.
-pub(crate) async fn open_directories(
-    session: &dyn Session,
-    location: Location,
-    options: PartitionedListingOptions,
-) -> Result<DirectoryIndex> {
-    let store = location.store(session.runtime_env())?;
-    let is_file = async || {
-        !location.url().is_collection()
-            && (store.head(location.root()).await).is_ok_and(|file| file.size > 0)
-    };
-    // On an object store only a request can tell, so try first what the name suggests.
-    let is_asked_first = location.is_local() || location.name().contains('.');
-    if !(is_asked_first && is_file().await) {
-        let folder = SampledTable::take(session, location.clone(), options.clone()).await?;
-        if is_asked_first || !folder.sample.is_empty() || !is_file().await {
-            return folder.into_index(session).await;
-        }
-    }
-    open_at(session, location.into_file(), options).await
+/// What the first listings of a location have shown.
+pub(crate) enum Found {
+    Directories(Box<SampledTable>),
+    Managed(ManagedTable),
 }
 
-/// Opens a `location` of which it is known whether it is a file.
-pub(super) async fn open_at(
-    session: &dyn Session,
-    location: Location,
-    options: PartitionedListingOptions,
-) -> Result<DirectoryIndex> {
-    SampledTable::take(session, location, options)
-        .await?
-        .into_index(session)
-        .await
+impl Found {
+    /// Looks at the folder, the glob or the one file at `location`.
+    pub(crate) async fn at(
+        session: &dyn Session,
+        location: Location,
+        options: PartitionedListingOptions,
+    ) -> Result<Self> {
+        let store = location.store(session.runtime_env())?;
+        let is_file = async || {
+            !location.url().is_collection()
+                && (store.head(location.root()).await).is_ok_and(|file| file.size > 0)
+        };
+        // On an object store only a request can tell, so try first what the name suggests.
+        let is_asked_first = location.is_local() || location.name().contains('.');
+        if !(is_asked_first && is_file().await) {
+            let folder = Self::sample(session, location.clone(), options.clone()).await?;
+            let is_empty = matches!(&folder, Self::Directories(table) if table.sample.is_empty());
+            if is_asked_first || !is_empty || !is_file().await {
+                return Ok(folder);
+            }
+        }
+        Self::sample(session, location.into_file(), options).await
+    }
+
+    /// Opens plain directories, and refuses a managed table.
+    pub(crate) async fn into_index(self, session: &dyn Session) -> Result<DirectoryIndex> {
+        match self {
+            Self::Directories(table) => table.into_index(session).await,
+            Self::Managed(table) => Err(table.into_error()),
+        }
+    }
 }
 
 fn lister(session: &dyn Session, location: &Location) -> Result<Lister> {
@@ -66,7 +71,7 @@ fn lister(session: &dyn Session, location: &Location) -> Result<Lister> {
 }
 
 /// A table whose directories have been sampled, and whose files have not been read yet.
-struct SampledTable {
+pub(crate) struct SampledTable {
     options: PartitionedListingOptions,
     template: Option<Template>,
     /// Its grammar tells the levels, if they are declared, but not yet their types.
@@ -76,8 +81,9 @@ struct SampledTable {
     derived_types: HashMap<String, DataType>,
 }
 
-impl SampledTable {
-    async fn take(
+impl Found {
+    /// Samples a `location` of which it is known whether it is a file.
+    pub(super) async fn sample(
         session: &dyn Session,
         location: Location,
         mut options: PartitionedListingOptions,
@@ -108,8 +114,12 @@ impl SampledTable {
             choice: options.choice.clone(),
         };
         let levels_are_known = options.levels.is_some() || template.is_some();
-        let sampling = sample(&layout, &lister, levels_are_known);
-        let (mut found, ()) = try_join(sampling, check_enclosing_table(&layout, &lister)).await?;
+        let sampling = sample_unless_managed(&layout, &lister, levels_are_known);
+        let mut found = match join(sampling, check_enclosing_table(&layout, &lister)).await {
+            (Ok(Err(managed)), _) => return Ok(Self::Managed(managed)),
+            (Ok(Ok(found)), Ok(())) => found,
+            (Err(error), _) | (_, Err(error)) => return Err(error),
+        };
         // Only the files can tell how many plain levels a `**` stands for.
         if layout
             .location
@@ -136,15 +146,17 @@ impl SampledTable {
                 .is_some_and(|format| format.is::<ParquetFormat>());
             options.merge_schemas |= is_flat && is_parquet;
         }
-        Ok(Self {
+        Ok(Self::Directories(Box::new(SampledTable {
             options,
             template,
             layout,
             sample: found,
             derived_types: HashMap::new(),
-        })
+        })))
     }
+}
 
+impl SampledTable {
     async fn into_index(mut self, session: &dyn Session) -> Result<DirectoryIndex> {
         self.layout.grammar = match self.template.take() {
             Some(template) => Arc::new(self.with_types(template, session)?),
@@ -217,7 +229,15 @@ impl SampledTable {
             }
         }
         let schema = self.table_schema(&file_schema);
+        let (keys, has_file_types) = (self.layout.columns().iter(), self.options.schema.is_none());
         let metadata = TableMetadata {
+            inferred: Inferred {
+                has_file_types,
+                is_sampled: has_file_types && !self.options.merge_schemas,
+                lookalikes: keys
+                    .filter_map(|key| Some((key.name.clone(), key.lookalike?)))
+                    .collect(),
+            },
             location: self.layout.location.clone(),
             derived: DerivedPartitions::parse(definitions, &schema, session)?,
             columns: Arc::clone(schema.table_schema()),

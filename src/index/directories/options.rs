@@ -7,7 +7,7 @@ use datafusion::datasource::file_format::FileFormat;
 
 use super::layout::FileChoice;
 use crate::format::TextOptions;
-use crate::scan::TableVersion;
+use crate::index::common::TableVersion;
 
 /// Options for [`PartitionedListingTable::open_with_options`](crate::PartitionedListingTable::open_with_options).
 /// Whatever they leave open is inferred from a few sampled files.

@@ -1,19 +1,19 @@
 //! Learns a table's shape from three descents: to a first, a middle and a last partition.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::{Result, ScalarValue, plan_err};
 use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, TryStreamExt};
-use object_store::ObjectMeta;
 use object_store::path::Path;
+use object_store::{ListResult, ObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::layout::{
-    DEFAULT_PARTITION, Layout, MAX_DEPTH, Position, check_beside, check_unlisted, last_name,
-    spells_null, split,
+    DEFAULT_PARTITION, Layout, MAX_DEPTH, ManagedTable, Position, last_name, marked_beside,
+    marked_unlisted, refuse_any, spells_null, split,
 };
 use crate::io::Lister;
 use crate::names::same_name;
@@ -54,6 +54,7 @@ struct Sampler<'a> {
     layout: &'a Layout,
     lister: &'a Lister,
     levels_are_known: bool,
+    root: &'a Listed,
     /// Descents share the listings that they have in common.
     folders: Mutex<HashMap<Path, Arc<OnceCell<Arc<Folder>>>>>,
 }
@@ -64,13 +65,24 @@ pub(crate) async fn sample(
     lister: &Lister,
     levels_are_known: bool,
 ) -> Result<Sample> {
+    let sampled = sample_unless_managed(layout, lister, levels_are_known).await?;
+    sampled.map_err(ManagedTable::into_error)
+}
+
+/// The same, or else the table format whose marker lies in the root. Telling the two apart takes no further request.
+pub(crate) async fn sample_unless_managed(
+    layout: &Layout,
+    lister: &Lister,
+    levels_are_known: bool,
+) -> Result<Result<Sample, ManagedTable>> {
     sample_at(&DESCENTS, layout, lister, levels_are_known).await
 }
 
 /// Eight more descents between the first three, for when their files leave a question open.
 pub(crate) async fn sample_further(layout: &Layout, lister: &Lister) -> Result<Sample> {
     let descents = [1, 3, 5, 7, 9, 11, 13, 15].map(|n| (f64::from(n) / 16.0, 1.0));
-    sample_at(&descents, layout, lister, true).await
+    let sampled = sample_at(&descents, layout, lister, true).await?;
+    sampled.map_err(ManagedTable::into_error)
 }
 
 async fn sample_at(
@@ -78,8 +90,13 @@ async fn sample_at(
     layout: &Layout,
     lister: &Lister,
     levels_are_known: bool,
-) -> Result<Sample> {
+) -> Result<Result<Sample, ManagedTable>> {
+    let mut root = Listed::of(layout.location.root(), 0, layout, lister).await?;
+    if let Some(managed) = root.table_format(layout, lister).await? {
+        return Ok(Err(managed));
+    }
     let sampler = Sampler {
+        root: &root,
         layout,
         lister,
         levels_are_known,
@@ -105,7 +122,7 @@ async fn sample_at(
         let depth = deep.levels.len();
         partitions.retain(|partition| partition.levels.len() == depth);
     }
-    Ok(Sample { partitions })
+    Ok(Ok(Sample { partitions }))
 }
 
 /// Fails if the location is a partition, or the `data` folder, of a table format. Its own listings
@@ -119,12 +136,85 @@ pub(crate) async fn check_enclosing_table(layout: &Layout, lister: &Lister) -> R
     while table.filename().and_then(split).is_some() {
         table = table.parent().unwrap_or_default();
     }
-    if table.filename() == Some("data") {
-        check_beside(location, lister, &table).await?;
-    } else if table != *location.root() {
-        check_unlisted(location, lister, &table, false).await?;
+    refuse_any(match table.filename() {
+        Some("data") => marked_beside(location, lister, &table).await,
+        _ if table != *location.root() => marked_unlisted(location, lister, &table, false).await,
+        _ => None,
+    })
+}
+
+/// The children of a folder, or the first of them.
+struct Listed {
+    children: Arc<ListResult>,
+    is_whole: bool,
+    /// A Delta or Iceberg table that a listed file has given away.
+    managed: Option<ManagedTable>,
+}
+
+impl Listed {
+    async fn of(path: &Path, depth: usize, layout: &Layout, lister: &Lister) -> Result<Self> {
+        let managed = OnceLock::new();
+        let is_enough = |file: &ObjectMeta| match layout.format_marked_by(&file.location, true) {
+            Some(table) if table.is_delta_root() || table.is_iceberg_root() => {
+                managed.get_or_init(|| table);
+                Ok(true)
+            }
+            _ => Ok(managed.get().is_some() || layout.is_data(file)?),
+        };
+        let mut first = None;
+        if layout.grammar.may_be_wide(depth) {
+            let (children, is_whole) = lister.first_children(path, is_enough).await?;
+            // A few large directories say little about their level's type. Only a disk can
+            // show the rest at a cost that is sure to be small.
+            let is_narrow = children.common_prefixes.len() < FEW_DIRECTORIES;
+            let will_do = is_whole || !is_narrow || !layout.location.is_local();
+            first = will_do.then(|| (Arc::new(children), is_whole));
+        }
+        let (children, is_whole) = match first {
+            Some(first) => first,
+            None => (lister.children(path).await?, true),
+        };
+        Ok(Self {
+            children,
+            is_whole,
+            managed: managed.into_inner(),
+        })
     }
-    Ok(())
+
+    /// The table format whose marker is among the children of this root, listed or not.
+    async fn table_format(
+        &mut self,
+        layout: &Layout,
+        lister: &Lister,
+    ) -> Result<Option<ManagedTable>> {
+        let (location, folders) = (&layout.location, &self.children.common_prefixes);
+        let by_name = || {
+            folders
+                .iter()
+                .find_map(|folder| layout.format_marked_by(folder, false))
+        };
+        let mut found = self.managed.take().or_else(by_name);
+        if found.is_none() && !self.is_whole && !layout.choice.ignore_table_format {
+            found = marked_unlisted(location, lister, location.root(), true).await;
+        }
+        // Only its files can show that a `metadata` folder is Iceberg's.
+        if found.is_none()
+            && let Some(metadata) = folders
+                .iter()
+                .find(|folder| last_name(folder) == "metadata")
+            && layout.is_searched(metadata)?
+        {
+            let files = lister
+                .descendants(metadata)
+                .try_next()
+                .await?
+                .unwrap_or_default();
+            found = files
+                .iter()
+                .find_map(|file| layout.format_marked_by(&file.location, true));
+        }
+        Ok(found)
+    }
 }
 
 impl Sampler<'_> {
@@ -186,25 +276,11 @@ impl Sampler<'_> {
 
     async fn list(&self, path: &Path, depth: usize) -> Result<Arc<Folder>> {
         let layout = self.layout;
-        let (listing, is_whole) = match layout.grammar.may_be_wide(depth) {
-            true => {
-                let first = self
-                    .lister
-                    .first_children(path, |file| layout.is_data(file));
-                let (listing, is_whole) = first.await?;
-                // A few large directories say little about their level's type. Only a disk can
-                // show the rest at a cost that is sure to be small.
-                let is_narrow = listing.common_prefixes.len() < FEW_DIRECTORIES;
-                match !is_whole && is_narrow && layout.location.is_local() {
-                    true => (self.lister.children(path).await?, true),
-                    false => (Arc::new(listing), is_whole),
-                }
-            }
-            false => (self.lister.children(path).await?, true),
+        let listed = match depth {
+            0 => self.root,
+            _ => &Listed::of(path, depth, layout, self.lister).await?,
         };
-        if depth == 0 && !is_whole && !layout.choice.ignore_table_format {
-            check_unlisted(&layout.location, self.lister, path, true).await?;
-        }
+        let (listing, is_whole) = (&listed.children, listed.is_whole);
         let mut files = vec![];
         for file in &listing.objects {
             files.extend(layout.is_data(file)?.then(|| file.clone()));
@@ -213,10 +289,6 @@ impl Sampler<'_> {
         for child in &listing.common_prefixes {
             if !layout.is_searched(child)? {
                 continue;
-            }
-            if depth == 0 && last_name(child) == "metadata" {
-                // Only its files can show that this is Iceberg's.
-                self.first_files_below(child).await?;
             }
             match self.is_level(child, depth, files.is_empty()) {
                 true => directories.push(child.clone()),

@@ -104,6 +104,7 @@ pub(super) fn estimate(snapshot: &Snapshot, samples: &[Entry]) -> Result<Estimat
         values,
         files_per_partition: files / partitions,
         bytes_per_partition: bytes / partitions,
+        bounded_files: vec![],
         sampled_bytes: bytes,
         partitions,
         sampled,

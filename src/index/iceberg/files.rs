@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::compute::cast_with_options;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
@@ -23,7 +22,7 @@ use super::snapshot::Snapshot;
 use super::transform::Transform;
 use crate::format::{Defaults, DeletedRows, LiveRows};
 use crate::metrics::ScanMetrics;
-use crate::scan::{FilePages, Partition, PartitionFilter, grouped};
+use crate::scan::{FilePages, Partition, PartitionFilter};
 use crate::settings::DppOptions;
 
 /// A manifest can have many megabytes, which are all held until it is decoded.
@@ -264,12 +263,7 @@ fn defaults(snapshot: &Snapshot, identities: &Identities) -> Result<Defaults> {
     Ok(Defaults(Arc::new(defaults)))
 }
 
-#[async_trait]
 impl Partition for WholeTable {
-    async fn children(&self, filter: &Arc<PartitionFilter>) -> Result<Vec<Arc<dyn Partition>>> {
-        Ok(grouped(self.files(filter).try_concat().await?, 1))
-    }
-
     fn files(&self, filter: &Arc<PartitionFilter>) -> FilePages {
         self.clone()
             .select(Arc::clone(filter))

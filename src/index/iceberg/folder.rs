@@ -13,8 +13,8 @@ use object_store::ObjectMeta;
 
 use super::index::{WHY_READ_ONLY, is_metadata_file, open_file};
 use crate::error::ErrorKind;
+use crate::index::common::{Definitions, FileIndex, Followed};
 use crate::io::{Lister, Location};
-use crate::scan::{Definitions, FileIndex, Followed};
 
 pub(crate) async fn open_folder(
     session: &dyn Session,

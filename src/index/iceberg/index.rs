@@ -19,11 +19,11 @@ use super::metadata::Metadata;
 use super::snapshot::Snapshot;
 use super::transform::Transform;
 use crate::error::{ErrorKind, is_table_changed, with_path};
+use crate::index::common::{FileIndex, TableVersion};
+use crate::index::common::{Intent, KeyOrigins, Transaction, refuse};
 use crate::io::{Location, PinnedFile};
 use crate::keys::{Bounds, has_reliable_bounds};
-use crate::scan::{
-    Estimate, FileIndex, FileSet, Partition, ScanRequest, TableMetadata, TableVersion,
-};
+use crate::scan::{Estimate, FileSet, Partition, ScanRequest, TableMetadata};
 
 pub(super) const WHY_READ_ONLY: &str =
     "is an Apache Iceberg table. Only a writer of that format may change it";
@@ -133,12 +133,8 @@ impl FileIndex for IcebergIndex {
         &self.snapshot.table
     }
 
-    async fn snapshot(self: Arc<Self>, _session: &dyn Session) -> Result<Arc<dyn FileSet>> {
+    async fn file_set(self: Arc<Self>, _session: &dyn Session) -> Result<Arc<dyn FileSet>> {
         Ok(self)
-    }
-
-    async fn reopen(&self, _session: &dyn Session) -> Result<Option<Arc<dyn FileIndex>>> {
-        Ok(None)
     }
 
     async fn at_version(
@@ -156,8 +152,8 @@ impl FileIndex for IcebergIndex {
         .await
     }
 
-    fn why_read_only(&self) -> &'static str {
-        WHY_READ_ONLY
+    fn begin(self: Arc<Self>, _: Intent, _: KeyOrigins) -> Result<Arc<dyn Transaction>> {
+        refuse(&self.snapshot.table, WHY_READ_ONLY)
     }
 }
 

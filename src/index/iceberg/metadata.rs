@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::schema::{MappedName, Schema};
 use super::transform::Transform;
 use crate::error::ErrorKind;
-use crate::scan::TableVersion;
+use crate::index::common::TableVersion;
 
 const NEWEST_FORMAT: u32 = 3;
 

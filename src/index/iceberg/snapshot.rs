@@ -20,11 +20,11 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use super::manifest::{Entry, Manifest, PartitionEntries};
 use super::metadata::{Metadata, Spec};
 use super::schema::{Field, Schema};
-use crate::derived::DerivedPartitions;
 use crate::error::{ErrorKind, with_path};
 use crate::format::parquet_format;
+use crate::index::common::TableVersion;
 use crate::io::{FileStore, LOGGED, Location};
-use crate::scan::{TableMetadata, TableVersion};
+use crate::scan::TableMetadata;
 
 #[derive(Debug)]
 pub(super) struct Snapshot {
@@ -65,19 +65,17 @@ impl Snapshot {
         let scanned = TableSchema::builder(Arc::new(columns.project(&Vec::from_iter(stored))?))
             .with_table_partition_cols(Fields::clone(columns.project(&keys)?.fields()))
             .build();
+        let names = schema.stored_names(&metadata.name_mapping()?);
+        let (format, columns) = (parquet_format(options, Some(names)), Arc::new(columns));
         Ok(Self {
             key_ids: keys.iter().map(|at| schema.fields[*at].id).collect(),
             defaults: schema.defaults(columns.fields())?,
-            table: Arc::new(TableMetadata {
-                format: parquet_format(
-                    options,
-                    Some(schema.stored_names(&metadata.name_mapping()?)),
-                ),
-                derived: DerivedPartitions::parse(None, &scanned, session)?,
-                columns: Arc::new(columns),
-                schema: scanned,
+            table: Arc::new(TableMetadata::declared(
                 location,
-            }),
+                format,
+                scanned,
+                Arc::clone(&columns),
+            )),
             manifests: manifests.into_iter().map(Arc::new).collect(),
             metadata,
             at,

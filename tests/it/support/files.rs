@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::common::ScalarValue;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use datafusion::prelude::SessionContext;
@@ -49,10 +50,47 @@ pub(crate) async fn write_table(
     batch: &RecordBatch,
     levels: usize,
 ) {
-    let name = |key: &str, value: &str| format!("{key}={value}");
-    for (path, rows) in partitions(batch, levels, name) {
-        put(store, &format!("{root}{path}/data.parquet"), parquet(&rows)).await;
+    write_partitions(store, root, batch, levels).await;
+}
+
+pub(crate) struct StoredPartition {
+    /// The path of its one file, below the table's root.
+    pub(crate) path: String,
+    pub(crate) size: usize,
+    #[allow(dead_code)]
+    pub(crate) rows: usize,
+    pub(crate) values: Vec<ScalarValue>,
+}
+
+/// The same, with what a log or a catalog would record of each partition.
+pub(crate) async fn write_partitions(
+    store: &dyn ObjectStore,
+    root: &str,
+    batch: &RecordBatch,
+    levels: usize,
+) -> Vec<StoredPartition> {
+    let (name, width) = (
+        |key: &str, value: &str| format!("{key}={value}"),
+        batch.num_columns() - levels,
+    );
+    let with_keys = batch.project(&Vec::from_iter(
+        (0..width + levels).chain(width..width + levels),
+    ));
+    let mut stored = vec![];
+    for (folder, rows) in partitions(&with_keys.unwrap(), levels, name) {
+        let file = parquet(&rows.project(&Vec::from_iter(0..width)).unwrap());
+        let values = rows.columns()[width..]
+            .iter()
+            .map(|key| ScalarValue::try_from_array(key, 0).unwrap());
+        stored.push(StoredPartition {
+            path: format!("{folder}/data.parquet")[1..].to_owned(),
+            size: file.len(),
+            rows: rows.num_rows(),
+            values: values.collect(),
+        });
+        put(store, &format!("{root}{folder}/data.parquet"), file).await;
     }
+    stored
 }
 
 /// Each partition's path, with a directory `name` for each key and value, and its other columns.

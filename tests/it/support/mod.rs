@@ -5,6 +5,10 @@ pub(crate) mod delta_log;
 pub(crate) mod files;
 pub(crate) mod flaky;
 pub(crate) mod footers;
+#[cfg(feature = "iceberg")]
+pub(crate) mod iceberg;
+#[cfg(feature = "catalogs")]
+pub(crate) mod metastore;
 pub(crate) mod provider;
 pub(crate) mod reference;
 pub(crate) mod s3;
@@ -21,7 +25,7 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_dpp::{
-    DppOptions, PruningMonitor, Replanner, ResolvingQueryPlanner, SessionContextExt,
+    DppOptions, PruningMonitor, Query, ResolvingQueryPlanner, SessionContextExt,
     SessionStateBuilderExt,
 };
 use object_store::ObjectStore;
@@ -46,19 +50,7 @@ pub(crate) async fn try_rows(ctx: &SessionContext, sql: &str) -> Result<Vec<Stri
 /// Runs `sql` as `dpp` does: again, whenever a table has learnt from a file.
 pub(crate) async fn run_learning(ctx: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
     let statement = ctx.parse_statements(sql).remove(0)?;
-    let mut replanner = Replanner::new();
-    loop {
-        let run = async {
-            ctx.execute_statement(statement.clone())
-                .await?
-                .collect()
-                .await
-        };
-        match in_time(run).await {
-            Err(error) if replanner.learn_from(ctx, &error) => {}
-            outcome => return outcome,
-        }
-    }
+    in_time(Query::new(ctx, statement).collect()).await
 }
 
 pub(crate) async fn rows(ctx: &SessionContext, sql: &str) -> Vec<String> {

@@ -17,11 +17,11 @@ use datafusion::common::{Result, ScalarValue, not_impl_datafusion_err, not_impl_
 
 use super::projected_dates::ProjectedDates;
 use super::table::{HiveTable, take_sample};
+use crate::index::common::FileIndex;
 use crate::index::directories::layout::{
     FileChoice, Grammar, Layout, Misfit, PartitionColumn, Position, Template,
 };
 use crate::names::same_name;
-use crate::scan::FileIndex;
 
 pub(crate) async fn open_projected(
     table: HiveTable,

@@ -9,24 +9,23 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::instant::Instant;
-use datafusion::common::{
-    DataFusionError, Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err,
-};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::table::{HiveTable, all_files_in, is_file, take_sample};
-use crate::error::{ErrorKind, with_path};
+use crate::error::ErrorKind;
+use crate::index::common::FileIndex;
 use crate::index::directories::estimate::SampledSize;
 use crate::index::directories::layout::{DataFile, FileChoice, KeyValue, Layout};
 use crate::index::directories::listing::Walker;
-use crate::io::{FileStore, Lister, Location, PinnedFile};
+use crate::io::{FileStore, Lister, Location};
 use crate::metrics::ScanMetrics;
 use crate::scan::{
-    Estimate, FileIndex, FilePages, FileSet, Member, Partition, PartitionFilter, ScanRequest,
-    TableMetadata, grouped,
+    Estimate, FilePages, FileSet, Member, Partition, PartitionFilter, ScanRequest, TableMetadata,
+    grouped,
 };
 use crate::settings::DppOptions;
 
@@ -86,7 +85,7 @@ pub(crate) async fn open_registered(
         grammar: Arc::new(grammar),
         choice: FileChoice::default(),
     };
-    let metadata = Arc::new(table.metadata(&layout, session)?);
+    let metadata = Arc::new(table.metadata(&layout, session));
     let index = Arc::new(RegisteredIndex {
         metadata,
         layout,
@@ -94,7 +93,7 @@ pub(crate) async fn open_registered(
         size: Mutex::default(),
     });
     // A statement's tables are opened concurrently, but planned one by one.
-    Arc::clone(&index).snapshot(session).await?;
+    Arc::clone(&index).file_set(session).await?;
     Ok(index)
 }
 
@@ -113,7 +112,7 @@ impl FileIndex for RegisteredIndex {
         &self.metadata
     }
 
-    async fn snapshot(self: Arc<Self>, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
+    async fn file_set(self: Arc<Self>, session: &dyn Session) -> Result<Arc<dyn FileSet>> {
         let known = self
             .size
             .lock()
@@ -135,10 +134,6 @@ impl FileIndex for RegisteredIndex {
         }
         let size = Arc::clone(self.size.lock().insert(Arc::new(size)));
         Ok(Arc::new(RegisteredFiles { index: self, size }))
-    }
-
-    async fn reopen(&self, _session: &dyn Session) -> Result<Option<Arc<dyn FileIndex>>> {
-        Ok(None)
     }
 }
 
@@ -175,14 +170,6 @@ impl FileSet for RegisteredFiles {
             metrics: Arc::clone(&request.metrics),
             context: Arc::clone(&request.context),
         }))))
-    }
-
-    fn describe(&self) -> Option<(&'static str, String)> {
-        None
-    }
-
-    fn explain_failure(&self, file: &PinnedFile, error: DataFusionError) -> DataFusionError {
-        with_path(error, file.describe()).context(format!("Cannot read {}", file.describe()))
     }
 }
 

@@ -10,15 +10,15 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStoreExt;
 
-use crate::derived::DerivedPartitions;
 use crate::format::Serde;
+use crate::index::common::FileIndex;
 use crate::index::directories::estimate::SampledSize;
 use crate::index::directories::index::DirectoryIndex;
 use crate::index::directories::layout::{FileChoice, KeyValue, Layout, PartitionColumn};
 use crate::index::directories::options::PartitionedListingOptions;
 use crate::index::directories::sample::{Sample, sample};
 use crate::io::{CacheAccess, Lister, Location};
-use crate::scan::{FileIndex, TableMetadata};
+use crate::scan::TableMetadata;
 
 #[derive(Debug)]
 pub(crate) struct HiveTable {
@@ -38,7 +38,7 @@ impl HiveTable {
     }
 
     /// The `layout` may have the keys in another order than queries see them in.
-    pub(super) fn metadata(&self, layout: &Layout, session: &dyn Session) -> Result<TableMetadata> {
+    pub(super) fn metadata(&self, layout: &Layout, session: &dyn Session) -> TableMetadata {
         let (options, mut stored) = (
             session.default_table_options().parquet,
             Schema::new(self.columns.clone()),
@@ -53,13 +53,8 @@ impl HiveTable {
         let schema = TableSchema::builder(Arc::new(stored))
             .with_table_partition_cols(keys)
             .build();
-        Ok(TableMetadata {
-            location: layout.location.clone(),
-            format: self.serde.format(&self.columns, options),
-            derived: DerivedPartitions::parse(None, &schema, session)?,
-            columns: Arc::new(columns),
-            schema,
-        })
+        let format = self.serde.format(&self.columns, options);
+        TableMetadata::declared(layout.location.clone(), format, schema, Arc::new(columns))
     }
 
     /// The table as an index of whatever directories fit `layout`.
@@ -69,7 +64,7 @@ impl HiveTable {
         found: &Sample,
         session: &dyn Session,
     ) -> Result<Arc<dyn FileIndex>> {
-        let metadata = self.metadata(&layout, session)?;
+        let metadata = self.metadata(&layout, session);
         let size = SampledSize::measure(session, &metadata, &layout, found).await?;
         // Its columns are the catalog's, so no lesson may open it again.
         let (options, lessons) = (PartitionedListingOptions::default(), usize::MAX);

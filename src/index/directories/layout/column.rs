@@ -16,6 +16,7 @@ use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 
 use super::name::{DEFAULT_PARTITION, decode};
 use crate::keys::value_type;
+use crate::scan::Lookalike;
 
 #[derive(Debug, Clone)]
 pub(crate) struct PartitionColumn {
@@ -32,19 +33,6 @@ pub(crate) struct PartitionColumn {
     pub(crate) lookalike: Option<Lookalike>,
     /// The zone of timestamps that name none. Without it, the type's own zone applies.
     time_zone: Option<Arc<str>>,
-}
-
-/// Values whose inferred type would compare them against their plain meaning.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lookalike {
-    /// Integers such as `20240304`, with this many digits: also `202403` and `2024030417`.
-    CompactDates(usize),
-    /// `true` and `false`, which a query may also give as text.
-    Booleans,
-    /// Text such as `9.75`.
-    Fractions,
-    /// Text such as `2024-03-04 17:30:00`. All of one form, it sorts as the times do.
-    Timestamps { are_uniform: bool },
 }
 
 impl Lookalike {

@@ -8,7 +8,7 @@ use std::fmt;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use futures::stream::BoxStream;
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -26,14 +26,13 @@ const MARKER_FOLDERS: [(&str, &str); 3] = [
     ("_spark_metadata", "the output of a Spark streaming sink"),
 ];
 
-/// The error for a location that holds a table format.
+/// A table format that a marker, such as `_delta_log`, has given away.
 #[derive(Debug)]
 pub(crate) struct ManagedTable {
     kind: &'static str,
     marker: String,
     location: String,
     /// Whether the marker is directly inside the location.
-    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), expect(dead_code))]
     is_at_root: bool,
 }
 
@@ -53,7 +52,7 @@ pub(crate) async fn check_unmanaged(location: &Location, runtime: &RuntimeEnv) -
         }
         folders.push(parent);
     }
-    let checks = folders.iter().map(|table| {
+    let checks = folders.iter().flat_map(|table| {
         let names = MARKER_FOLDERS.iter().map(|(marker, _)| *marker);
         // Beside another folder than its `data`, a `metadata` may be a table of its own.
         let is_in = |name| location.root().prefix_matches(&table.clone().join(name));
@@ -64,14 +63,10 @@ pub(crate) async fn check_unmanaged(location: &Location, runtime: &RuntimeEnv) -
             .map(|marker| table.clone().join(marker));
         let listings =
             markers.map(|marker| lister.store().list(Some(&marker)).take(FEW_FILES).boxed());
-        try_join_all(Vec::from_iter(
-            listings.map(|files| check_first_page(location, table, files)),
-        ))
+        Vec::from_iter(listings.map(|files| search_first_page(location, table, files)))
     });
-    try_join_all(Vec::from_iter(checks))
-        .await
-        .map(drop)
-        .map_err(for_writing)
+    let searched = join_all(Vec::from_iter(checks)).await;
+    refuse_any(searched.into_iter().find_map(|(found, _)| found)).map_err(for_writing)
 }
 
 /// Enough of a marker folder's files to tell its kind.
@@ -90,26 +85,24 @@ pub(crate) fn for_writing(error: DataFusionError) -> DataFusionError {
     }
 }
 
-#[cfg(any(feature = "delta", feature = "iceberg"))]
 impl ManagedTable {
-    #[cfg(feature = "delta")]
-    pub(crate) fn is_delta(error: &DataFusionError) -> bool {
-        Self::kind_at_root(error) == Some(DELTA)
+    pub(crate) fn is_delta_root(&self) -> bool {
+        self.is_at_root && self.kind == DELTA
     }
 
-    #[cfg(feature = "iceberg")]
-    pub(crate) fn is_iceberg(error: &DataFusionError) -> bool {
-        Self::kind_at_root(error) == Some(ICEBERG)
+    pub(crate) fn is_iceberg_root(&self) -> bool {
+        self.is_at_root && self.kind == ICEBERG
     }
 
-    /// The kind of table that `error` says the location itself is.
-    fn kind_at_root(error: &DataFusionError) -> Option<&'static str> {
-        let DataFusionError::External(cause) = error.find_root() else {
-            return None;
-        };
-        let table = cause.downcast_ref::<Self>()?;
-        table.is_at_root.then_some(table.kind)
+    /// The error for whoever took the table for plain directories.
+    pub(crate) fn into_error(self) -> DataFusionError {
+        let location = self.location.clone();
+        ErrorKind::Unsupported.at(location, DataFusionError::External(Box::new(self)))
     }
+}
+
+pub(crate) fn refuse_any(found: Option<ManagedTable>) -> Result<()> {
+    found.map_or(Ok(()), |table| Err(table.into_error()))
 }
 
 impl std::error::Error for ManagedTable {}
@@ -138,13 +131,13 @@ impl fmt::Display for ManagedTable {
     }
 }
 
-/// Fails if `path`, a file or folder below `root`, is or lies in a marker such as `_delta_log`.
-pub(super) fn check_path(
+/// The table format whose marker `path` is or lies in. It is a file or a folder below `root`.
+pub(crate) fn marked_by(
     location: &Location,
     root: &Path,
     path: &Path,
     is_file: bool,
-) -> Result<()> {
+) -> Option<ManagedTable> {
     let relative = path
         .as_ref()
         .strip_prefix(root.as_ref())
@@ -167,15 +160,14 @@ pub(super) fn check_path(
             None if name == "metadata" && file.is_some_and(is_iceberg_metadata) => ICEBERG,
             None => continue,
         };
-        let cause = DataFusionError::External(Box::new(ManagedTable {
+        return Some(ManagedTable {
             kind,
             marker: location.describe(path),
             location: location.to_string(),
             is_at_root: depth == 0 && root == location.root() && location.glob().is_none(),
-        }));
-        return Err(ErrorKind::Unsupported.at(location, cause));
+        });
     }
-    Ok(())
+    None
 }
 
 /// `base_0000002`, `delta_0000001_0000001_0000` or `delete_delta_…`, perhaps with `_v0000123`.
@@ -195,45 +187,55 @@ fn is_iceberg_metadata(file: &str) -> bool {
     file.trim_end_matches(".gz").ends_with(".metadata.json")
 }
 
-/// Fails if `data` is the folder of that name in an Iceberg table.
-pub(crate) async fn check_beside(location: &Location, lister: &Lister, data: &Path) -> Result<()> {
+/// The Iceberg table of which `data` is the folder of that name.
+pub(crate) async fn marked_beside(
+    location: &Location,
+    lister: &Lister,
+    data: &Path,
+) -> Option<ManagedTable> {
     let table = data.parent().unwrap_or_default();
     let metadata = table.clone().join("metadata");
-    check_first_page(location, &table, lister.store().list(Some(&metadata)))
+    search_first_page(location, &table, lister.store().list(Some(&metadata)))
         .await
-        .map(drop)
+        .0
 }
 
 /// Looks for the marker folders in `table` without listing all of it. On an object store, names
 /// come in order, so they are on the first page, or on the first after `_`.
-pub(crate) async fn check_unlisted(
+pub(crate) async fn marked_unlisted(
     location: &Location,
     lister: &Lister,
     table: &Path,
     is_first_page_known: bool,
-) -> Result<()> {
-    let store = lister.store();
+) -> Option<ManagedTable> {
+    let (store, search) = (lister.store(), |files| {
+        search_first_page(location, table, files)
+    });
     if location.is_local() {
         for (marker, _) in MARKER_FOLDERS {
-            let marker = table.clone().join(marker);
-            check_first_page(location, table, store.list(Some(&marker))).await?;
+            if let (Some(found), _) = search(store.list(Some(&table.clone().join(marker)))).await {
+                return Some(found);
+            }
         }
-        return Ok(());
+        return None;
     }
-    if is_first_page_known || !check_first_page(location, table, store.list(Some(table))).await? {
-        let files = store.list_with_offset(Some(table), &table.clone().join("_"));
-        check_first_page(location, table, files).await?;
+    if !is_first_page_known {
+        let (found, is_whole) = search(store.list(Some(table))).await;
+        if found.is_some() || is_whole {
+            return found;
+        }
     }
-    Ok(())
+    search(store.list_with_offset(Some(table), &table.clone().join("_")))
+        .await
+        .0
 }
 
-/// Fails if the first page of `files` shows a marker in `table`. Otherwise returns whether there are no
-/// more pages.
-async fn check_first_page(
+/// The first marker in `table` that the first page of `files` shows, and whether there are no more pages.
+async fn search_first_page(
     location: &Location,
     table: &Path,
     files: BoxStream<'static, object_store::Result<ObjectMeta>>,
-) -> Result<bool> {
+) -> (Option<ManagedTable>, bool) {
     let (mut files, mut count) = (files.take(PAGE_SIZE), 0);
     // The user may have no right to look outside the location.
     while let Some(Ok(file)) = files.next().await {
@@ -241,9 +243,11 @@ async fn check_first_page(
         // Another table's folder further down says nothing about this one.
         let mut names = file.location.prefix_match(table).into_iter().flatten();
         let is_marker = |name: &str| name == "metadata" || is_hidden_folder(name);
-        if names.next().is_some_and(|name| is_marker(name.as_ref())) {
-            check_path(location, table, &file.location, true)?;
+        if names.next().is_some_and(|name| is_marker(name.as_ref()))
+            && let Some(found) = marked_by(location, table, &file.location, true)
+        {
+            return (Some(found), false);
         }
     }
-    Ok(count < PAGE_SIZE)
+    (None, count < PAGE_SIZE)
 }

@@ -10,13 +10,13 @@ mod name;
 mod table_layout;
 mod template;
 
-pub(crate) use column::{Lookalike, PartitionColumn, spells_null};
+pub(crate) use column::{PartitionColumn, spells_null};
 pub(crate) use directory::{DataFile, Directory, Misfit, Position};
 pub(crate) use grammar::Grammar;
 pub(crate) use key_value::KeyValue;
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-pub(crate) use managed::ManagedTable;
-pub(crate) use managed::{check_beside, check_unlisted, check_unmanaged, for_writing};
+pub(crate) use managed::{
+    ManagedTable, check_unmanaged, for_writing, marked_beside, marked_unlisted, refuse_any,
+};
 pub(crate) use name::{DEFAULT_PARTITION, is_hidden_file, last_name, split};
 pub(crate) use table_layout::{FileChoice, Layout, MAX_DEPTH};
 pub(crate) use template::Template;

@@ -9,7 +9,7 @@ use object_store::path::Path;
 use super::column::PartitionColumn;
 use super::directory::{Directory, Misfit, Position};
 use super::grammar::Grammar;
-use super::managed::check_path;
+use super::managed::{ManagedTable, marked_by, refuse_any};
 use super::name::{
     DEFAULT_PARTITION, is_beside_the_data, is_hidden_file, is_hidden_folder, last_name,
 };
@@ -62,7 +62,7 @@ impl Layout {
 
     /// Whether a folder that a listing showed may hold data.
     pub(crate) fn is_searched(&self, folder: &Path) -> Result<bool> {
-        self.check_format(folder, false)?;
+        refuse_any(self.format_marked_by(folder, false))?;
         let is_chosen = |glob: &Glob| glob.may_match_below(self.names_of(folder));
         Ok(!folder.is_root()
             && !self.is_hidden(last_name(folder))
@@ -96,7 +96,7 @@ impl Layout {
         if self.location.file().is_some() {
             return Ok(file.size > 0);
         }
-        self.check_format(&file.location, true)?;
+        refuse_any(self.format_marked_by(&file.location, true))?;
         let mut folders = self.names_of(&file.location);
         let name = folders.next_back().unwrap_or_default();
         let glob = self.location.glob();
@@ -171,10 +171,9 @@ impl Layout {
             || (self.choice.skip_subfolders && !folder.contains('='))
     }
 
-    fn check_format(&self, path: &Path, is_file: bool) -> Result<()> {
-        match self.choice.ignore_table_format {
-            true => Ok(()),
-            false => check_path(&self.location, self.location.root(), path, is_file),
-        }
+    /// The table format that `path` gives away, unless the user has chosen to ignore it.
+    pub(crate) fn format_marked_by(&self, path: &Path, is_file: bool) -> Option<ManagedTable> {
+        let marked = || marked_by(&self.location, self.location.root(), path, is_file);
+        (!self.choice.ignore_table_format).then(marked)?
     }
 }

@@ -1,13 +1,10 @@
 //! Finds a table's files, and never a mixture of those from before and after a write.
 
-mod consistent;
 mod disk;
 mod jobs;
-mod manifest;
-mod snapshot;
+mod table_listing;
 mod walk;
 mod whole_partitions;
 
-pub(crate) use manifest::{COMMITTED, JOURNAL, Manifest, WriteId, beside, read_if_there};
-pub(crate) use snapshot::Snapshot;
+pub(crate) use table_listing::TableListing;
 pub(crate) use walk::Walker;

@@ -11,11 +11,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta};
 
-use super::consistent::{MAX_LISTINGS, agree, changed_directory};
 use super::disk::{Covered, survey};
 use super::jobs::{is_of_a_job, keep_committed};
 use super::whole_partitions::WholePartitions;
 use crate::index::directories::layout::{DataFile, Directory, Layout, Misfit, last_name};
+use crate::index::directories::protocol::{MAX_LISTINGS, agree, changed_directory};
 use crate::io::{Lister, PAGE_SIZE, Page, child_path};
 use crate::metrics::ScanMetrics;
 use crate::scan::PartitionFilter;
@@ -201,7 +201,7 @@ impl Walker {
                 files.extend(walker.files(directory.clone(), None).try_concat().await?);
             }
             match previous {
-                None if self.lister.snapshot.is_some() => return Ok(files),
+                None if self.lister.known_files.is_some() => return Ok(files),
                 Some(previous) if agree(&paths(&previous), &paths(&files), walks) => {
                     return Ok(previous);
                 }

@@ -3,7 +3,7 @@
 //! The listing is taken at its word unless it could be torn. These partitions are relisted instead:
 //!
 //! - one that has a manifest;
-//! - on an object store, where a page is a snapshot, the one in which a page ends;
+//! - on an object store, where each page is atomic, the one in which a page ends;
 //! - on a disk, or where pages are short or out of order, one whose names differ at a second look.
 
 use std::collections::{HashMap, HashSet};
@@ -16,10 +16,10 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::consistent::{changed_directory, list_until_stable};
 use super::disk::{Covered, Fingerprints, fingerprint, survey};
-use super::manifest::WriteId;
 use crate::index::directories::layout::{Layout, Position, last_name};
+use crate::index::directories::protocol::WriteId;
+use crate::index::directories::protocol::{changed_directory, list_until_stable};
 use crate::io::{Lister, PAGE_SIZE, Page};
 
 /// Files by the directory of their partition.

@@ -1,0 +1,295 @@
+//! Makes a write's staged files count, in all its partitions at once, or takes them back.
+//!
+//! 1. Each directory that the write touches gets a manifest, which hides the new files from readers.
+//! 2. Unless it is an insert, the write ends any rival whose manifest it then finds. Of two writes, the
+//!    one that looks last is sure to see the other. It checks that the files are still those it read.
+//! 3. The new files get their names.
+//! 4. The outcome is recorded, if there is none. That is the commit.
+//! 5. The files that do not count are removed, then the manifests, then the records.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
+use std::time::SystemTime;
+
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
+
+use super::disk;
+use super::journal::{Journal, OUTCOME_LIFE, Outcome};
+use super::lease::Lease;
+use super::manifest::{Manifest, WriteId, beside};
+use super::recovery::{end_dead_writes, end_rivals};
+use super::staging::StagedFile;
+use crate::error::ErrorKind;
+use crate::io::FileVersion;
+
+/// The error of a write that has lost a race for `path`, after any `finding` that shows it.
+fn lost(path: impl Display, finding: &str) -> DataFusionError {
+    let cause = exec_datafusion_err!(
+        "{finding}Another write has changed the same partition, or has taken this one for dead. \
+         This one has changed nothing; run it again"
+    );
+    ErrorKind::WriteConflict.at(path, cause)
+}
+
+/// The files that a write removes, and what it saw of their directories.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Replacement {
+    pub(crate) replaced: Vec<ObjectMeta>,
+    /// Files that the write has seen, and that stay unless they are `replaced`.
+    pub(crate) spared: HashSet<Path>,
+    /// The table's `dpp.file_extension`. The write could not see files with another ending.
+    pub(crate) extension: String,
+}
+
+pub(crate) struct Commit {
+    journal: Journal,
+    id: WriteId,
+    lease: Lease,
+    has_made_root: bool,
+}
+
+/// A write's manifests, by their paths.
+type Manifests = BTreeMap<Path, Manifest>;
+
+impl Commit {
+    /// Takes a lease for the write `id`, and finishes or undoes any write whose process has died.
+    pub(crate) async fn begin(journal: Journal, id: WriteId, replaces: bool) -> Result<Self> {
+        let has_made_root = journal.location.is_local() && !disk::exists(&journal.root);
+        let lease = match Lease::take(&journal, &id, replaces).await {
+            Ok(lease) => lease,
+            Err(error) => {
+                let _ = journal.remove_with_folders(&journal.lease_of(&id)).await;
+                return Err(error);
+            }
+        };
+        if let Err(error) = end_dead_writes(&journal, &id).await {
+            log::warn!("Cannot end a dead write to {}: {error}", journal.location);
+        }
+        Ok(Self {
+            journal,
+            id,
+            lease,
+            has_made_root,
+        })
+    }
+
+    /// Commits the `files` if all were `written`, and otherwise takes them back.
+    pub(crate) async fn finish(
+        self,
+        mut files: Vec<StagedFile>,
+        written: Result<Replacement>,
+    ) -> Result<()> {
+        let manifests = self.manifests(&files, written.as_ref().ok());
+        let revealed = async { self.reveal(&mut files, &manifests, &written?).await };
+        let (outcome, failure) = match revealed.await {
+            Ok(()) => match self.commit().await {
+                Ok(decided) => decided,
+                Err(error) => {
+                    self.lease.give_up().await;
+                    return Err(warn(error, UNKNOWN));
+                }
+            },
+            // Nobody else can commit this write, so its failure needs no record.
+            Err(error) => match self.journal.outcome_of(&self.id).await {
+                Ok(Some(_)) => (Outcome::Aborted, None),
+                _ => (Outcome::Aborted, Some(error)),
+            },
+        };
+        let replaces = manifests.values().any(|m| !m.replaced.is_empty());
+        let failure = failure.unwrap_or_else(|| lost(&self.journal.location, ""));
+        match (outcome, self.clean_up(files, manifests, outcome).await) {
+            (Outcome::Aborted, Ok(())) => Err(failure),
+            (Outcome::Aborted, Err(_)) => Err(warn(failure, NOT_UNDONE)),
+            (Outcome::Committed, Err(error)) if replaces => Err(warn(error, NOT_FINISHED)),
+            // An error would make people insert the rows again.
+            (Outcome::Committed, _) => Ok(()),
+        }
+    }
+
+    fn manifests(&self, files: &[StagedFile], replacement: Option<&Replacement>) -> Manifests {
+        let Journal { root, location, .. } = &self.journal;
+        let mut manifests = Manifests::new();
+        let mut change = |file: &Path, change: &dyn Fn(&mut Manifest, String)| {
+            let directory = file.parent().unwrap_or_default();
+            let depth = directory.parts().count() - root.parts().count();
+            let manifest = manifests.entry(self.id.manifest_in(&directory));
+            let name = file.filename().unwrap_or_default().to_owned();
+            change(manifest.or_insert_with(|| Manifest::new(depth)), name);
+        };
+        for file in files {
+            change(&file.visible, &|manifest, name| {
+                manifest.added.push(name);
+                manifest.has_uploads |= file.is_upload();
+            });
+        }
+        for file in replacement.iter().flat_map(|r| &r.replaced) {
+            change(&file.location, &|manifest, name| {
+                (manifest.replaced).insert(name, FileVersion::of(file, location));
+            });
+        }
+        manifests
+    }
+
+    async fn reveal(
+        &self,
+        files: &mut [StagedFile],
+        manifests: &Manifests,
+        replacement: &Replacement,
+    ) -> Result<()> {
+        let (journal, start) = (&self.journal, SystemTime::now());
+        self.lease.begin_commit(journal, &self.id).await?;
+        let claims = manifests.iter().map(|(path, manifest)| async move {
+            let text = serde_json::to_vec(manifest).map_err(std::io::Error::from)?;
+            journal.store.put(path, text.into()).await?;
+            Ok(())
+        });
+        journal.each(claims).await?;
+        let hidden = files.iter().filter_map(|file| file.hidden().cloned());
+        (journal.sync(Vec::from_iter(hidden.chain(manifests.keys().cloned())))).await?;
+        if self.id.is_exclusive() {
+            let directories = Vec::from_iter(manifests.keys().filter_map(Path::parent));
+            if !end_rivals(journal, &self.id, directories.into_iter()).await? {
+                return Err(lost(&journal.location, ""));
+            }
+            let checks = (manifests.iter()).map(|(path, m)| self.check(path, m, replacement));
+            journal.each(checks).await?;
+        }
+        (journal.each(files.iter_mut().map(|file| file.reveal(&journal.store)))).await?;
+        let folders = manifests.keys().flat_map(|path| {
+            let above = std::iter::successors(path.parent(), Path::parent);
+            above.take_while(|folder| folder.prefix_matches(&journal.root))
+        });
+        let above_root = journal.root.parent().filter(|_| self.has_made_root);
+        (journal.sync(BTreeSet::from_iter(folders.chain(above_root)))).await?;
+        // After so long, the record that this write was aborted could be about to expire.
+        match start.elapsed().is_ok_and(|time| time > OUTCOME_LIFE / 2) {
+            true => Err(lost(&journal.location, "")),
+            false => Ok(()),
+        }
+    }
+
+    /// Fails if the write has lost the race for the directory of its manifest at `path`.
+    async fn check(&self, path: &Path, manifest: &Manifest, seen: &Replacement) -> Result<()> {
+        let Journal {
+            store, location, ..
+        } = &self.journal;
+        let directory = path.parent().unwrap_or_default();
+        // The listing that showed the rivals may have been torn by one that was just finishing.
+        let files = store.list_with_delimiter(Some(&directory)).await?.objects;
+        let mut files: HashMap<_, _> = files.iter().map(|f| (&f.location, f)).collect();
+        for (name, version) in &manifest.replaced {
+            let path = beside(path, name)?;
+            if !(files.remove(&path)).is_some_and(|now| version.is_that_of(now, location)) {
+                let path = location.describe(&path);
+                return Err(lost(&path, &format!("{path} is not as it was read. ")));
+            }
+        }
+        let is_of_a_rival = |path: &&Path| {
+            !seen.spared.contains(*path)
+                && path.as_ref().ends_with(&seen.extension)
+                && WriteId::of_file(path).is_some_and(|id| id.is_exclusive())
+        };
+        match files
+            .into_keys()
+            .find(is_of_a_rival)
+            .map(|path| location.describe(path))
+        {
+            Some(path) => Err(lost(&path, &format!("{path} is new. "))),
+            None => Ok(()),
+        }
+    }
+
+    /// The outcome, and the store's error if that is why the write was aborted.
+    async fn commit(&self) -> Result<(Outcome, Option<DataFusionError>)> {
+        let (journal, id, mode) = (&self.journal, &self.id, &self.lease.mode);
+        if *mode != PutMode::Create
+            && let Some(outcome) = journal.outcome_of(id).await?
+        {
+            return Ok((outcome, None));
+        }
+        match journal.decide(id, Outcome::Committed, mode.clone()).await {
+            Ok(outcome) => Ok((outcome, None)),
+            // Perhaps only the answer was lost. Whichever record comes first stands.
+            Err(error) if *mode == PutMode::Create => {
+                let outcome = journal.decide(id, Outcome::Aborted, PutMode::Create);
+                Ok((outcome.await?, Some(error)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn clean_up(
+        self,
+        mut files: Vec<StagedFile>,
+        manifests: Manifests,
+        outcome: Outcome,
+    ) -> Result<()> {
+        let (journal, id) = (&self.journal, &self.id);
+        let aborted = journal.each(files.iter_mut().map(StagedFile::abort)).await;
+        let endings = manifests.iter().map(|(path, manifest)| async move {
+            journal.remove_dead_files(path, manifest, outcome).await?;
+            journal.remove_with_folders(path).await
+        });
+        let ended = journal.each(endings).await;
+        if ended.is_ok() {
+            // While the lease is there, a kill leaves the rest to the next write.
+            let removed = journal.remove(&id.outcome_in(&journal.root)).await;
+            self.lease.give_up().await;
+            removed?;
+            journal.remove_with_folders(&journal.lease_of(id)).await?;
+        } else {
+            self.lease.give_up().await;
+        }
+        if self.has_made_root {
+            let above = journal.root.parent().unwrap_or_default();
+            disk::remove_empty(journal.root.clone(), above).await;
+        }
+        ended.and(aborted)
+    }
+}
+
+/// Puts the one file of a `COPY` in place, which takes a single step and so needs no manifest.
+pub(crate) async fn replace_file(
+    journal: &Journal,
+    mut files: Vec<StagedFile>,
+    written: Result<()>,
+) -> Result<()> {
+    let mut outcome = written;
+    for file in &mut files {
+        let replacing = async {
+            outcome?;
+            journal.sync(file.hidden().cloned()).await?;
+            file.reveal(&journal.store).await?;
+            journal.sync([journal.root.clone()]).await
+        };
+        outcome = replacing.await;
+        if outcome.is_err() {
+            // The first error is the one to report, and what may be left is hidden.
+            let _ = file.abort().await;
+            let _ = journal
+                .each(
+                    file.hidden()
+                        .into_iter()
+                        .map(|hidden| journal.remove(hidden)),
+                )
+                .await;
+        }
+    }
+    outcome
+}
+
+const UNKNOWN: &str = "The write has taken effect whole or not at all, and the store did not say \
+    which. Look at the table before you run it again";
+const NOT_UNDONE: &str = "The table's rows are as they were. The next write will remove the files \
+    that this one has left, but not its unfinished uploads";
+const NOT_FINISHED: &str = "The write has taken effect, so do not run it again. Other engines may \
+    still see the files that it replaced, until the next write removes them";
+
+/// Adds `news` about the table's state to `error`. It is logged too, since nobody receives the error of
+/// a cancelled write.
+fn warn(error: DataFusionError, news: &str) -> DataFusionError {
+    log::warn!("{news}: {error}");
+    error.context(news)
+}

@@ -1,0 +1,30 @@
+//! The way of one statement, from its text to its last row.
+//!
+//! 1. `parse` makes a syntax tree, and `chains` checks that it is small enough to be planned.
+//! 2. `rewrite` turns the syntax that DataFusion lacks into syntax that it has.
+//! 3. `open` opens all the statement's tables at once. A view or prepared statement whose table has gained a
+//!    column since is planned again (`definitions`).
+//! 4. `plan` makes the logical plan, with the corrections in `strict` and `comparisons`.
+//! 5. `execute` carries out a `CREATE` or a `SET`, and returns any other statement as a data frame.
+//! 6. `query` runs that frame, and starts again if a table learns a column or loses a file meanwhile.
+
+mod chains;
+mod comparisons;
+mod definitions;
+mod execute;
+mod open;
+mod parse;
+mod plan;
+mod query;
+mod rewrite;
+mod sampled_tables;
+mod strict;
+mod syntax;
+
+pub(crate) use comparisons::CompareByMeaning;
+pub(crate) use definitions::Definitions;
+pub(crate) use execute::execute_statement;
+pub use parse::ScriptStatement;
+pub(crate) use parse::parse_script;
+pub use query::Query;
+pub(crate) use strict::install_strict_sql;

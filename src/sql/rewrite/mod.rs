@@ -1,0 +1,17 @@
+//! Syntax that DataFusion lacks or misreads, and what each kind becomes.
+
+mod by_name;
+mod copy_target;
+mod parameters;
+mod qualified_star;
+mod show;
+mod time_travel;
+
+pub(super) use by_name::{insert_by_name, list_columns, mark_by_name};
+pub(super) use copy_target::follow_name;
+pub(super) use parameters::Variables;
+pub(super) use qualified_star::qualify_stars;
+pub(super) use show::expand_show;
+pub(super) use time_travel::{
+    TimeTravel, mark_time_travel, name_versions, with_time_travel_advice,
+};

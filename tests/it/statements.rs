@@ -1,0 +1,99 @@
+//! Statements that run to their end, and writes that a session cancels.
+
+use datafusion::physical_plan::collect;
+use datafusion_dpp::{Replanner, SessionContextExt};
+
+use crate::support::{Lake, assert_mentions, in_time, try_rows};
+
+/// The table `t`, whose second partition has a column that the samples lack.
+async fn drifting_lake() -> Lake {
+    let lake = Lake::new();
+    for p in 1..10 {
+        let late = if p == 2 { ", 'x' AS late" } else { "" };
+        lake.put(&format!("t/p={p}/f"), &format!("SELECT {p} AS v{late}"))
+            .await;
+    }
+    lake.create("t", "").await.unwrap();
+    lake
+}
+
+#[tokio::test]
+async fn a_view_learns_a_column_and_keeps_the_tables_that_it_was_made_of() {
+    let lake = drifting_lake().await;
+    for sql in [
+        "CREATE VIEW few AS SELECT * FROM t WHERE p < 3",
+        "CREATE VIEW fewer AS SELECT * FROM few WHERE p > 1",
+        "CREATE OR REPLACE VIEW few AS SELECT * FROM fewer WHERE p > 5",
+    ] {
+        lake.learning(sql).await.unwrap();
+    }
+    assert_eq!(
+        lake.learning("SELECT * FROM fewer").await.unwrap(),
+        ["2|x|2"]
+    );
+    assert_eq!(
+        lake.learning("SELECT late FROM few").await.unwrap(),
+        [""; 0]
+    );
+}
+
+#[tokio::test]
+async fn a_prepared_statement_learns_a_column() {
+    let lake = drifting_lake().await;
+    lake.learning("PREPARE one(BIGINT) AS SELECT * FROM t WHERE p = $1")
+        .await
+        .unwrap();
+    assert_eq!(lake.learning("EXECUTE one(1)").await.unwrap(), ["1|1"]);
+    assert_eq!(lake.learning("EXECUTE one(2)").await.unwrap(), ["2|x|2"]);
+    assert_eq!(lake.learning("EXECUTE one(1)").await.unwrap(), ["1|∅|1"]);
+}
+
+#[tokio::test]
+async fn a_loop_of_one_s_own_learns_too() {
+    let lake = drifting_lake().await;
+    let error = try_rows(&lake.ctx, "SELECT * FROM t").await.unwrap_err();
+    assert!(Replanner::new().learn_from(&lake.ctx, &error));
+    assert_eq!(
+        lake.learning("SELECT max(late) FROM t").await.unwrap(),
+        ["x"]
+    );
+}
+
+#[tokio::test]
+async fn cancelling_one_session_s_writes_leaves_another_s_alone() {
+    let (lakes, mut writes) = ([drifting_lake().await, drifting_lake().await], vec![]);
+    for lake in &lakes {
+        lake.store.faults.lock().stalling = Some("p=3/");
+        let ctx = lake.ctx.clone();
+        let insert = "INSERT INTO t SELECT v, 20 FROM t WHERE p = 3";
+        writes.push(tokio::spawn(async move { try_rows(&ctx, insert).await }));
+        let has_begun = async || lake.store.is_reading() && lake.files().await.len() > 9;
+        in_time(async {
+            while !has_begun().await {
+                tokio::task::yield_now().await
+            }
+        })
+        .await;
+    }
+    in_time(lakes[0].ctx.cancel_writes()).await;
+    let error = writes.remove(0).await.unwrap().unwrap_err();
+    assert_mentions(&error.to_string(), &["cancelled"]);
+    assert_eq!(lakes[0].files().await.len(), 9);
+    assert_eq!(lakes[0].rows("INSERT INTO t VALUES (1, 20)").await, ["1"]);
+
+    assert!(!writes[0].is_finished() && lakes[1].files().await.len() > 9);
+    writes[0].abort();
+    writes.remove(0).await.unwrap_err();
+    in_time(lakes[1].ctx.wait_for_cancelled_writes()).await;
+    assert_eq!(lakes[1].files().await.len(), 9);
+}
+
+#[tokio::test]
+async fn the_plan_of_a_write_runs_once() {
+    let lake = drifting_lake().await;
+    let plan = lake.plan("INSERT INTO t VALUES (1, 20)").await;
+    let run = async || collect(std::sync::Arc::clone(&plan), lake.ctx.task_ctx()).await;
+    run().await.unwrap();
+    assert_mentions(&run().await.unwrap_err().to_string(), &["only once"]);
+    assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["10"]);
+}
