@@ -31,6 +31,7 @@ struct Document {
 struct Entry {
     path: String,
     size: u64,
+    rows: usize,
     values: Vec<Option<String>>,
     #[serde(default)]
     ranges: HashMap<String, (String, String)>,
@@ -85,7 +86,8 @@ impl Entry {
         keys: &Fields,
     ) -> Result<PartitionedFile> {
         let typed = |text, field: &Field| ScalarValue::Utf8(text).cast_to(field.data_type());
-        let mut statistics = Statistics::new_unknown(columns);
+        let mut statistics =
+            Statistics::new_unknown(columns).with_num_rows(Precision::Exact(self.rows));
         for (name, (min, max)) in self.ranges {
             let at = columns.index_of(&name)?;
             let bound = |text| typed(Some(text), columns.field(at)).map(Precision::Exact);

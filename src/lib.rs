@@ -47,6 +47,7 @@ mod memory;
 mod metrics;
 mod names;
 mod optimizer;
+mod plan;
 mod planner;
 mod provider;
 mod prunable;

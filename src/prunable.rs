@@ -1,7 +1,5 @@
 //! All that the optimizer knows of a scan. A new kind of table implements [`PrunableScan`].
 
-use std::sync::Arc;
-
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
@@ -9,16 +7,16 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::collect::PruningFilter;
 use crate::keys::{Condition, Exprs, columns_of};
+use crate::plan::Plan;
 
 /// The name of the rule that prunes.
 pub(crate) const RULE_NAME: &str = "DynamicPartitionPruning";
 
 /// Recognises the plan nodes that are prunable scans.
-pub(crate) type FindScan = fn(&Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableScan>;
+pub(crate) type FindScan = fn(&Plan) -> Option<&dyn PrunableScan>;
 
 /// A leaf of a plan that can wait for keys, and then skip what they rule out.
 pub(crate) trait PrunableScan {
@@ -56,7 +54,7 @@ pub(crate) trait PrunableScan {
     fn pruning(&self) -> &Pruning;
 
     /// A copy of this scan, with `pruning` in place of its own.
-    fn with_pruning(&self, pruning: Pruning) -> Arc<dyn ExecutionPlan>;
+    fn with_pruning(&self, pruning: Pruning) -> Plan;
 
     /// The scan as one of partitioned files, if it is that.
     fn as_file_scan(&self) -> Option<&dyn PrunableFileScan> {
@@ -69,10 +67,10 @@ pub(crate) trait PrunableFileScan {
     /// The stock scan, without files, that takes projections, filters and limits.
     fn config(&self) -> &FileScanConfig;
 
-    fn with_config(&self, config: FileScanConfig) -> Arc<dyn ExecutionPlan>;
+    fn with_config(&self, config: FileScanConfig) -> Plan;
 
     /// A copy with or without estimated minima and maxima in its statistics.
-    fn with_estimated_bounds(&self, visible: bool) -> Arc<dyn ExecutionPlan>;
+    fn with_estimated_bounds(&self, visible: bool) -> Plan;
 
     /// Whether it applies its filter to each row, in place of a `FilterExec`.
     fn applies_its_filter(&self, config: &ConfigOptions) -> bool;
@@ -135,7 +133,7 @@ pub(crate) enum Amount {
 }
 
 /// The stock file scan that `plan` is, if it is one.
-pub(crate) fn stock_file_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
+pub(crate) fn stock_file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?
         .data_source()
         .downcast_ref()
@@ -149,12 +147,12 @@ pub(crate) fn file_scan_outputs(scan: &FileScanConfig) -> Exprs {
     }
 }
 
-pub(crate) fn has_scan(plan: &Arc<dyn ExecutionPlan>, find_scan: FindScan) -> bool {
+pub(crate) fn has_scan(plan: &Plan, find_scan: FindScan) -> bool {
     matches!(plan.exists(|node| Ok(find_scan(node).is_some())), Ok(true))
 }
 
 /// The number of files that a stock scan reads, and their bytes.
-pub(crate) fn stock_file_size(plan: &Arc<dyn ExecutionPlan>) -> Option<(usize, usize)> {
+pub(crate) fn stock_file_size(plan: &Plan) -> Option<(usize, usize)> {
     let groups = &stock_file_scan(plan)?.file_groups;
     let files = groups.iter().flat_map(|group| group.iter());
     Some(files.fold((0, 0), |(count, bytes), file| {

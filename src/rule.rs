@@ -1,19 +1,17 @@
 //! The public rule, and the kinds of scan that it knows.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::optimizer;
+use crate::plan::Plan;
 use crate::provider::LateScanExec;
 use crate::prunable::{PrunableScan, RULE_NAME, has_scan};
 use crate::scan::DeferredScan;
 
 /// The one place that names each kind of prunable scan.
-pub(crate) fn find_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PrunableScan> {
+pub(crate) fn find_scan(plan: &Plan) -> Option<&dyn PrunableScan> {
     let deferred: Option<&dyn PrunableScan> = DeferredScan::of(plan).map(|scan| scan as _);
     deferred.or_else(|| Some(plan.downcast_ref::<LateScanExec>()?))
 }
@@ -52,11 +50,7 @@ impl DynamicPartitionPruning {
 }
 
 impl PhysicalOptimizerRule for DynamicPartitionPruning {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        config: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         if !has_scan(&plan, find_scan) {
             return Ok(plan);
         }

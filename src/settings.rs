@@ -109,7 +109,7 @@ settings! {
     listing_cache_ttl: u64 = 0, seconds;
     /// Most bytes of listings to cache for one table.
     listing_cache_size: usize = 64 * MIB, size;
-    /// Seconds that a write waits for another that is in its way or silent, before it aborts that one.
+    /// Seconds that a write waits for one that holds the same partition or sends no heartbeat, before aborting it.
     write_timeout: u64 = 5, seconds;
     /// Most directories that one scan may see before it fails.
     max_directories: usize = 10_000_000, positive;

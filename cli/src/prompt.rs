@@ -64,11 +64,9 @@ async fn run_until_interrupted(runner: Arc<Runner>, sql: String, job: &Job) -> R
         cancelled: Arc::default(),
         ..job.clone()
     };
-    let (cancelled, threads, interrupt) = (
-        Arc::clone(&job.cancelled),
-        Handle::current(),
-        INTERRUPT.notified(),
-    );
+    let cancelled = Arc::clone(&job.cancelled);
+    let threads = Handle::current();
+    let interrupt = INTERRUPT.notified();
     let (running, mut ended) = oneshot::channel::<()>();
     let run = async move {
         let _running = running;

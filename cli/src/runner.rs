@@ -91,10 +91,8 @@ impl Runner {
         name: Option<&str>,
         job: &Job,
     ) -> Result<(), Failure> {
-        let (statements, lines) = (
-            self.ctx.parse_script(sql),
-            Vec::from_iter(sql.trim_start_matches('\u{feff}').lines()),
-        );
+        let statements = self.ctx.parse_script(sql);
+        let lines = Vec::from_iter(sql.trim_start_matches('\u{feff}').lines());
         let script = name.or((statements.len() > 1).then_some("the script"));
         for (number, parsed) in (1..).zip(statements) {
             let line = lines.get(parsed.line.saturating_sub(1)).unwrap_or(&"");
@@ -122,10 +120,8 @@ impl Runner {
         // Forget what an earlier statement did before it failed.
         self.monitor.as_deref().map(PruningMonitor::take);
         let start = Instant::now();
-        let (described, progress) = (
-            described_table(&statement),
-            Progress::start(Arc::clone(&job.cancelled)),
-        );
+        let described = described_table(&statement);
+        let progress = Progress::start(Arc::clone(&job.cancelled));
         let mut query = Query::new(&self.ctx, statement);
         if !job.params.is_empty() {
             query = query.with_params(job.params.clone());

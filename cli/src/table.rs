@@ -33,10 +33,8 @@ impl Table {
     }
 
     pub(crate) fn add(&mut self, rows: &RecordBatch, spool: &mut impl Write) -> Result<()> {
-        let (options, mut cell) = (
-            FormatOptions::default().with_display_error(true),
-            String::new(),
-        );
+        let options = FormatOptions::default().with_display_error(true);
+        let mut cell = String::new();
         let columns = rows
             .columns()
             .iter()

@@ -65,10 +65,8 @@ impl Session {
                 ctx.register_lake(&lake).await?;
             }
             if let Some(url) = settings.catalog {
-                let (catalog, mut options) = (
-                    Catalog::new(&url)?.with_stores(stores),
-                    settings.catalog_options.into_iter(),
-                );
+                let catalog = Catalog::new(&url)?.with_stores(stores);
+                let mut options = settings.catalog_options.into_iter();
                 let catalog = options.try_fold(catalog, |catalog, (key, value)| {
                     catalog.with_option(&key, value)
                 })?;

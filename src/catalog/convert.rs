@@ -10,6 +10,7 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::prelude::SessionContext;
 
 use crate::index::PartitionedListingOptions;
+use crate::plan::Provider;
 use crate::table::{Declaration, PartitionedListingTable};
 
 /// What [`convert_listing_tables`](crate::SessionContextExt::convert_listing_tables) did with one
@@ -137,11 +138,7 @@ async fn convert(stock: &ListingTable, session: &dyn Session) -> Result<Partitio
 }
 
 /// Puts the old table back if its schema refuses the new one.
-fn replace(
-    ctx: &SessionContext,
-    name: &TableReference,
-    table: Arc<dyn TableProvider>,
-) -> Result<()> {
+fn replace(ctx: &SessionContext, name: &TableReference, table: Provider) -> Result<()> {
     let old = ctx.deregister_table(name.clone())?;
     let outcome = ctx.register_table(name.clone(), table);
     if let (Err(_), Some(old)) = (&outcome, old) {

@@ -13,6 +13,7 @@ use super::several_locations::SeveralLocations;
 use super::sql_options::{format_of, options_of};
 use crate::async_method::async_method;
 use crate::index::PartitionedListingOptions;
+use crate::plan::Provider;
 use crate::table::{Declaration, PartitionedListingTable};
 
 pub(crate) fn install_table_factories(
@@ -43,7 +44,7 @@ impl PartitionedTableFactory {
         &self,
         session: &dyn Session,
         command: &CreateExternalTable,
-    ) -> Result<Arc<dyn TableProvider>> {
+    ) -> Result<Provider> {
         let is_of_files = !command.unbounded && !command.temporary;
         let Some(format) = format_of(session, command)?.filter(|_| is_of_files) else {
             return self.stock.create(session, command).await;
@@ -66,7 +67,7 @@ impl PartitionedTableFactory {
 
 impl TableProviderFactory for PartitionedTableFactory {
     async_method! {
-        fn create<'s, 'c>(session: &'s dyn Session, command: &'c CreateExternalTable) -> Result<Arc<dyn TableProvider>>,
+        fn create<'s, 'c>(session: &'s dyn Session, command: &'c CreateExternalTable) -> Result<Provider>,
         for PartitionedTableFactory => create_table
     }
 }

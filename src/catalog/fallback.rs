@@ -5,13 +5,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, SchemaProvider, TableProvider, UrlTableFactory,
-};
+use datafusion::catalog::{CatalogProvider, CatalogProviderList, SchemaProvider, UrlTableFactory};
 use datafusion::common::Result;
 use datafusion::logical_expr::TableType;
 
-type Table = Arc<dyn TableProvider>;
+use crate::plan::Provider;
+
 type Schema = Arc<dyn SchemaProvider>;
 
 #[derive(Debug)]
@@ -67,7 +66,7 @@ impl CatalogProvider for WithFallback<dyn CatalogProvider> {
 
 #[async_trait]
 impl SchemaProvider for WithFallback<dyn SchemaProvider> {
-    async fn table(&self, name: &str) -> Result<Option<Table>> {
+    async fn table(&self, name: &str) -> Result<Option<Provider>> {
         match self.named.table(name).await? {
             None => self.fallback.try_new(name).await,
             table => Ok(table),
@@ -82,11 +81,11 @@ impl SchemaProvider for WithFallback<dyn SchemaProvider> {
         self.named.table_type(name).await
     }
 
-    fn register_table(&self, name: String, table: Table) -> Result<Option<Table>> {
+    fn register_table(&self, name: String, table: Provider) -> Result<Option<Provider>> {
         self.named.register_table(name, table)
     }
 
-    fn deregister_table(&self, name: &str) -> Result<Option<Table>> {
+    fn deregister_table(&self, name: &str) -> Result<Option<Provider>> {
         self.named.deregister_table(name)
     }
 

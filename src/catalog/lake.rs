@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::catalog::{SchemaProvider, Session, TableProvider};
+use datafusion::catalog::{SchemaProvider, Session};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::TableType;
 use datafusion::prelude::SessionContext;
@@ -17,6 +17,7 @@ use crate::async_method::async_method;
 use crate::error::ErrorKind;
 use crate::format::stem_of_data_file;
 use crate::io::{Lister, Location};
+use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
 
 #[derive(Debug)]
@@ -32,7 +33,7 @@ struct Entry {
     /// One folder, or all the files of this name.
     urls: Vec<Url>,
     is_folder: bool,
-    opened: Option<Arc<dyn TableProvider>>,
+    opened: Option<Provider>,
 }
 
 /// Puts the lake at `url` in place of the session's default schema.
@@ -151,7 +152,7 @@ impl Lake {
         &self,
         name: &str,
         session: Option<&dyn Session>,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
+    ) -> Result<Option<Provider>> {
         if let Some(name) = self.registered(name) {
             return self.tables.table(&name).await;
         }
@@ -175,7 +176,7 @@ impl Lake {
         name: &str,
         entry: &Entry,
         session: &dyn Session,
-    ) -> Result<Arc<dyn TableProvider>> {
+    ) -> Result<Provider> {
         let [url] = &entry.urls[..] else {
             let files = entry
                 .urls
@@ -186,15 +187,14 @@ impl Lake {
                 Vec::from_iter(files).join(" and ")
             );
         };
-        let table: Arc<dyn TableProvider> =
-            Arc::new(PartitionedListingTable::open(session, url).await?);
+        let table: Provider = Arc::new(PartitionedListingTable::open(session, url).await?);
         Ok(match self.entries.lock().get_mut(name) {
             Some(entry) => Arc::clone(entry.opened.get_or_insert(table)),
             None => table,
         })
     }
 
-    async fn find_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    async fn find_table(&self, name: &str) -> Result<Option<Provider>> {
         self.table_for(name, None).await
     }
 
@@ -232,7 +232,7 @@ impl SchemaProvider for Lake {
     }
 
     async_method! {
-        fn table<'n>(name: &'n str) -> Result<Option<Arc<dyn TableProvider>>>,
+        fn table<'n>(name: &'n str) -> Result<Option<Provider>>,
         for Lake => find_table
     }
 
@@ -241,16 +241,12 @@ impl SchemaProvider for Lake {
         for Lake => type_of
     }
 
-    fn register_table(
-        &self,
-        name: String,
-        table: Arc<dyn TableProvider>,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
+    fn register_table(&self, name: String, table: Provider) -> Result<Option<Provider>> {
         self.entries.lock().remove(&name);
         self.tables.register_table(name, table)
     }
 
-    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    fn deregister_table(&self, name: &str) -> Result<Option<Provider>> {
         if let Some(name) = self.registered(name) {
             return self.tables.deregister_table(&name);
         }

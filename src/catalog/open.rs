@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::{CatalogProviderList, SchemaProvider, TableProvider, UrlTableFactory};
+use datafusion::catalog::{CatalogProviderList, SchemaProvider, UrlTableFactory};
 use datafusion::common::{Result, TableReference};
 use datafusion::execution::SessionState;
 use futures::future::try_join_all;
@@ -16,22 +16,22 @@ use super::lake::Lake;
 use super::listing::Listing;
 use super::paths::{are_paths_enabled, named_tables, open_path};
 use super::unopened::UnopenedTable;
+use crate::plan::Provider;
 
-type Table = Arc<dyn TableProvider>;
 type Catalogs = Arc<dyn CatalogProviderList>;
 
 #[derive(Debug)]
 pub(crate) struct OpenTable {
     /// The statement's name for the table.
     pub(crate) name: TableReference,
-    pub(crate) table: Table,
+    pub(crate) table: Provider,
     /// The schema that has the table, and the name that it has there. A path has neither.
     pub(crate) home: Option<(Arc<dyn SchemaProvider>, String)>,
 }
 
 impl OpenTable {
     /// Puts `successor` in the table's place, for later statements too.
-    pub(crate) fn replace(&mut self, successor: Table) -> Result<()> {
+    pub(crate) fn replace(&mut self, successor: Provider) -> Result<()> {
         let old = std::mem::replace(&mut self.table, Arc::clone(&successor));
         if let Some((schema, name)) = &self.home
             && let Some(current) = schema.deregister_table(name)?
@@ -120,11 +120,11 @@ pub(crate) fn with_unregistered(named: Catalogs, tables: &[OpenTable]) -> Catalo
 }
 
 #[derive(Debug)]
-struct Unregistered(HashMap<String, Table>);
+struct Unregistered(HashMap<String, Provider>);
 
 #[async_trait]
 impl UrlTableFactory for Unregistered {
-    async fn try_new(&self, name: &str) -> Result<Option<Table>> {
+    async fn try_new(&self, name: &str) -> Result<Option<Provider>> {
         Ok(self.0.get(name).cloned())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::{CatalogProviderList, Session, TableProvider, UrlTableFactory};
+use datafusion::catalog::{CatalogProviderList, Session, UrlTableFactory};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
@@ -13,6 +13,7 @@ use super::fallback::WithFallback;
 use super::weak_session::WeakSession;
 use crate::async_method::async_method;
 use crate::error::ErrorKind;
+use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
 
 type Catalogs = WithFallback<dyn CatalogProviderList>;
@@ -82,10 +83,7 @@ pub(super) fn looks_like_a_path(name: &str) -> bool {
 }
 
 /// The table at the path `name`. `None` if there is none, and `name` may as well be a table's, as `a.b` may.
-pub(super) async fn open_path(
-    session: &dyn Session,
-    name: &str,
-) -> Result<Option<Arc<dyn TableProvider>>> {
+pub(super) async fn open_path(session: &dyn Session, name: &str) -> Result<Option<Provider>> {
     if !looks_like_a_path(name) {
         return Ok(None);
     }
@@ -101,7 +99,7 @@ pub(super) async fn open_path(
 }
 
 impl WeakSession {
-    async fn table_at(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    async fn table_at(&self, name: &str) -> Result<Option<Provider>> {
         match looks_like_a_path(name) {
             true => open_path(&self.state()?, name).await,
             false => Ok(None),
@@ -111,7 +109,7 @@ impl WeakSession {
 
 impl UrlTableFactory for WeakSession {
     async_method! {
-        fn try_new<'n>(name: &'n str) -> Result<Option<Arc<dyn TableProvider>>>,
+        fn try_new<'n>(name: &'n str) -> Result<Option<Provider>>,
         for WeakSession => table_at
     }
 }

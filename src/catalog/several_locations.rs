@@ -11,9 +11,9 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::async_method::async_method;
+use crate::plan::Plan;
 use crate::table::PartitionedListingTable;
 
 /// A view in all but its type, so that `DROP TABLE` finds it.
@@ -49,7 +49,7 @@ impl SeveralLocations {
         projection: Option<&[usize]>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         self.0.scan(session, projection, filters, limit).await
     }
 }

@@ -15,10 +15,9 @@ use datafusion::logical_expr::planner::{
     RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::Plan;
 
 #[derive(Debug)]
 pub(super) struct UnopenedTable(pub(super) Arc<DataFusionError>);

@@ -71,10 +71,8 @@ fn read(
 
 /// Several workers may start at once. A link appears whole, and only if nothing has its name.
 fn create(path: &Path) -> io::Result<()> {
-    let (draft, mut options) = (
-        path.with_extension(Uuid::new_v4().to_string()),
-        OpenOptions::new(),
-    );
+    let draft = path.with_extension(Uuid::new_v4().to_string());
+    let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let mut file = options.write(true).create_new(true).open(&draft)?;

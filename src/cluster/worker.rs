@@ -91,11 +91,9 @@ impl WorkerServer {
         runtime: Arc<RuntimeEnv>,
         prepare: impl Fn(SessionStateBuilder) -> SessionStateBuilder + Send + Sync + 'static,
     ) -> Result<()> {
-        let (url, connections, secret) = (
-            self.url(),
-            Connections::new(&self.cluster),
-            self.cluster.secret.clone(),
-        );
+        let url = self.url();
+        let connections = Connections::new(&self.cluster);
+        let secret = self.cluster.secret.clone();
         let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
             let mut builder =
                 prepare(query.builder).with_distributed_channel_resolver(connections.clone());

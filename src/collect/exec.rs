@@ -14,6 +14,7 @@ use datafusion::physical_plan::{
 };
 
 use super::source::SharedSource;
+use crate::plan::Plan;
 
 /// Runs one input of a join, hands its keys to the scans that they prune, and replays its rows
 /// to the join unchanged.
@@ -22,7 +23,7 @@ use super::source::SharedSource;
 /// shows each one's `id` again on the scans that it feeds.
 #[derive(Debug)]
 pub struct KeyCollectExec {
-    input: Arc<dyn ExecutionPlan>,
+    input: Plan,
     source: Arc<SharedSource>,
     /// The keys, and who uses them, for display.
     keys: String,
@@ -30,12 +31,7 @@ pub struct KeyCollectExec {
 }
 
 impl KeyCollectExec {
-    pub(crate) fn new(
-        input: Arc<dyn ExecutionPlan>,
-        source: Arc<SharedSource>,
-        keys: String,
-        feeds: String,
-    ) -> Self {
+    pub(crate) fn new(input: Plan, source: Arc<SharedSource>, keys: String, feeds: String) -> Self {
         source.bind(&input);
         Self {
             input,
@@ -80,7 +76,7 @@ impl ExecutionPlan for KeyCollectExec {
         self.input.properties()
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         vec![&self.input]
     }
 
@@ -110,10 +106,7 @@ impl ExecutionPlan for KeyCollectExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let Ok([input]) = <[_; 1]>::try_from(children) else {
             return internal_err!("KeyCollectExec takes one input");
         };
@@ -128,7 +121,7 @@ impl ExecutionPlan for KeyCollectExec {
 
     /// A reset reaches nodes one by one, and never reaches a scan's `DataSource`, so there is no
     /// way to pair this collector with its scans anew. The reset plan runs without pruning.
-    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
         self.source.retire();
         Ok(Arc::clone(&self.input))
     }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result, exec_err, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared, WeakShared};
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use tokio::sync::oneshot;
 use super::collector::{Collector, KeyRequest, Outcome, Published};
 use super::drain::Buffered;
 use crate::keys::{Columns, Keys};
+use crate::plan::Plan;
 use crate::settings::DppOptions;
 
 type Run = BoxFuture<'static, Outcome>;
@@ -32,7 +33,7 @@ pub(crate) struct SharedSource {
 
 #[derive(Default)]
 struct State {
-    input: Option<Arc<dyn ExecutionPlan>>,
+    input: Option<Plan>,
     started: Option<Started>,
     /// The plan was reset: the rows that a join sees may no longer be the rows of this run.
     is_retired: bool,
@@ -75,7 +76,7 @@ impl SharedSource {
     }
 
     /// Sets the plan to run should a scan ask for keys before the collector is executed.
-    pub(super) fn bind(&self, input: &Arc<dyn ExecutionPlan>) {
+    pub(super) fn bind(&self, input: &Plan) {
         self.state.lock().input = Some(Arc::clone(input));
     }
 
@@ -87,7 +88,7 @@ impl SharedSource {
     /// The rows of one partition of `input`.
     pub(super) fn rows(
         &self,
-        input: &Arc<dyn ExecutionPlan>,
+        input: &Plan,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
@@ -147,7 +148,7 @@ impl SharedSource {
     /// If they pass `max_bytes`, they are dropped and no keys are published.
     pub(crate) async fn materialize(
         &self,
-        source: &Arc<dyn ExecutionPlan>,
+        source: &Plan,
         max_bytes: usize,
         context: &Arc<TaskContext>,
     ) -> Result<Option<Vec<Vec<RecordBatch>>>> {
@@ -172,7 +173,7 @@ impl SharedSource {
             .keys(&self.collector.requests[request], batches, options)
     }
 
-    fn start(&self, input: &Arc<dyn ExecutionPlan>, context: &Arc<TaskContext>) -> Started {
+    fn start(&self, input: &Plan, context: &Arc<TaskContext>) -> Started {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..input.output_partitioning().partition_count())
                 .map(|_| oneshot::channel())
@@ -206,10 +207,7 @@ impl SharedSource {
     }
 }
 
-fn execute_all(
-    plan: &Arc<dyn ExecutionPlan>,
-    context: &Arc<TaskContext>,
-) -> Result<Vec<SendableRecordBatchStream>> {
+fn execute_all(plan: &Plan, context: &Arc<TaskContext>) -> Result<Vec<SendableRecordBatchStream>> {
     (0..plan.output_partitioning().partition_count())
         .map(|partition| plan.execute(partition, Arc::clone(context)))
         .collect()

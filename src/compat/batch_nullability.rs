@@ -7,10 +7,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::keys::column;
+use crate::plan::Plan;
 
 /// `batch` under the schema that its scan declared.
 pub(crate) fn with_declared_schema(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
@@ -24,7 +24,7 @@ pub(crate) fn with_declared_schema(batch: RecordBatch, schema: &SchemaRef) -> Re
 }
 
 /// The same fix in a stock node, for a stock `scan`: a projection labels batches with its schema.
-pub(crate) fn under_projection(scan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn under_projection(scan: Plan) -> Result<Plan> {
     let schema = scan.schema();
     let fields = schema.fields().iter().enumerate();
     let columns = fields.map(|(at, field)| (column(&schema, at), field.name().clone()));

@@ -4,16 +4,12 @@
 //! Without bounds DataFusion picks ruinous join sides. So scans show their estimated minima and
 //! maxima to join selection, and to no other rule.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::optimizer::{Join, with_estimated_bounds};
+use crate::plan::Plan;
 use crate::prunable::{FindScan, has_scan};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 pub(super) fn with_bounds_shown(
     plan: Plan,

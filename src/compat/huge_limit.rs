@@ -1,13 +1,10 @@
 //! A top-n over groups allocates ten slots for each row of its limit before it has read any. So the process aborts
 //! on `LIMIT 9223372036854775807`, which tools write for "no limit".
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_plan::ExecutionPlan;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::Plan;
 
 /// Past this limit, an ordinary aggregate needs less memory than one that keeps the top groups.
 const MOST_TOP_GROUPS: usize = 1 << 20;

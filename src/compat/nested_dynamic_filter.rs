@@ -3,15 +3,12 @@
 //!
 //! Dynamic filters only save time, so a plan with such keys gets none.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::Plan;
 
 pub(super) fn unless_keys_are_nested(
     plan: Plan,

@@ -13,13 +13,12 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::nanosecond_overflow::CompareInMicroseconds;
 use super::{estimated_bounds, huge_limit, nested_dynamic_filter};
+use crate::plan::Plan;
 use crate::prunable::FindScan;
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 type Guard = fn(Plan, FindScan, &dyn Fn(Plan) -> Result<Plan>) -> Result<Plan>;
 

@@ -43,11 +43,9 @@ impl Span {
             return Some(itself());
         }
         if let Some(cast) = expr.downcast_ref::<CastExpr>() {
-            let (inner, from, to) = (
-                Self::of(cast.expr(), schema)?,
-                type_of(cast.expr())?,
-                type_of(expr)?,
-            );
+            let inner = Self::of(cast.expr(), schema)?;
+            let from = type_of(cast.expr())?;
+            let to = type_of(expr)?;
             return match (&from, &to) {
                 _ if is_lossless_cast(&from, &to) => Some(inner),
                 (DataType::Timestamp(..), DataType::Date32) if inner.first == 0 => {

@@ -15,16 +15,14 @@ use datafusion::common::{Column, Result, ScalarValue, TableReference, internal_e
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, col, lit};
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::async_method::async_method;
 use crate::format::Wanted;
 use crate::index::Intent;
+use crate::plan::Plan;
 use crate::scan::{FILE, ROW};
 use crate::table::PartitionedListingTable;
 use crate::write::TableWrite;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// The plan that deletes the rows of `input` from `table`. `input` is as the SQL planner has made it.
 pub(super) fn plan_delete(

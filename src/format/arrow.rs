@@ -22,15 +22,13 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::physical_expr::LexRequirement;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::arrow_sink::ArrowSink;
 use crate::error::ErrorKind;
 use crate::names::same_name;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::Plan;
 
 /// Puts this format in the place of DataFusion's.
 pub(crate) fn install_arrow_format(formats: &mut [Arc<dyn FileFormatFactory>]) {
@@ -143,12 +141,10 @@ impl FileFormat for CheckedArrow {
         session: &dyn Session,
         config: FileScanConfig,
     ) -> Result<Plan> {
-        let (store, scan) = (
-            &session
-                .runtime_env()
-                .object_store(&config.object_store_url)?,
-            &config,
-        );
+        let store = &session
+            .runtime_env()
+            .object_store(&config.object_store_url)?;
+        let scan = &config;
         let objects = Vec::from_iter(
             config
                 .file_groups

@@ -61,10 +61,8 @@ pub(super) struct Payoff {
 
 impl Payoff {
     fn is_worth_a_trial(&self) -> bool {
-        let (chance, trials) = (
-            self.chances.fetch_add(1, Relaxed),
-            self.trials.load(Relaxed),
-        );
+        let chance = self.chances.fetch_add(1, Relaxed);
+        let trials = self.trials.load(Relaxed);
         trials < FIRST_TRIALS
             || 2 * self.successes.load(Relaxed) >= trials
             || chance.is_multiple_of(RETRY_INTERVAL)

@@ -6,17 +6,17 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::arrow_sink::ArrowSink;
 use super::registry::KINDS;
+use crate::plan::Plan;
 
 /// A stock plan that writes one of the known formats, with its user's options.
 #[derive(Debug, Clone)]
 pub(crate) struct FileSinks(DataSinkExec);
 
 impl FileSinks {
-    pub(crate) fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<Self> {
+    pub(crate) fn of(plan: &Plan) -> Option<Self> {
         let sinks = Self(plan.downcast_ref::<DataSinkExec>()?.clone());
         sinks.writer().is_ok().then_some(sinks)
     }

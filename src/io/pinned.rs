@@ -217,12 +217,10 @@ impl PinnedFile {
         mut options: GetOptions,
     ) -> impl Future<Output = Result<GetResult>> + use<> {
         options.if_match = precondition(&self.object).map(str::to_owned);
-        let (store, path, size, bytes_read) = (
-            Arc::clone(&self.inner),
-            path.clone(),
-            self.object.size,
-            self.bytes_read.clone(),
-        );
+        let store = Arc::clone(&self.inner);
+        let path = path.clone();
+        let size = self.object.size;
+        let bytes_read = self.bytes_read.clone();
         async move {
             let has_body = !options.head;
             let result = store.get_opts(&path, options).await?;

@@ -198,10 +198,8 @@ impl WantedValues {
 
     /// For each of `values`, whether it is wanted.
     pub(crate) fn contains(&self, values: &ArrayRef) -> Result<BooleanArray> {
-        let (to_low, to_high) = (
-            self.comparator(values, false)?,
-            self.comparator(values, true)?,
-        );
+        let to_low = self.comparator(values, false)?;
+        let to_high = self.comparator(values, true)?;
         let (count, mut next) = (self.lows.len(), 0);
         let is_wanted = |row| {
             if values.is_null(row) {

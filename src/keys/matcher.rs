@@ -162,10 +162,8 @@ impl Matcher {
                 continue;
             };
             let encoder = Encoder::like(&[values])?;
-            let (rows, bounds) = (
-                encoder.encode(&[values])?,
-                encoder.encode(&[&range.bounds])?,
-            );
+            let rows = encoder.encode(&[values])?;
+            let bounds = encoder.encode(&[&range.bounds])?;
             let (nulls, ends) = (values.logical_nulls(), Vec::from_iter(&bounds));
             for (at, matched) in matched.iter_mut().enumerate() {
                 *matched &= if nulls.as_ref().is_some_and(|nulls| nulls.is_null(at)) {

@@ -191,10 +191,8 @@ fn range(batches: &[&Columns], column: usize) -> Result<KeyRange> {
         let byte = |at| value.get(shared + at).copied().unwrap_or(0);
         u64::from_be_bytes(std::array::from_fn(byte))
     };
-    let (start, width) = (
-        place(least),
-        (place(greatest) - place(least)) / SPAN_PARTS as u64 + 1,
-    );
+    let start = place(least);
+    let width = (place(greatest) - place(least)) / SPAN_PARTS as u64 + 1;
     let bounds = ends_of(&arrays, &|value| ((place(value) - start) / width) as usize)?;
     Ok(KeyRange { bounds, has_null })
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::functions_aggregate::first_last::{FirstValue, LastValue};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
     AggregateExec, AggregateInputMode, AggregateOutputMode,
 };
@@ -25,6 +24,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use super::traced_filter::TracedFilter;
 use super::window::{below_window, partition_keys};
 use crate::keys::{Exprs, columns_of, equal_means_identical, is_repeatable};
+use crate::plan::Plan;
 
 /// How the output columns of an operator come from one input.
 pub(super) struct ColumnMapping {
@@ -39,7 +39,7 @@ pub(super) struct ColumnMapping {
 }
 
 impl ColumnMapping {
-    pub(super) fn of(plan: &Arc<dyn ExecutionPlan>, input: &Arc<dyn ExecutionPlan>) -> Self {
+    pub(super) fn of(plan: &Plan, input: &Plan) -> Self {
         let columns = columns_of(&input.schema());
         let mapping = if only_moves_rows(plan) || is_union(plan) {
             Self::unobstructed(columns)
@@ -72,7 +72,7 @@ impl ColumnMapping {
     }
 
     /// Which rows make it past a limit depends on all the others.
-    pub(super) fn unless_limited(self, plan: &Arc<dyn ExecutionPlan>) -> Self {
+    pub(super) fn unless_limited(self, plan: &Plan) -> Self {
         match plan.fetch() {
             Some(_) => self.closed_by(&format!("the limit in {}", plan.name())),
             None => self,
@@ -206,7 +206,7 @@ fn repeated_keys(aggregate: &AggregateExec) -> Vec<Option<usize>> {
 }
 
 /// Whether `plan` is of a kind that passes on its input's rows, in any order and partition.
-pub(super) fn only_moves_rows(plan: &Arc<dyn ExecutionPlan>) -> bool {
+pub(super) fn only_moves_rows(plan: &Plan) -> bool {
     plan.is::<RepartitionExec>()
         || plan.is::<CoalescePartitionsExec>()
         || plan.is::<SortExec>()
@@ -216,12 +216,12 @@ pub(super) fn only_moves_rows(plan: &Arc<dyn ExecutionPlan>) -> bool {
         || plan.is::<BufferExec>()
 }
 
-pub(super) fn is_union(plan: &Arc<dyn ExecutionPlan>) -> bool {
+pub(super) fn is_union(plan: &Plan) -> bool {
     plan.is::<UnionExec>() || plan.is::<InterleaveExec>()
 }
 
 /// Whether `plan` yields final results of groups or of window partitions.
-pub(super) fn completes_groups(plan: &Arc<dyn ExecutionPlan>) -> bool {
+pub(super) fn completes_groups(plan: &Plan) -> bool {
     let aggregate = plan.downcast_ref::<AggregateExec>();
     aggregate.is_some_and(|a| a.mode().output_mode() == AggregateOutputMode::Final)
         || plan.is::<WindowAggExec>()

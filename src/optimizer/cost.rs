@@ -1,13 +1,10 @@
 //! Removes the edges whose source is too large, or costs more than it can save.
 
-use std::sync::Arc;
-
-use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
-};
+use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
 use super::edges::{Edge, Graph, Source, Target};
 use super::tree::{NodeId, Tree};
+use crate::plan::Plan;
 use crate::prunable::{FindScan, stock_file_size};
 use crate::settings::DppOptions;
 
@@ -110,7 +107,7 @@ fn saving_of(edge: &Edge, tree: &Tree, savings: &[f64]) -> f64 {
 }
 
 /// The size of `plan`'s output, where its statistics tell.
-fn estimated_bytes(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+fn estimated_bytes(plan: &Plan) -> Option<usize> {
     let statistics = StatisticsContext::new()
         .compute(plan.as_ref(), &StatisticsArgs::new())
         .ok()?;
@@ -162,9 +159,6 @@ impl Scanned {
 }
 
 /// The number of files that `leaf` reads, and their bytes.
-pub(crate) fn stored_size(
-    leaf: &Arc<dyn ExecutionPlan>,
-    find_scan: FindScan,
-) -> Option<(usize, usize)> {
+pub(crate) fn stored_size(leaf: &Plan, find_scan: FindScan) -> Option<(usize, usize)> {
     find_scan(leaf).map_or_else(|| stock_file_size(leaf), |scan| scan.stored_size())
 }

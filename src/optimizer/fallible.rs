@@ -3,8 +3,6 @@
 //! Pruning the inner side of an outer or anti join, or part of a group, brings forth rows that would
 //! not have been. The pruning join above discards them, but whatever lies between evaluates them.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -15,9 +13,10 @@ use datafusion::physical_expr::expressions::{
     IsNullExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_plan::ExecutionPlan;
 
-pub(super) fn can_fail(plan: &Arc<dyn ExecutionPlan>) -> bool {
+use crate::plan::Plan;
+
+pub(super) fn can_fail(plan: &Plan) -> bool {
     // A join's expressions are over several schemas, so their types are not known here.
     let schema = match plan.children()[..] {
         [input] => Some(input.schema()),

@@ -7,7 +7,6 @@ use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{JoinFilter, build_join_schema};
 use datafusion::physical_plan::joins::{
     AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec,
@@ -21,6 +20,7 @@ use crate::keys::{
     Condition, Equality, Exprs, column, equal_means_identical, is_repeatable, substitute,
     substitute_columns,
 };
+use crate::plan::Plan;
 
 /// The position of an input among a join's children.
 pub(crate) type Side = usize;
@@ -56,7 +56,7 @@ pub(super) struct Restate {
 }
 
 impl Join {
-    pub(crate) fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<Self> {
+    pub(crate) fn of(plan: &Plan) -> Option<Self> {
         let [left, right] = plan.children()[..] else {
             return None;
         };

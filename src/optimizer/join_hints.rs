@@ -12,18 +12,15 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
 use super::tree::Tree;
+use crate::plan::Plan;
 
 /// With fewer files, the filters cost little, and the samples say little.
 const MIN_FILES: usize = 16;
 
-pub(super) fn remove_useless(
-    tree: &Tree,
-    config: &ConfigOptions,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn remove_useless(tree: &Tree, config: &ConfigOptions) -> Result<Plan> {
     let joins = tree
         .ids()
         .map(|id| &tree[id].plan)
@@ -38,7 +35,7 @@ fn without_useless(
     id: usize,
     of_joins: &HashSet<u64>,
     config: &ConfigOptions,
-) -> Option<Arc<dyn ExecutionPlan>> {
+) -> Option<Plan> {
     let scan = tree.scan(id).filter(|scan| {
         scan.stored_size()
             .is_some_and(|(files, _)| files >= MIN_FILES)

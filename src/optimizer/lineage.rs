@@ -18,15 +18,12 @@
 //! of `d` with other weeks are bound to be discarded, so their `k` need not count among the keys
 //! that prune `f`. The lower join still gets all of `d`; only its keys are narrowed.
 
-use std::sync::Arc;
-
-use datafusion::physical_plan::ExecutionPlan;
-
 use super::column_mapping::{ColumnMapping, completes_groups, is_union};
 use super::join::{Join, LEFT, RIGHT, Restate, Side, other};
 use super::traced_filter::TracedFilter;
 use super::tree::{NodeId, Tree};
 use crate::keys::Exprs;
+use crate::plan::Plan;
 
 /// A place where a filter can be of use.
 #[derive(Debug, Clone, Copy)]
@@ -128,7 +125,7 @@ fn is_carried_whole(join: &Join, side: Side, traced: &TracedFilter) -> bool {
 
 /// `traced` over the columns of the table that `scan` reads, given the scan's `outputs`.
 pub(crate) fn over_table(
-    scan: &Arc<dyn ExecutionPlan>,
+    scan: &Plan,
     outputs: Exprs,
     traced: &TracedFilter,
 ) -> Option<TracedFilter> {

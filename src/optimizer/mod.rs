@@ -44,8 +44,6 @@ mod window;
 pub(crate) use cost::{FILE_COST, stored_size};
 pub(crate) use fallible::never_fails;
 pub(crate) use join::Join;
-pub(crate) use passes::{
-    possible_filters, prune, pruning_joins, remove_pruning, with_estimated_bounds,
-};
+pub(crate) use passes::{prune, pruning_joins, remove_pruning, with_estimated_bounds};
 pub(crate) use stored::is_large_scan;
 pub(crate) use tree::{NodeId, Tree};

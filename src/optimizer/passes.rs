@@ -5,16 +5,13 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::tree::{NodeId, Tree};
 use super::{cost, cycles, edges, join_hints, rewrite};
 use crate::collect::KeyCollectExec;
+use crate::plan::{Plan, replace_nodes};
 use crate::prunable::{FindScan, Pruning};
 use crate::settings::DppOptions;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Adds collectors to a plan that has none, and makes its scans wait for them.
 pub(crate) fn prune(plan: Plan, find_scan: FindScan, config: &ConfigOptions) -> Result<Plan> {
@@ -55,37 +52,15 @@ pub(crate) fn pruning_joins(tree: &Tree, config: &ConfigOptions) -> Vec<(NodeId,
         .collect()
 }
 
-/// Each table that a join of `plan` could prune, whatever the cost, and the filter as SQL.
-pub(crate) fn possible_filters(
-    plan: &Plan,
-    find_scan: FindScan,
-    config: &ConfigOptions,
-) -> Vec<(String, String)> {
-    let tree = Tree::new(Arc::clone(plan), find_scan);
-    let graph = edges::Graph::find(&tree, config);
-    let describe = |edge: &edges::Edge| {
-        let edges::Target::Scan(scan) = edge.target else {
-            return None;
-        };
-        Some((tree.scan(scan)?.table_name(), graph.as_sql(edge)))
-    };
-    graph.live_edges().filter_map(describe).collect()
-}
-
 /// `plan` without collectors, and with scans that wait for nothing.
 pub(crate) fn remove_pruning(plan: Plan, find_scan: FindScan) -> Result<Plan> {
-    plan.transform_up(|node| {
-        if let Some(collector) = node.downcast_ref::<KeyCollectExec>() {
-            return Ok(Transformed::yes(Arc::clone(collector.input())));
+    replace_nodes(plan, |node| match node.downcast_ref::<KeyCollectExec>() {
+        Some(collector) => Some(Arc::clone(collector.input())),
+        None => {
+            let scan = find_scan(node).filter(|scan| !scan.pruning().is_empty())?;
+            Some(scan.with_pruning(Pruning::default()))
         }
-        Ok(
-            match find_scan(&node).filter(|scan| !scan.pruning().is_empty()) {
-                Some(scan) => Transformed::yes(scan.with_pruning(Pruning::default())),
-                None => Transformed::no(node),
-            },
-        )
     })
-    .data()
 }
 
 /// Every node above a scan is rebuilt, and forgets what it concluded from the old statistics.
@@ -94,13 +69,11 @@ pub(crate) fn with_estimated_bounds(
     find_scan: FindScan,
     visible: bool,
 ) -> Result<Plan> {
-    plan.transform_up(|node| {
-        Ok(
-            match find_scan(&node).and_then(|scan| scan.as_file_scan()) {
-                Some(scan) => Transformed::yes(scan.with_estimated_bounds(visible)),
-                None => Transformed::no(node),
-            },
+    replace_nodes(plan, |node| {
+        Some(
+            find_scan(node)?
+                .as_file_scan()?
+                .with_estimated_bounds(visible),
         )
     })
-    .data()
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::edges::{Edge, Graph, SourceId, Target};
 use super::needs;
 use super::tree::{NodeId, Tree};
 use crate::collect::{KeyCollectExec, KeyInput, KeyRequest, PruningFilter, SharedSource};
 use crate::keys::Exprs;
+use crate::plan::Plan;
 use crate::prunable::Pruning;
 
-pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Plan> {
     let wiring = Wiring::new(graph);
     let mut pruning = wiring.pruning_by_scan();
     // Of two operators that need little of one scan, the upper one needs less.

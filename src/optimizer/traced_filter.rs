@@ -7,13 +7,13 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::fallible::can_fail;
 use super::side_effects::SideEffects;
 use crate::keys::{
     Columns, Condition, Exprs, columns_of, is_repeatable, is_too_large, substitute_columns,
 };
+use crate::plan::Plan;
 
 /// A pruning filter, restated over the rows of one node.
 ///
@@ -116,7 +116,7 @@ impl TracedFilter {
     }
 
     /// Notes that the filtered rows flow into `plan`.
-    pub(super) fn below(mut self, plan: &Arc<dyn ExecutionPlan>) -> Self {
+    pub(super) fn below(mut self, plan: &Plan) -> Self {
         if self.effects.tolerates_new_rows() && can_fail(plan) {
             self.effects.pass_fallible_operator();
         }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
-};
+use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
+use crate::plan::Plan;
 use crate::prunable::{FindScan, PrunableScan};
 
 /// A node's place in pre-order. One `Arc` can occur twice in a plan, so pointers will not do.
@@ -21,7 +20,7 @@ pub(crate) struct Tree {
 }
 
 pub(crate) struct Node {
-    pub(crate) plan: Arc<dyn ExecutionPlan>,
+    pub(crate) plan: Plan,
     pub(crate) children: Vec<NodeId>,
     /// This node and all below it.
     pub(crate) subtree: Range<NodeId>,
@@ -42,7 +41,7 @@ impl Node {
 }
 
 impl Tree {
-    pub(crate) fn new(root: Arc<dyn ExecutionPlan>, find_scan: FindScan) -> Self {
+    pub(crate) fn new(root: Plan, find_scan: FindScan) -> Self {
         let mut nodes: Vec<Node> = vec![];
         let mut waiting = vec![(root, None::<NodeId>)];
         while let Some((plan, parent)) = waiting.pop() {
@@ -78,10 +77,7 @@ impl Tree {
     }
 
     /// The plan with `change` applied to each node, children first.
-    pub(crate) fn rebuild(
-        &self,
-        mut change: impl FnMut(NodeId, Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    pub(crate) fn rebuild(&self, mut change: impl FnMut(NodeId, Plan) -> Plan) -> Result<Plan> {
         let mut rebuilt: Vec<_> = self
             .nodes
             .iter()

@@ -7,14 +7,14 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction_opt};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::traced_filter::TracedFilter;
 use crate::keys::{column_behind, equal_means_identical, is_repeatable, substitute};
+use crate::plan::Plan;
 
 /// The expressions by which every function of `plan` is partitioned, if it is a window.
-pub(super) fn partition_keys(plan: &Arc<dyn ExecutionPlan>) -> Option<Vec<PhysicalExprRef>> {
+pub(super) fn partition_keys(plan: &Plan) -> Option<Vec<PhysicalExprRef>> {
     let functions = match plan.downcast_ref::<WindowAggExec>() {
         Some(window) => window.window_expr(),
         None => plan.downcast_ref::<BoundedWindowAggExec>()?.window_expr(),

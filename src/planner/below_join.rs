@@ -15,12 +15,13 @@ use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::nodes::{
-    Functions, Plan, columns_in, filter_over_inputs, fresh_inner_join, join_filter,
-    mergeable_stage, moved, restated, select,
+    Functions, columns_in, filter_over_inputs, fresh_inner_join, join_filter, mergeable_stage,
+    moved, restated, select,
 };
 use super::size::{HALF, Sizes};
 use crate::keys::{column, equal_means_identical, is_repeatable};
 use crate::optimizer::never_fails;
+use crate::plan::Plan;
 
 /// The early grouping must leave at most this share of the rows.
 const MAX_GROUPS: f64 = 0.2;
@@ -106,10 +107,8 @@ impl Descent<'_> {
         kept: &[usize],
         functions: &Functions,
     ) -> Result<Option<Plan>> {
-        let (left_width, width) = (
-            join.left().schema().fields().len(),
-            join.schema().fields().len(),
-        );
+        let left_width = join.left().schema().fields().len();
+        let width = join.schema().fields().len();
         let read = columns_in(&functions.inputs());
         let (side, columns) = match read.last() {
             Some(last) if *last < left_width => (0, 0..left_width),
@@ -139,10 +138,8 @@ impl Descent<'_> {
                 .filter(|at| columns.contains(at))
                 .map(|at| at - columns.start),
         );
-        let (keys, functions) = (
-            Vec::from_iter(keys),
-            functions.map(|input| moved(input, &own, &schema))?,
-        );
+        let keys = Vec::from_iter(keys);
+        let functions = functions.map(|input| moved(input, &own, &schema))?;
         inputs[side] = match self.below(&inputs[side], &keys, &functions)? {
             Some(early) => early,
             None if self.shrinks(&inputs[side], &keys) => {

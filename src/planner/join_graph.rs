@@ -16,11 +16,11 @@ use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, Partit
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::nodes::{
-    Plan, columns_in, filter_over_inputs, fresh_hash_join, join_filter, moved, project, restated,
-    select,
+    columns_in, filter_over_inputs, fresh_hash_join, join_filter, moved, project, restated, select,
 };
 use super::size::{Size, Sizes};
 use crate::optimizer::never_fails;
+use crate::plan::Plan;
 
 /// Some of a graph's inputs, one for each bit.
 pub(super) type Set = u64;
@@ -116,10 +116,8 @@ impl JoinGraph {
     }
 
     fn add_input(&mut self, plan: &Plan, is_filter: bool) -> (Vec<PhysicalExprRef>, Order) {
-        let (start, schema) = (
-            self.inputs.last().map_or(0, |last| last.columns.end),
-            plan.schema(),
-        );
+        let start = self.inputs.last().map_or(0, |last| last.columns.end);
+        let schema = plan.schema();
         let columns = start..start + schema.fields().len();
         let outputs = schema
             .fields()

@@ -12,8 +12,9 @@ use datafusion::physical_plan::joins::PartitionMode;
 
 use super::join_graph::JoinGraph;
 use super::join_search::Search;
-use super::nodes::{Plan, fresh_hash_join, is_distributed};
+use super::nodes::{fresh_hash_join, is_distributed};
 use super::size::Sizes;
+use crate::plan::Plan;
 
 /// Estimates are rough, so a change must cut the cost to this share of what it was.
 const REQUIRED_GAIN: f64 = 0.9;
@@ -75,10 +76,8 @@ fn choose_sides(plan: Plan, sizes: &Sizes, config: &ConfigOptions) -> Result<Pla
 
 /// One hash table for all partitions spares shuffling the probe side, but one thread must build it.
 fn partition_mode(build_rows: f64, probe_rows: f64, config: &ConfigOptions) -> PartitionMode {
-    let (partitions, small) = (
-        config.execution.target_partitions,
-        config.optimizer.hash_join_single_partition_threshold_rows,
-    );
+    let partitions = config.execution.target_partitions;
+    let small = config.optimizer.hash_join_single_partition_threshold_rows;
     let is_quicker =
         small > 0 && build_rows * partitions as f64 <= probe_rows && !is_distributed(config);
     match partitions == 1

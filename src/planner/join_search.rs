@@ -210,7 +210,7 @@ fn prune(rows: &mut [f64], all: &mut Size, graph: &JoinGraph) {
     };
     let pairs = Vec::from_iter(graph.keys.iter().flat_map(|[a, b]| [[a, b], [b, a]]));
 
-    // A calendar that is joined to a few weeks has only their days, and those are the days that have data.
+    // Scale an input's rows by the share of its keys that the smaller input has.
     let mut reduced = rows.to_vec();
     for [key, other] in &pairs {
         if let Some(((input, (_, own)), (by, (_, others)))) = side(all, key).zip(side(all, other))

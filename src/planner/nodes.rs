@@ -10,15 +10,13 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::keys::{column, is_too_large, substitute};
-
-pub(super) type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::Plan;
 
 /// Functions whose partial states give the same result in whatever order and grouping they are merged.
 const MERGEABLE: [&str; 10] = [

@@ -19,11 +19,12 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::nodes::{Functions, Plan};
+use super::nodes::Functions;
 use super::shared::{Run, SharedExec};
 use super::size::Sizes;
 use crate::keys::is_repeatable;
 use crate::optimizer::{NodeId, Tree, pruning_joins};
+use crate::plan::Plan;
 use crate::scan::DeferredScan;
 
 /// A subplan is shared if it scans at least this many rows, and yields at most this share of them.

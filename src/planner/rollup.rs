@@ -27,9 +27,10 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
-use super::nodes::{Functions, Plan, mergeable_stage, project};
+use super::nodes::{Functions, mergeable_stage, project};
 use super::size::Sizes;
 use crate::keys::{column, equal_means_identical, is_repeatable};
+use crate::plan::Plan;
 
 type Keys = Vec<(PhysicalExprRef, String)>;
 
@@ -47,11 +48,9 @@ pub(super) fn from_finest_groups(plan: Plan, sizes: &Sizes) -> Result<Plan> {
 }
 
 fn is_worth_it(stage: &AggregateExec, sizes: &Sizes) -> bool {
-    let (sets, keys, input) = (
-        stage.group_expr().groups(),
-        stage.group_expr().input_exprs(),
-        stage.input(),
-    );
+    let sets = stage.group_expr().groups();
+    let keys = stage.group_expr().input_exprs();
+    let input = stage.input();
     let are_plain = || {
         keys.iter().all(|key| {
             is_repeatable(key)
@@ -118,10 +117,8 @@ fn for_each_set(
 ) -> Result<Plan> {
     // In a set, `true` stands for a key that is left out. Its id is those flags as a binary number, below the
     // number of equal sets before it.
-    let (sets, id) = (
-        stage.group_expr().groups(),
-        stage.schema().field(keys.len()).clone(),
-    );
+    let sets = stage.group_expr().groups();
+    let id = stage.schema().field(keys.len()).clone();
     let ids = sets.iter().enumerate().map(|(at, set)| {
         let repeats = sets[..at].iter().filter(|earlier| *earlier == set).count() as u64;
         set.iter()

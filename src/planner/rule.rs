@@ -8,9 +8,10 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 
-use super::nodes::{Plan, is_distributed};
+use super::nodes::is_distributed;
 use super::size::Sizes;
 use super::{below_join, join_order, repeats, rollup, top_ranks, totals};
+use crate::plan::Plan;
 use crate::prunable::FindScan;
 use crate::settings::DppOptions;
 

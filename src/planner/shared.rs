@@ -26,8 +26,8 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::nodes::Plan;
 use crate::memory::try_grow_spare;
+use crate::plan::Plan;
 
 type Outcome = Result<Arc<Vec<Buffer>>, Arc<DataFusionError>>;
 

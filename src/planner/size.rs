@@ -20,8 +20,9 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
-use super::nodes::{Plan, columns_in};
+use super::nodes::columns_in;
 use crate::keys::value_type;
+use crate::plan::Plan;
 use crate::prunable::FindScan;
 use crate::settings::DppOptions;
 
@@ -228,10 +229,8 @@ impl Sizes {
         let columns = columns.map(|(at, (known, field))| {
             let [low, high] =
                 [&known.min_value, &known.max_value].map(|end| number(end.get_value()?));
-            let (range, data_type) = (
-                low.zip(high).filter(|(low, high)| low <= high),
-                value_type(field.data_type()),
-            );
+            let range = low.zip(high).filter(|(low, high)| low <= high);
+            let data_type = value_type(field.data_type());
             let span = range
                 .filter(|_| data_type.is_integer() || *data_type == DataType::Date32)
                 .map(|(low, high)| high - low + 1.0);

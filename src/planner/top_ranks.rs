@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_window::rank::rank_udwf;
 use datafusion::logical_expr::Operator;
@@ -18,19 +17,16 @@ use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::partitioned_topk::{PartitionedTopKExec, WindowFnKind};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 
-use super::nodes::Plan;
 use super::size::Sizes;
 use crate::keys::{equal_means_identical, is_repeatable};
+use crate::plan::{Plan, replace_nodes};
 
 const MAX_RANK: u64 = 1000;
 /// The heaps cannot spill, so with their ties they must hold at most this share of the rows.
 const MAX_KEPT: f64 = 0.05;
 
 pub(super) fn keep_best_rows(plan: Plan, sizes: &Sizes) -> Result<Plan> {
-    plan.transform_up(|node| {
-        Ok(with_heaps(&node, sizes).map_or(Transformed::no(node), Transformed::yes))
-    })
-    .data()
+    replace_nodes(plan, |node| with_heaps(node, sizes))
 }
 
 fn with_heaps(plan: &Plan, sizes: &Sizes) -> Option<Plan> {

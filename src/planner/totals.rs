@@ -17,12 +17,13 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, Physic
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::nodes::{Functions, Plan, columns_in, mergeable_stage, moved, project, restated};
+use super::nodes::{Functions, columns_in, mergeable_stage, moved, project, restated};
 use super::repeats::is_self_contained;
 use super::shared::{Run, SharedExec};
 use super::size::Sizes;
 use crate::keys::{Exprs, column, is_too_large};
 use crate::optimizer::{NodeId, Tree, never_fails};
+use crate::plan::Plan;
 use crate::prunable::PrunableScan;
 use crate::scan::DeferredScan;
 

@@ -23,9 +23,9 @@ use crate::collect::PruningFilter;
 use crate::compat::with_declared_schema;
 use crate::keys::{Condition, Domain, Exprs, column};
 use crate::metrics::register_scan;
+use crate::plan::Plan;
 use crate::prunable::{PrunableScan, Pruning, stock_file_size};
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Planning = Shared<BoxFuture<'static, Result<Plan, Arc<DataFusionError>>>>;
 
 #[derive(Debug)]
@@ -221,7 +221,7 @@ impl ExecutionPlan for LateScanExec {
         )))
     }
 
-    /// With those of the leaves of the provider's plan.
+    /// Our metrics, and those of the wrapped scans.
     fn metrics(&self) -> Option<MetricsSet> {
         let mut metrics = self.run.metrics.clone_inner();
         for leaf in self.run.planned.lock().iter().flat_map(leaves) {

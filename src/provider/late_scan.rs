@@ -2,27 +2,26 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::{ScanArgs, TableProvider};
+use datafusion::catalog::ScanArgs;
 use datafusion::common::{DFSchema, Result, SchemaExt};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_expr::{Partitioning, conjunction_opt};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::DefaultPhysicalPlanner;
 
 use super::key_filters::filter_of;
 use crate::format::with_checked_footers;
 use crate::keys::{Domain, KeyedFilter};
-
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::{Plan, Provider};
 
 #[derive(Debug, Clone)]
 pub(super) struct Wrapped {
-    pub(super) provider: Arc<dyn TableProvider>,
+    pub(super) provider: Provider,
     pub(super) columns: Vec<usize>,
     pub(super) name: String,
     pub(super) max_list_size: usize,

@@ -9,15 +9,14 @@ use datafusion::common::{Constraints, DFSchemaRef, Result, Statistics};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlanProperties;
 
 use super::exec::LateScanExec;
 use super::late_scan::{LateScan, Wrapped};
 use crate::async_method::async_method;
 use crate::format::with_checked_footers;
+use crate::plan::{Plan, Provider};
 use crate::prunable::RULE_NAME;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Lets joins prune any [`TableProvider`].
 ///
@@ -39,7 +38,7 @@ impl PrunableTable {
     /// Wraps `provider`. Fails if it lacks one of the `columns`, which are those that it can skip
     /// data by.
     pub fn try_new(
-        provider: Arc<dyn TableProvider>,
+        provider: Provider,
         columns: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self> {
         let schema = provider.schema();

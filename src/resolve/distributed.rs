@@ -13,7 +13,6 @@ use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::SessionStateBuilderExt;
 
@@ -21,6 +20,7 @@ use super::planner::{Resolved, ResolvingQueryPlanner, reads_row_ids};
 use crate::async_method::async_method;
 use crate::format;
 use crate::metrics::PruningMonitor;
+use crate::plan::Plan;
 use crate::provider::PrunableTable;
 
 /// Marks a session in which the planners are installed.
@@ -55,7 +55,7 @@ struct Coordinator {
 
 impl QueryPlanner for Coordinator {
     async_method! {
-        fn create_physical_plan<'l, 's>(logical: &'l LogicalPlan, session: &'s dyn Session) -> Result<Arc<dyn ExecutionPlan>>,
+        fn create_physical_plan<'l, 's>(logical: &'l LogicalPlan, session: &'s dyn Session) -> Result<Plan>,
         for Coordinator => plan
     }
 }
@@ -99,11 +99,7 @@ fn is_stock_table_that_workers_misread(table: &dyn TableProvider, config: &Confi
 }
 
 impl Coordinator {
-    async fn plan(
-        &self,
-        logical: &LogicalPlan,
-        session: &dyn Session,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let state = session.as_any().downcast_ref::<SessionState>();
         let stays = must_stay_here(logical, session.config_options())? || reads_row_ids(logical)?;
         let Some(mut state) = state.filter(|_| !stays).cloned() else {
@@ -131,10 +127,10 @@ impl Coordinator {
 
 /// Adds a row about pruning to an `EXPLAIN ANALYZE`, since the workers' metrics know nothing of it.
 fn with_pruning_row(
-    analyze: Arc<dyn ExecutionPlan>,
+    analyze: Plan,
     monitor: &PruningMonitor,
     session: &dyn Session,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let summary = monitor.take();
     if let Some(session_monitor) = session.config().get_extension::<PruningMonitor>() {
         session_monitor.add(&summary);

@@ -8,18 +8,17 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::physical_plan::displayable;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::resolver::Resolver;
 use crate::async_method::async_method;
 use crate::optimizer::remove_pruning;
+use crate::plan::Plan;
 use crate::planner::without_sharing;
 use crate::rule::find_scan;
 use crate::scan::UnfitForWorkers;
 use crate::table::PartitionedListingTable;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// A query planner whose plans hold only stock DataFusion nodes, for any engine that sends plans
 /// to other processes.

@@ -9,8 +9,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::joins::AsOfJoinExec;
 use datafusion::physical_plan::materialized_cte::MaterializedCteScanExec;
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -18,13 +18,13 @@ use super::stock;
 use crate::collect::KeyCollectExec;
 use crate::format::without_hint;
 use crate::optimizer::stored_size;
+use crate::plan::Plan;
 use crate::provider::LateScanExec;
 use crate::prunable::{PrunableScan, Pruning};
 use crate::rule::find_scan;
 use crate::scan::{DeferredScan, UnfitForWorkers, WorkerScan};
 use crate::settings::DppOptions;
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Rows = Arc<Vec<Vec<RecordBatch>>>;
 
 pub(super) struct Resolver {

@@ -14,21 +14,19 @@ use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{
     LexOrdering, OrderingRequirements, Partitioning, PhysicalSortExpr,
 };
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::compat::under_projection;
 use crate::memory::without_unused_bytes;
+use crate::plan::Plan;
 
 /// A plan that yields `rows` with the partitioning and order that `source` had.
-pub(super) fn in_memory(
-    rows: &[Vec<RecordBatch>],
-    source: &Arc<dyn ExecutionPlan>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn in_memory(rows: &[Vec<RecordBatch>], source: &Plan) -> Result<Plan> {
     let schema = source.schema();
     let compact = |batch: &RecordBatch| {
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
@@ -48,8 +46,7 @@ pub(super) fn in_memory(
         .iter()
         .map(|batches| batches.iter().map(compact).collect());
     let partitions = partitions.collect::<Result<Vec<_>, _>>()?;
-    let mut plan: Arc<dyn ExecutionPlan> =
-        MemorySourceConfig::try_new_exec(&partitions, schema, None)?;
+    let mut plan: Plan = MemorySourceConfig::try_new_exec(&partitions, schema, None)?;
 
     // An engine shuffles at repartitions, so a partitioned join must still find one here.
     if let partitioning @ Partitioning::Hash(keys, _) = source.output_partitioning()
@@ -69,14 +66,14 @@ pub(super) fn in_memory(
 ///
 /// Rows in memory forget which columns are constant or equal, and orders are inferred from that.
 pub(super) fn in_required_order(
-    resolved: Arc<dyn ExecutionPlan>,
-    original: &Arc<dyn ExecutionPlan>,
+    resolved: Plan,
+    original: &Plan,
     required: Option<OrderingRequirements>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let Some(required) = required.map(OrderingRequirements::into_single) else {
         return Ok(resolved);
     };
-    let shows_it = |plan: &Arc<dyn ExecutionPlan>| {
+    let shows_it = |plan: &Plan| {
         plan.equivalence_properties()
             .ordering_satisfy_requirement(required.clone())
     };
@@ -109,7 +106,7 @@ pub(super) fn file_scan(
     scan: &FileScanConfig,
     files: Vec<PartitionedFile>,
     context: &TaskContext,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let mut config = scan.clone();
     let partitions = config.file_groups.len();
     // An engine would size a scan of no bytes at no tasks.
@@ -133,7 +130,7 @@ pub(super) fn file_scan(
     }
     config.file_groups.resize(partitions, FileGroup::default());
     let limit = config.limit;
-    let mut scan: Arc<dyn ExecutionPlan> = DataSourceExec::from_data_source(config);
+    let mut scan: Plan = DataSourceExec::from_data_source(config);
     if has_null_partition {
         scan = under_projection(scan)?;
     }
@@ -142,10 +139,7 @@ pub(super) fn file_scan(
 
 /// An engine may spread a scan of one partition over tasks, while the limits, sorts and windows
 /// above it were planned for all its rows in one place.
-pub(super) fn kept_together(
-    scan: Arc<dyn ExecutionPlan>,
-    limit: Option<usize>,
-) -> Arc<dyn ExecutionPlan> {
+pub(super) fn kept_together(scan: Plan, limit: Option<usize>) -> Plan {
     match scan.output_partitioning().partition_count() {
         1 => Arc::new(CoalescePartitionsExec::new(scan).with_fetch(limit)),
         _ => scan,
@@ -154,7 +148,7 @@ pub(super) fn kept_together(
 
 /// The right input of an ASOF join, below a node that gathers the rows of all tasks. datafusion-distributed does
 /// not know that join, and would give each task's left rows only that task's share of a right scan.
-pub(super) fn in_one_task(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+pub(super) fn in_one_task(input: Plan) -> Plan {
     match input.output_ordering() {
         _ if input.is::<SortPreservingMergeExec>() => input,
         Some(order) => Arc::new(SortPreservingMergeExec::new(

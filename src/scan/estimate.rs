@@ -69,10 +69,8 @@ impl Estimate {
             .iter()
             .filter(|file| seen.insert(&file.partition_values));
         let partitions = Vec::from_iter(partitions);
-        let (keys, file_schema) = (
-            table.schema.table_partition_cols(),
-            table.schema.file_schema(),
-        );
+        let keys = table.schema.table_partition_cols();
+        let file_schema = table.schema.file_schema();
         let values = partition_columns(keys, &partitions)?
             .into_iter()
             .map(|all| {

@@ -155,7 +155,7 @@ impl PartitionFilter {
         Ok(constants.all(|filter| self.passing(filter, &no_columns)[0]))
     }
 
-    /// Fails if the query does on a row with these values, which the walk has kept.
+    /// Returns the error that a static filter raises on this partition.
     ///
     /// The walk keeps a directory on which an exact filter fails, since it may hold no rows, or
     /// another filter may rule them out further down.

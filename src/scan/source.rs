@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
 use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
@@ -16,11 +16,11 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::SortOrderPushdownResult;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 
 use super::queue::Siblings;
 use super::read;
@@ -28,6 +28,7 @@ use super::spec::ScanSpec;
 use crate::format::Wanted;
 use crate::keys::Exprs;
 use crate::optimizer::FILE_COST;
+use crate::plan::{Plan, replace_nodes};
 use crate::prunable::{Amount, Need, PrunableFileScan, PrunableScan, Pruning, file_scan_outputs};
 
 /// A file scan whose files are not known yet.
@@ -36,14 +37,14 @@ pub(crate) struct DeferredScan(pub(crate) ScanSpec);
 
 impl DeferredScan {
     /// The deferred scan that `plan` runs, if it runs one.
-    pub(crate) fn of(plan: &Arc<dyn ExecutionPlan>) -> Option<&Self> {
+    pub(crate) fn of(plan: &Plan) -> Option<&Self> {
         plan.downcast_ref::<DataSourceExec>()?
             .data_source()
             .downcast_ref()
     }
 
     /// A scan of some of the table's `columns`, which skips no row of the partitions that this one reads.
-    pub(crate) fn every_row(&self, columns: Vec<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    pub(crate) fn every_row(&self, columns: Vec<usize>) -> Result<Plan> {
         let mut scan = self.0.clone();
         let config = FileScanConfigBuilder::from(scan.unprojected.as_ref().clone());
         scan.config = config.with_projection_indices(Some(columns))?.build();
@@ -107,10 +108,8 @@ impl DeferredScan {
             .order
             .iter()
             .map(|(column, order)| format!("{} {order}", name(column)));
-        let (keys, per) = (
-            Vec::from_iter(keys).join(", "),
-            Vec::from_iter(need.per.iter().map(name)).join(", "),
-        );
+        let keys = Vec::from_iter(keys).join(", ");
+        let per = Vec::from_iter(need.per.iter().map(name)).join(", ");
         let amount = match (need.amount, &need.order[..]) {
             (Amount::Values(_), []) => "one row".to_owned(),
             (Amount::Values(1), [(column, order)]) if !order.nulls_first => {
@@ -133,18 +132,13 @@ impl DeferredScan {
 
 /// `plan` with each deferred scan replaced by what `change` returns for it, if that is anything.
 pub(crate) fn with_scans(
-    plan: Arc<dyn ExecutionPlan>,
+    plan: Plan,
     change: impl Fn(&ScanSpec) -> Option<ScanSpec>,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    plan.transform_up(
-        |node| match DeferredScan::of(&node).and_then(|scan| change(&scan.0)) {
-            Some(scan) => Ok(Transformed::yes(
-                DataSourceExec::from_data_source(DeferredScan(scan)) as _,
-            )),
-            None => Ok(Transformed::no(node)),
-        },
-    )
-    .data()
+) -> Result<Plan> {
+    replace_nodes(plan, |node| {
+        let scan = DeferredScan(change(&DeferredScan::of(node)?.0)?);
+        Some(DataSourceExec::from_data_source(scan))
+    })
 }
 
 /// If so, the `FilterExec` above the scan must stay. Our reader converts a struct or list whose type in a file
@@ -199,7 +193,7 @@ impl PrunableScan for DeferredScan {
         &self.0.pruning
     }
 
-    fn with_pruning(&self, pruning: Pruning) -> Arc<dyn ExecutionPlan> {
+    fn with_pruning(&self, pruning: Pruning) -> Plan {
         DataSourceExec::from_data_source(Self(ScanSpec {
             pruning,
             ..self.0.clone()
@@ -216,14 +210,14 @@ impl PrunableFileScan for DeferredScan {
         &self.0.config
     }
 
-    fn with_config(&self, config: FileScanConfig) -> Arc<dyn ExecutionPlan> {
+    fn with_config(&self, config: FileScanConfig) -> Plan {
         DataSourceExec::from_data_source(Self(ScanSpec {
             config,
             ..self.0.clone()
         }))
     }
 
-    fn with_estimated_bounds(&self, visible: bool) -> Arc<dyn ExecutionPlan> {
+    fn with_estimated_bounds(&self, visible: bool) -> Plan {
         let statistics = match visible {
             true => self.0.estimate.statistics.as_ref().clone(),
             false => self.0.estimate.without_bounds(),

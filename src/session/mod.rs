@@ -5,7 +5,6 @@ mod context;
 mod notes;
 mod other_tables;
 mod sealed;
-mod stock_scans;
 
 pub use builder::SessionStateBuilderExt;
 pub use context::SessionContextExt;

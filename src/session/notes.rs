@@ -11,7 +11,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::plan::Plan;
 
 #[derive(Debug)]
 pub(super) struct NotesExec {

@@ -16,14 +16,13 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::notes::{NotesExec, RemoveNotes};
-use super::stock_scans::missed_joins;
+use crate::optimizer::Join;
+use crate::plan::Plan;
 use crate::provider::LateScanExec;
-use crate::prunable::{PrunableScan, RULE_NAME};
+use crate::prunable::{PrunableScan, RULE_NAME, stock_file_scan};
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 pub(super) fn install(rules: &mut Vec<Rule>) {
@@ -43,8 +42,8 @@ fn is_this_rule(rule: &Rule) -> bool {
 struct PlanOtherTables;
 
 impl PhysicalOptimizerRule for PlanOtherTables {
-    fn optimize(&self, mut plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let mut notes = missed_joins(&plan, config);
+    fn optimize(&self, mut plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
+        let mut notes = Vec::from_iter(advice_on_stock_tables(&plan)?);
         if let Some(first) = late_scans(&plan).first().and_then(as_late_scan) {
             // If the trial fails, so will the real run, which can word the error.
             let tried =
@@ -82,6 +81,17 @@ impl PhysicalOptimizerRule for PlanOtherTables {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+fn advice_on_stock_tables(plan: &Plan) -> Result<Option<String>> {
+    const ADVICE: &str = "a stock ListingTable lists before any key is known; call \
+        convert_listing_tables, or open it with register_partitioned";
+    let is_partitioned = |node: &Plan| {
+        Ok(stock_file_scan(node).is_some_and(|scan| !scan.table_partition_cols().is_empty()))
+    };
+    let is_joined =
+        plan.exists(is_partitioned)? && plan.exists(|node| Ok(Join::of(node).is_some()))?;
+    Ok(is_joined.then(|| ADVICE.to_owned()))
 }
 
 /// `plan` after the session's rules from this one up to the one that prunes.

@@ -117,10 +117,8 @@ fn with_lists(terms: Vec<Expr>, negated: bool) -> Vec<Expr> {
         },
         _ => None,
     };
-    let (kinds, mut counts) = (
-        Vec::from_iter(terms.iter().map(kind)),
-        HashMap::<_, usize>::new(),
-    );
+    let kinds = Vec::from_iter(terms.iter().map(kind));
+    let mut counts = HashMap::<_, usize>::new();
     for kind in kinds.iter().flatten() {
         *counts.entry(kind).or_default() += 1;
     }

@@ -24,14 +24,15 @@ use futures::future::{BoxFuture, try_join_all};
 use parking_lot::Mutex;
 
 use super::plan::BoundStatement;
+use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
 
-type Table = Arc<dyn TableProvider>;
+type View = (Weak<dyn TableProvider>, Arc<BoundStatement>);
 
 /// The statements that made a session's views and prepared statements.
 #[derive(Debug, Default)]
 pub(crate) struct Definitions {
-    views: Mutex<Vec<(Weak<dyn TableProvider>, Arc<BoundStatement>)>>,
+    views: Mutex<Vec<View>>,
     prepared: Mutex<HashMap<String, Arc<BoundStatement>>>,
 }
 
@@ -95,9 +96,9 @@ impl Definitions {
 
 /// A new table or view in place of `table`, if it is now known to have other columns.
 pub(super) fn successor<'a>(
-    table: &'a Table,
+    table: &'a Provider,
     state: &'a SessionState,
-) -> BoxFuture<'a, Result<Option<Table>>> {
+) -> BoxFuture<'a, Result<Option<Provider>>> {
     async move {
         if let Some(ours) = table.downcast_ref::<PartitionedListingTable>() {
             return Ok(ours.reopen(state).await?.map(|table| Arc::new(table) as _));
@@ -112,7 +113,7 @@ pub(super) fn successor<'a>(
         };
         let plan = TypeCoercion::new()
             .analyze(Arc::unwrap_or_clone(view.input), state.config_options())?;
-        let view: Table = Arc::new(ViewTable::new(plan, view.definition));
+        let view: Provider = Arc::new(ViewTable::new(plan, view.definition));
         definitions
             .views
             .lock()
@@ -138,10 +139,8 @@ async fn renewed(
     if successors.iter().all(Option::is_none) {
         return Ok(None);
     }
-    let (catalogs, defaults) = (
-        MemoryCatalogProviderList::new(),
-        &state.config_options().catalog,
-    );
+    let catalogs = MemoryCatalogProviderList::new();
+    let defaults = &state.config_options().catalog;
     for ((name, table), successor) in Arc::make_mut(&mut definition)
         .tables
         .iter_mut()

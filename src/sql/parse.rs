@@ -29,11 +29,9 @@ pub struct ScriptStatement {
 
 /// The statements of `sql`, up to and including the first that is faulty.
 pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStatement> {
-    let (options, mut statements, mut start) = (
-        &state.config_options().sql_parser,
-        vec![],
-        Location::new(1, 1),
-    );
+    let options = &state.config_options().sql_parser;
+    let mut statements = vec![];
+    let mut start = Location::new(1, 1);
     let at = |start: Location, statement| ScriptStatement {
         line: start.line as usize,
         column: start.column as usize,

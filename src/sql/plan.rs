@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -13,13 +12,14 @@ use super::rewrite::{Variables, insert_by_name, list_columns};
 use super::sampled_tables::{has_partial_star, taking_every_column, with_sampling_advice};
 use super::strict::with_strict_set_operations;
 use crate::error::{ErrorKind, missing_table};
+use crate::plan::Provider;
 
 /// A rewritten statement, with its parameters and the table that each of its names stands for.
 #[derive(Debug, Clone)]
 pub(super) struct BoundStatement {
     pub(super) statement: Statement,
     pub(super) variables: Option<Arc<Variables>>,
-    pub(super) tables: Vec<(TableReference, Arc<dyn TableProvider>)>,
+    pub(super) tables: Vec<(TableReference, Provider)>,
 }
 
 impl BoundStatement {

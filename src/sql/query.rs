@@ -7,8 +7,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, ParamValues, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures::future::BoxFuture;
@@ -17,8 +17,9 @@ use parking_lot::Mutex;
 
 use super::execute::execute_statement;
 use crate::index::Replanner;
+use crate::plan::Plan;
 
-type Run = (Arc<dyn ExecutionPlan>, SendableRecordBatchStream);
+type Run = (Plan, SendableRecordBatchStream);
 
 /// A statement that runs to its end, as in `dpp` and Python. It starts again if a table learns a column that its
 /// samples lacked, or if another write replaces a file that it has listed.
@@ -85,7 +86,7 @@ impl Query {
     /// pass no row on before it has the last. To stream rows instead, return the stream from `read`.
     pub async fn run<T, F: Future<Output = Result<T>>>(
         &self,
-        mut read: impl FnMut(Arc<dyn ExecutionPlan>, SendableRecordBatchStream) -> F,
+        mut read: impl FnMut(Plan, SendableRecordBatchStream) -> F,
     ) -> Result<T> {
         let mut replanner = Replanner::new();
         loop {
@@ -133,10 +134,8 @@ impl Query {
             if self.limit.is_some() && !matches!(frame.logical_plan(), Explain(_) | Analyze(_)) {
                 frame = frame.limit(0, self.limit)?;
             }
-            let (plan, context) = (
-                frame.create_physical_plan().await?,
-                Arc::new(frame.task_ctx()),
-            );
+            let plan = frame.create_physical_plan().await?;
+            let context = Arc::new(frame.task_ctx());
             // A statement that was cancelled while it was being planned ends here.
             tokio::task::yield_now().await;
             let (this, executed) = (self.clone(), Arc::clone(&plan));

@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DataFusionError, Result, SchemaError};
 use datafusion::datasource::{provider_as_source, source_as_provider};
@@ -12,9 +11,8 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{Select, SelectItem, Visitor};
 
 use super::syntax::visit;
+use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
-
-type Table = Arc<dyn TableProvider>;
 
 /// Whether the statement has `* EXCLUDE (…)` or `* EXCEPT (…)`.
 pub(super) fn has_partial_star(statement: &Statement) -> bool {
@@ -54,7 +52,7 @@ pub(super) fn taking_every_column(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// An `error` in planning, with advice if the samples of `tables` may be its cause.
-pub(super) fn with_sampling_advice(error: DataFusionError, tables: &[Table]) -> DataFusionError {
+pub(super) fn with_sampling_advice(error: DataFusionError, tables: &[Provider]) -> DataFusionError {
     const ADVICE: &str = "declare the schema, or set the table option 'dpp.merge_schemas'";
     let ours = tables
         .iter()

@@ -11,7 +11,6 @@ use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TablePr
 use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{FutureExt, TryStreamExt};
 
@@ -19,6 +18,7 @@ use super::provider::PartitionedListingTable;
 use crate::async_method::async_method;
 use crate::collect::PruningFilter;
 use crate::metrics::register_scan;
+use crate::plan::{Plan, Provider};
 use crate::scan::{PartitionFilter, ScanRequest, StaticFilters, filter_support};
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl PartitionsFunction {
 }
 
 impl TableFunctionImpl for PartitionsFunction {
-    fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+    fn call_with_args(&self, args: TableFunctionArgs) -> Result<Provider> {
         let name = match args.exprs() {
             [Expr::Literal(name, _)] => name.try_as_str().flatten(),
             _ => None,
@@ -115,7 +115,7 @@ impl Partitions {
         projection: Option<&[usize]>,
         filters: &[Expr],
         _limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let (table, context) = (self.table.metadata(), session.task_ctx());
         let StaticFilters { exact, implied, .. } =
             StaticFilters::try_new(session, filters, table, false)?;

@@ -13,7 +13,6 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::async_method::async_method;
 use crate::error::ErrorKind;
@@ -21,10 +20,9 @@ use crate::format::Wanted;
 use crate::index::{
     FileIndex, Intent, KeyOrigins, PartitionedListingOptions, TableVersion, open_index,
 };
+use crate::plan::Plan;
 use crate::scan::{DeferredScan, FileSet, ScanSpec, TableMetadata, filter_support, with_row_ids};
 use crate::write::TableWrite;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// A table of files on any object store: Hive-style `key=value` directories or, with the `delta` and
 /// `iceberg` features, a table of those formats. Other kinds come [from an index](Self::from_index).
@@ -214,10 +212,8 @@ impl PartitionedListingTable {
             Wanted::Named if projection.len() == all.len() => Wanted::EveryColumn,
             wanted => wanted,
         };
-        let (files, constraints) = (
-            self.files(session).await?,
-            self.declaration.constraints.clone(),
-        );
+        let files = self.files(session).await?;
+        let constraints = self.declaration.constraints.clone();
         let scan = ScanSpec::try_new(
             session,
             files,

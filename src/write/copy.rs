@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::sink::DataSinkExec;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::guarded::GuardedSink;
 use super::shape::Shape;
@@ -12,9 +11,10 @@ use super::sink::PartitionedSink;
 use crate::format::FileSinks;
 use crate::index::{Intent, begin_copy};
 use crate::io::Location;
+use crate::plan::Plan;
 
 /// `plan` with our sink, if it is a `COPY`, or an insert into a stock table.
-pub(super) fn replan_copy(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+pub(super) fn replan_copy(plan: &Plan) -> Result<Option<Plan>> {
     let (Some(stock), Some(sinks)) = (plan.downcast_ref::<DataSinkExec>(), FileSinks::of(plan))
     else {
         return Ok(None);

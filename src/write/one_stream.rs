@@ -6,12 +6,14 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{EmptyRecordBatchStream, ExecutionPlan};
 use parking_lot::Mutex;
 
+use crate::plan::Plan;
+
 /// A plan that yields `rows` on its first run.
-pub(super) fn as_plan(rows: SendableRecordBatchStream) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn as_plan(rows: SendableRecordBatchStream) -> Result<Plan> {
     let schema = rows.schema();
     let source = Arc::new(OneStream(Arc::clone(&schema), Mutex::new(Some(rows))));
     let plan = StreamingTableExec::try_new(schema, vec![source], None, [], false, None)?;

@@ -64,10 +64,8 @@ impl Removals {
             .await?
             .map_or(UNKNOWN_COUNT, |rows| rows + count);
 
-        let (opener, marks) = (
-            Arc::new(FileOpener::try_new(&self.scan, 0, context)?),
-            Arc::new(marks),
-        );
+        let opener = Arc::new(FileOpener::try_new(&self.scan, 0, context)?);
+        let marks = Arc::new(marks);
         let spared = stream::iter(rewritten).flat_map(move |file| {
             let (marks, path) = (Arc::clone(&marks), file.path().to_string());
             opener
@@ -92,10 +90,8 @@ impl Removals {
         files: Vec<PartitionedFile>,
         context: &TaskContext,
     ) -> Result<Option<u64>> {
-        let (table, counter) = (
-            self.scan.table(),
-            &RowCounter::try_new(&self.scan, None, context)?,
-        );
+        let table = self.scan.table();
+        let counter = &RowCounter::try_new(&self.scan, None, context)?;
         let counts = stream::iter(files).map(|file| async move {
             table.format.has_statistics().then_some(())?;
             Some(counter.count(&file, usize::MAX).await.ok()? as u64)
@@ -109,18 +105,14 @@ impl Removals {
 impl Marks {
     /// Marks the rows of a batch of `ids`, and returns how many were new.
     fn add(&mut self, ids: &RecordBatch) -> Result<u64> {
-        let (paths, rows) = (
-            ids.column(0).as_string_view(),
-            ids.column(1).as_primitive::<Int64Type>(),
-        );
+        let paths = ids.column(0).as_string_view();
+        let rows = ids.column(1).as_primitive::<Int64Type>();
         let mut count = 0;
         for run in partition(&ids.columns()[..1])?.ranges() {
             let file = self.0.entry(paths.value(run.start).to_owned()).or_default();
             for row in rows.slice(run.start, run.len()).iter().flatten() {
-                let (goes, row) = (
-                    file.get_or_insert_with(|| BooleanBufferBuilder::new(0)),
-                    row as usize,
-                );
+                let goes = file.get_or_insert_with(|| BooleanBufferBuilder::new(0));
+                let row = row as usize;
                 let room = goes.capacity();
                 goes.resize(goes.len().max(row + 1));
                 if goes.capacity() > room {

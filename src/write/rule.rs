@@ -1,21 +1,17 @@
 //! The parts of planning a write that need the whole plan.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::copy::replan_copy;
 use super::sink::PartitionedSink;
 use crate::format::Wanted;
 use crate::index::Intent;
+use crate::plan::Plan;
 use crate::scan::with_scans;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Gives a `COPY` our sink. It also finds the scans in an overwrite's scalar subqueries, which are planned above
 /// the sink, and has them read the transaction's files.
@@ -64,10 +60,8 @@ pub(super) fn read_through(sink: &PartitionedSink, plan: Plan) -> Result<Plan> {
             Intent::Overwrite => Wanted::Everything,
             _ => scan.has_row_ids.then_some(scan.wanted)?,
         };
-        let (files, mut scan) = (
-            sink.transaction.files_to_read(scan.files.as_ref())?,
-            scan.clone(),
-        );
+        let files = sink.transaction.files_to_read(scan.files.as_ref())?;
+        let mut scan = scan.clone();
         (scan.files, scan.wanted) = (files, wanted);
         Some(scan)
     })

@@ -22,9 +22,8 @@ use super::shape::Shape;
 use super::sink::PartitionedSink;
 use crate::format::{FileSinks, Wanted};
 use crate::index::{FileIndex, Intent, KeyOrigins};
+use crate::plan::Plan;
 use crate::scan::ScanSpec;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct TableWrite {
@@ -40,10 +39,8 @@ impl TableWrite {
     pub(crate) async fn plan(&self, session: &dyn Session, input: Plan) -> Result<Plan> {
         let transaction = Arc::clone(&self.index).begin(self.intent, self.key_origins.clone())?;
         let (table, mut order) = (self.index.metadata(), self.ordering(session)?);
-        let (width, mut schema) = (
-            table.columns.fields().len(),
-            Arc::clone(table.schema.table_schema()),
-        );
+        let width = table.columns.fields().len();
+        let mut schema = Arc::clone(table.schema.table_schema());
         let mut removals = None;
         if self.intent == Intent::Delete {
             let files = Arc::clone(&self.index).file_set(session).await?;
@@ -109,10 +106,8 @@ impl TableWrite {
     }
 
     async fn file_sinks(&self, session: &dyn Session) -> Result<FileSinks> {
-        let (location, format) = (
-            &self.index.metadata().location,
-            self.index.metadata().format.stock(),
-        );
+        let location = &self.index.metadata().location;
+        let format = self.index.metadata().format.stock();
         let schema = &self.index.metadata().schema;
         let config = FileSinkConfig {
             original_url: String::new(),

@@ -25,7 +25,14 @@ const LAYERS: [&[&str]; 16] = [
     &["prunable"],
     &["collect"],
     &["metrics", "keys"],
-    &["memory", "settings", "error", "names", "async_method"],
+    &[
+        "memory",
+        "settings",
+        "error",
+        "names",
+        "plan",
+        "async_method",
+    ],
 ];
 
 type Module = Vec<String>;

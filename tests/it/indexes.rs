@@ -103,7 +103,7 @@ async fn write_json(lake: &Lake, name: &str, rows: &RecordBatch, levels: usize) 
             .values
             .iter()
             .map(|value| (!value.is_null()).then(|| value.to_string()));
-        json!({"path": file.path, "size": file.size, "values": Vec::from_iter(values)})
+        json!({"path": file.path, "size": file.size, "rows": file.rows, "values": Vec::from_iter(values)})
     });
     let described = |fields: &[FieldRef]| {
         Vec::from_iter(
@@ -141,7 +141,7 @@ async fn bounds_and_deleted_rows_travel_with_a_file_from_outside() {
     let stored = write_partitions(lake.store.as_ref(), "t", &rows, 1).await;
     let files = stored.iter().zip([0, 10, 20]).map(|(file, first)| {
         let ranges = json!({"id": [first.to_string(), (first + 9).to_string()]});
-        json!({"path": file.path, "size": file.size, "values": [], "ranges": ranges, "deleted": [5, 2, 5]})
+        json!({"path": file.path, "size": file.size, "rows": file.rows, "values": [], "ranges": ranges, "deleted": [5, 2, 5]})
     });
     let document =
         json!({"columns": [["id", "Int64"]], "keys": [], "files": Vec::from_iter(files)});

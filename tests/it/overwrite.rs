@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::physical_plan::collect;
 use datafusion_dpp::SessionContextExt;
 use object_store::memory::InMemory;
 
@@ -74,13 +73,15 @@ async fn a_table_is_compacted_from_a_fresh_listing() {
 }
 
 #[tokio::test]
-async fn a_plan_lists_afresh_for_each_run() {
+async fn a_data_frame_lists_afresh_for_each_run() {
     let lake = with_table(Lake::new()).await;
-    let plan = lake.plan("INSERT OVERWRITE t SELECT 10, 1").await;
+    let overwrite = lake
+        .ctx
+        .sql("INSERT OVERWRITE t SELECT 10, 1")
+        .await
+        .unwrap();
     for _ in 0..2 {
-        in_time(collect(Arc::clone(&plan), lake.ctx.task_ctx()))
-            .await
-            .unwrap();
+        in_time(overwrite.clone().collect()).await.unwrap();
     }
     assert_eq!(lake.rows("SELECT * FROM t").await, ["10|1", "4|2"]);
 }

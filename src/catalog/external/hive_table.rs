@@ -194,10 +194,8 @@ impl Table {
     }
 
     pub(super) fn registered(&self, partitions: Vec<Partition>) -> Vec<RegisteredPartition> {
-        let (own, serde) = (
-            &self.storage_descriptor,
-            self.serde(&self.storage_descriptor),
-        );
+        let own = &self.storage_descriptor;
+        let serde = self.serde(&self.storage_descriptor);
         let registered = |Partition {
                               values,
                               storage_descriptor: storage,

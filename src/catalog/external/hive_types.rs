@@ -53,10 +53,8 @@ impl<'a> Parser<'a> {
                     arguments
                 };
                 let (digits, scale) = arguments.split_once(',').unwrap_or((arguments, "0"));
-                let (digits, scale) = (
-                    digits.trim().parse::<u8>().ok()?,
-                    scale.trim().parse::<u8>().ok()?,
-                );
+                let digits = digits.trim().parse::<u8>().ok()?;
+                let scale = scale.trim().parse::<u8>().ok()?;
                 ((1..=38).contains(&digits) && scale <= digits)
                     .then_some(DataType::Decimal128(digits, scale.cast_signed()))?
             }

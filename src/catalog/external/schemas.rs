@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProviderList, SchemaProvider, TableProvider,
+    CatalogProvider, CatalogProviderList, MemoryCatalogProviderList, SchemaProvider,
 };
 use datafusion::common::{
     DataFusionError, Result, TableReference, not_impl_datafusion_err, plan_err,
@@ -24,11 +24,10 @@ use crate::catalog::paths::{looks_like_a_path, named_tables};
 use crate::catalog::unopened::UnopenedTable;
 use crate::catalog::weak_session::WeakSession;
 use crate::error::ErrorKind;
+use crate::plan::Provider;
 
 const CONCURRENT_LISTINGS: usize = 8;
 const INFORMATION_SCHEMA: &str = "information_schema";
-
-type Table = Arc<dyn TableProvider>;
 
 #[derive(Debug)]
 struct Attached {
@@ -42,7 +41,7 @@ struct Attached {
 #[derive(Debug, Default)]
 struct Fetched {
     /// The tables that the statement names. `None` for one that does not exist.
-    opened: HashMap<TableName, Option<Table>>,
+    opened: HashMap<TableName, Option<Provider>>,
     listed: HashMap<String, Vec<String>>,
 }
 
@@ -57,10 +56,8 @@ pub(in crate::catalog) struct WithDatabases {
 impl WithDatabases {
     pub(super) async fn install(ctx: &SessionContext, tables: Arc<dyn Tables>) -> Result<()> {
         let state = ctx.state();
-        let (catalogs, name) = (
-            named_tables(&state),
-            &state.config_options().catalog.default_catalog,
-        );
+        let catalogs = named_tables(&state);
+        let name = &state.config_options().catalog.default_catalog;
         let Some(local) = catalogs.catalog(name) else {
             return plan_err!("Attaching a catalog needs the session's default catalog to exist");
         };
@@ -285,7 +282,7 @@ struct Database {
 }
 
 impl Database {
-    async fn find_table(&self, table: &str) -> Result<Option<Table>> {
+    async fn find_table(&self, table: &str) -> Result<Option<Provider>> {
         let (
             Attached {
                 tables, session, ..
@@ -335,7 +332,7 @@ impl SchemaProvider for Database {
     }
 
     async_method! {
-        fn table<'n>(name: &'n str) -> Result<Option<Table>>,
+        fn table<'n>(name: &'n str) -> Result<Option<Provider>>,
         for Database => find_table
     }
 
@@ -344,11 +341,11 @@ impl SchemaProvider for Database {
         for Database => type_of
     }
 
-    fn register_table(&self, _name: String, _table: Table) -> Result<Option<Table>> {
+    fn register_table(&self, _name: String, _table: Provider) -> Result<Option<Provider>> {
         Err(read_only(&self.name))
     }
 
-    fn deregister_table(&self, _name: &str) -> Result<Option<Table>> {
+    fn deregister_table(&self, _name: &str) -> Result<Option<Provider>> {
         Err(read_only(&self.name))
     }
 

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use parking_lot::Mutex;
 
 use crate::error::{ErrorKind, TableError, with_path};
 use crate::index::{Definitions, FileIndex, Followed};
+use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
 
 /// The longest that one call of a catalog may take, with all its retries.
@@ -82,11 +83,7 @@ pub(super) trait Tables: Debug + Send + Sync {
 
     async fn names(&self, database: &str) -> Result<Vec<String>>;
 
-    async fn open(
-        &self,
-        name: TableName,
-        session: &dyn Session,
-    ) -> Result<Option<Arc<dyn TableProvider>>>;
+    async fn open(&self, name: TableName, session: &dyn Session) -> Result<Option<Provider>>;
 }
 
 #[derive(Debug)]
@@ -114,11 +111,7 @@ impl<S: Service> Tables for Connected<S> {
         self.service.tables(database).await
     }
 
-    async fn open(
-        &self,
-        name: TableName,
-        session: &dyn Session,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
+    async fn open(&self, name: TableName, session: &dyn Session) -> Result<Option<Provider>> {
         let follow = |name: &TableName| {
             Followed::new(Entry {
                 service: Arc::clone(&self.service),

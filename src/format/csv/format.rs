@@ -236,10 +236,8 @@ async fn infer_file(file: Arc<PinnedFile>, mut most: usize, csv: &CsvDecoder) ->
         names.extend((1..=rows.width.unwrap_or(0)).map(|n| format!("column_{n}")));
         rows = Rows::open(&file, None, &csv.options, |_| false).await?;
     }
-    let (places, mut merged) = (
-        Vec::from_iter((0..names.len()).map(Some)),
-        Guesses::default(),
-    );
+    let places = Vec::from_iter((0..names.len()).map(Some));
+    let mut merged = Guesses::default();
     loop {
         let wanted = most.min(DEFAULT_SCHEMA_INFER_MAX_RECORD);
         let (columns, lines) = csv.next_cells(&mut rows, &places, wanted).await?;

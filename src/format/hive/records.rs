@@ -67,10 +67,8 @@ fn split_quoted(
             .count()
     };
     loop {
-        let (start, opened) = (
-            record.text.len(),
-            line[blanks(line)..].strip_prefix(&[quote]),
-        );
+        let start = record.text.len();
+        let opened = line[blanks(line)..].strip_prefix(&[quote]);
         line = opened.unwrap_or(line);
         loop {
             let (byte, rest) = match (line, opened) {

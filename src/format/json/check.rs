@@ -108,10 +108,8 @@ impl Check {
     /// Checks every record of `text`, and returns it respelled if it needs to be. An error that
     /// `is_eof` means that the last record is cut short.
     pub(super) fn records(&self, text: &[u8]) -> serde_json::Result<Option<Vec<u8>>> {
-        let (mut parser, found) = (
-            serde_json::Deserializer::from_slice(text),
-            Findings::default(),
-        );
+        let mut parser = serde_json::Deserializer::from_slice(text);
+        let found = Findings::default();
         loop {
             found.has_begun.set(false);
             match parser.deserialize_map(Walk(self, &found)) {

@@ -31,10 +31,8 @@ pub(super) struct ByNameAdapterFactory {
 impl ByNameAdapterFactory {
     /// The columns that a file with the `physical` schema does not store as the table has them.
     pub(super) fn differences(&self, physical: &Schema) -> Result<Differences> {
-        let (logical, calendar) = (
-            self.table.file_schema(),
-            LegacyCalendar::of(physical.metadata()),
-        );
+        let logical = self.table.file_schema();
+        let calendar = LegacyCalendar::of(physical.metadata());
         let (mut columns, mut absent, mut matched) = (vec![], HashMap::new(), 0);
         for (position, wanted) in logical.fields().iter().enumerate() {
             let in_place = physical

@@ -45,10 +45,8 @@ impl Evidence {
     pub(super) fn column<'a>(&'a self, field: &'a Field) -> Option<StoredColumn<'a>> {
         let leaves = self.footer.file_metadata().schema_descr();
         let converter = StatisticsConverter::try_new(field.name(), &self.stored, leaves).ok()?;
-        let (leaf, stored) = (
-            converter.parquet_column_index()?,
-            value_type(converter.arrow_field().data_type()),
-        );
+        let leaf = converter.parquet_column_index()?;
+        let stored = value_type(converter.arrow_field().data_type());
         let wanted_type = value_type(field.data_type());
         let keeps_order = is_lossless_cast(stored, wanted_type)
             || (stored.is_binary() && wanted_type.is_binary());

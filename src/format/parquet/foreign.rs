@@ -23,7 +23,6 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -31,15 +30,11 @@ use futures::future::BoxFuture;
 use super::calendar::LegacyCalendar;
 use super::conform::Conversion;
 use crate::compat::{Reliance, without_false_evidence};
+use crate::plan::{Plan, replace_nodes};
 use crate::prunable::stock_file_scan;
 
-type Plan = Arc<dyn ExecutionPlan>;
-
 pub(crate) fn with_checked_footers(plan: Plan) -> Result<Plan> {
-    let checked = plan.transform_up(|node| {
-        Ok(checked_scan(&node).map_or(Transformed::no(node), Transformed::yes))
-    });
-    checked.data()
+    replace_nodes(plan, checked_scan)
 }
 
 fn checked_scan(plan: &Plan) -> Option<Plan> {

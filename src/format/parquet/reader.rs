@@ -118,10 +118,8 @@ impl ParquetReader {
         live: Option<RowSelection>,
         pinned: &PinnedFile,
     ) -> Result<ParquetAccessPlan> {
-        let (factory, metrics) = (
-            ReaderFactory(Arc::clone(&self.footers)),
-            ExecutionPlanMetricsSet::new(),
-        );
+        let factory = ReaderFactory(Arc::clone(&self.footers));
+        let metrics = ExecutionPlanMetricsSet::new();
         let open = || {
             factory
                 .create_reader(

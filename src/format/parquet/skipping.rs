@@ -233,10 +233,8 @@ impl<'a> Skipping<'a> {
                 if !self.filter.tries(&self.filter.rows, could_pay) {
                     continue;
                 }
-                let (rows, file) = (
-                    self.selection(group),
-                    ArrowReaderMetadata::try_new(Arc::clone(&footer), Default::default())?,
-                );
+                let rows = self.selection(group);
+                let file = ArrowReaderMetadata::try_new(Arc::clone(&footer), Default::default())?;
                 let keys = ProjectionMask::leaves(file.parquet_schema(), [leaf]);
                 let mut batches = ParquetRecordBatchStreamBuilder::new_with_metadata(open()?, file)
                     .with_row_groups(vec![group])
@@ -307,10 +305,8 @@ impl<'a> Skipping<'a> {
 
     fn skip(&mut self, group: usize) {
         if self.plan.should_scan(group) {
-            let (metrics, size) = (
-                &self.filter.metrics,
-                self.evidence.footer.row_group(group).compressed_size(),
-            );
+            let metrics = &self.filter.metrics;
+            let size = self.evidence.footer.row_group(group).compressed_size();
             metrics.row_groups_skipped.add(1);
             metrics.bytes_skipped.add(size.max(0) as usize);
             self.plan.skip(group);

@@ -32,12 +32,10 @@ pub(super) fn estimate_from_log(version: &Version, replay: &Replay) -> Result<Es
             }
         });
     let files = || partitions.iter().flat_map(|partition| &partition.files);
-    let (count, bytes) = (
-        files().count(),
-        files()
-            .map(|file| file.object_meta.size as f64)
-            .sum::<f64>(),
-    );
+    let count = files().count();
+    let bytes = files()
+        .map(|file| file.object_meta.size as f64)
+        .sum::<f64>();
 
     let texts = replay
         .rows
@@ -53,10 +51,8 @@ pub(super) fn estimate_from_log(version: &Version, replay: &Replay) -> Result<Es
         0 => Precision::Absent,
         _ => Precision::Inexact(rows as usize),
     };
-    let (delta, mode) = (
-        version.snapshot.schema(),
-        version.snapshot.table_configuration().column_mapping_mode(),
-    );
+    let delta = version.snapshot.schema();
+    let mode = version.snapshot.table_configuration().column_mapping_mode();
     let columns = schema.file_schema().fields().iter().map(|field| {
         let name = delta
             .field(field.name())

@@ -65,10 +65,8 @@ impl FileIndex for DeltaIndex {
             return Ok(None);
         };
         let metadata = Arc::clone(&log.version(session).await?.metadata);
-        let (has_changed, follows) = (
-            !metadata.has_columns_of(&self.metadata),
-            Follows::Newest(Arc::clone(log)),
-        );
+        let has_changed = !metadata.has_columns_of(&self.metadata);
+        let follows = Follows::Newest(Arc::clone(log));
         Ok(has_changed.then(|| Arc::new(Self { metadata, follows }) as _))
     }
 

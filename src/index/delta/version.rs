@@ -75,10 +75,8 @@ impl Version {
     /// one's files. So if this version's own commit is no longer there, the log is read from the start.
     pub(super) async fn newest(self: &Arc<Self>, session: &dyn Session) -> Result<Arc<Self>> {
         let (location, known) = (&self.metadata.location, Arc::clone(&self.snapshot));
-        let (kernel, store) = (
-            self.kernel(session)?,
-            location.store(session.runtime_env())?,
-        );
+        let kernel = self.kernel(session)?;
+        let store = location.store(session.runtime_env())?;
         let is_same_log = async {
             let commit = self.commit.as_ref()?;
             let now = store.head(&commit.location).await.ok()?;
@@ -103,10 +101,8 @@ impl Version {
         column: usize,
         files: impl Iterator<Item = &'a PartitionedFile>,
     ) -> Option<Bounds> {
-        let (field, schema) = (
-            self.metadata.schema.file_schema().field(column),
-            self.snapshot.schema(),
-        );
+        let field = self.metadata.schema.file_schema().field(column);
+        let schema = self.snapshot.schema();
         let mode = self.snapshot.table_configuration().column_mapping_mode();
         logged_bounds(
             schema.field(field.name())?.physical_name(mode),

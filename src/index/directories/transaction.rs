@@ -85,10 +85,8 @@ impl DirectoryTransaction {
         intent: Intent,
         origins: KeyOrigins,
     ) -> Result<Arc<dyn Transaction>> {
-        let (format, chosen) = (
-            table.metadata.format.stock(),
-            &table.layout.choice.extension,
-        );
+        let format = table.metadata.format.stock();
+        let chosen = &table.layout.choice.extension;
         let usual = match format.compression_type() {
             Some(compression) => format!(".{}", format.get_ext_with_compression(&compression)?),
             None => format!(".{}", format.get_ext()),
@@ -176,10 +174,8 @@ impl DirectoryTransaction {
     /// What the commit removes.
     async fn replacement(&self) -> Result<Replacement> {
         if self.intent == Intent::Overwrite {
-            let (layout, files) = (
-                &self.layout,
-                self.listing.files(&self.prepared()?.context).await?,
-            );
+            let layout = &self.layout;
+            let files = self.listing.files(&self.prepared()?.context).await?;
             let (written, mut old) = (std::mem::take(&mut *self.written.lock()), vec![]);
             for file in files.below(layout.location.root()) {
                 if layout.is_data(file)?

@@ -115,10 +115,8 @@ impl Files {
                 .into(),
         );
         let read = |file| async move {
-            let (mut batches, mut deleted) = (
-                read_columns(&file, &names, &["file_path", "pos"]).await?,
-                Positions::new(),
-            );
+            let mut batches = read_columns(&file, &names, &["file_path", "pos"]).await?;
+            let mut deleted = Positions::new();
             while let Some(batch) = batches.try_next().await? {
                 let paths = batch
                     .column_by_name("file_path")

@@ -92,10 +92,8 @@ async fn send(client: &HttpClient, request: HttpRequest) -> Result<HttpResponse,
 
 /// A failure stays at its place in the body, so that `object_store` asks for the rest only.
 async fn buffered(body: HttpResponseBody) -> HttpResponseBody {
-    let (mut chunks, mut frames) = (
-        body.bytes_stream(),
-        Vec::<Result<Frame<Bytes>, HttpError>>::new(),
-    );
+    let mut chunks = body.bytes_stream();
+    let mut frames = Vec::<Result<Frame<Bytes>, HttpError>>::new();
     while frames.last().is_none_or(Result::is_ok)
         && let Some(chunk) = chunks.next().await
     {

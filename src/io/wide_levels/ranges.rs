@@ -132,10 +132,8 @@ fn keys_of(page: &ListResult) -> (Vec<String>, bool) {
 /// Where to cut what is left of `range`, after a page of `keys`.
 fn middle(names: &Names, keys: &[String], range: &NameRange) -> Option<String> {
     let (first, last) = (keys.first()?, keys.last()?);
-    let (from, to) = (
-        names.place(last),
-        range.until.as_ref().map_or(1.0, |until| names.place(until)),
-    );
+    let from = names.place(last);
+    let to = range.until.as_ref().map_or(1.0, |until| names.place(until));
     let middle = names.at(from.midpoint(to));
     let is_inside = *last < middle && range.until.as_ref().is_none_or(|until| middle < *until);
     (is_inside && to - from > FEW_PAGES * (from - names.place(first))).then_some(middle)
@@ -244,10 +242,8 @@ mod tests {
 
     #[tokio::test]
     async fn two_pages_or_pages_out_of_order_are_not_cut() {
-        let (short, mut unordered) = (
-            bucket((0..20).map(|n| n.to_string())),
-            bucket((0..500).map(|n| n.to_string())),
-        );
+        let short = bucket((0..20).map(|n| n.to_string()));
+        let mut unordered = bucket((0..500).map(|n| n.to_string()));
         let sorted = unordered.keys.clone();
         unordered.keys.reverse();
         assert_eq!(listed(&unordered).await, Some(sorted));

@@ -126,7 +126,7 @@ impl<A> Widened<A> {
     }
 
     fn widened(&self, values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        // Nothing is wider than 256 bits, so such values must leave the room themselves.
+        // A 256-bit decimal cannot be widened, so inputs that could overflow are refused.
         if matches!(self.result, DataType::Decimal256(..))
             && !values.iter().all(|column| have_room(column, ROOM_TO_SUM))
         {

@@ -57,7 +57,6 @@ pub(crate) struct StoredPartition {
     /// The path of its one file, below the table's root.
     pub(crate) path: String,
     pub(crate) size: usize,
-    #[allow(dead_code)]
     pub(crate) rows: usize,
     pub(crate) values: Vec<ScalarValue>,
 }

@@ -39,10 +39,8 @@ impl HiveTable {
 
     /// The `layout` may have the keys in another order than queries see them in.
     pub(super) fn metadata(&self, layout: &Layout, session: &dyn Session) -> TableMetadata {
-        let (options, mut stored) = (
-            session.default_table_options().parquet,
-            Schema::new(self.columns.clone()),
-        );
+        let options = session.default_table_options().parquet;
+        let mut stored = Schema::new(self.columns.clone());
         if self.serde == Serde::Parquet && options.global.schema_force_view_types {
             stored = transform_schema_to_view(&stored);
         }
