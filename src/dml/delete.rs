@@ -34,8 +34,12 @@ pub(super) fn plan_delete(
         LogicalPlan::Filter(filter) => (filter.predicate.clone(), filter.input.as_ref()),
         other => (lit(true), other),
     };
-    let LogicalPlan::TableScan(scan) = below else {
-        return not_impl_err!("DELETE takes a WHERE clause, and no LIMIT");
+    let name = match below {
+        LogicalPlan::TableScan(scan) => &scan.table_name,
+        LogicalPlan::SubqueryAlias(table) if let LogicalPlan::TableScan(_) = *table.input => {
+            &table.alias
+        }
+        _ => return not_impl_err!("DELETE takes a WHERE clause, and no LIMIT"),
     };
     let is_stored = |column: &Column| table.file_schema().index_of(&column.name).is_ok();
     let mut reads_rows = condition.column_refs().into_iter().any(is_stored);
@@ -58,9 +62,9 @@ pub(super) fn plan_delete(
         false => (Wanted::NoRows, lit(ScalarValue::Int64(None)).alias(ROW)),
     };
     let with_ids = provider_as_source(Arc::new(table.with_row_ids(wanted)));
-    let rows = LogicalPlanBuilder::scan(scan.table_name.clone(), with_ids, None)?;
+    let rows = LogicalPlanBuilder::scan(name.clone(), with_ids, None)?;
     let ids = rows.filter(condition)?.project([col(FILE), row])?.build()?;
-    let name = TableReference::bare(format!("deleted rows of {}", scan.table_name));
+    let name = TableReference::bare(format!("deleted rows of {name}"));
     let target = provider_as_source(Arc::new(DeletedRowIds(
         write,
         Arc::clone(ids.schema().inner()),

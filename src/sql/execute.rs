@@ -70,6 +70,8 @@ pub(crate) async fn execute_statement(
             }
             ctx.execute_logical_plan(plan.clone()).boxed().await?
         }
+        // The names that a catalog was asked for are read while this runs.
+        LogicalPlan::Show(_) => return Ok(DataFrame::new(with_tables, plan)),
         // The state that opened the tables also scans them, so a table with versions is asked only once.
         _ => return Ok(DataFrame::new(state, plan)),
     };

@@ -1,15 +1,17 @@
 //! The way of one statement, from its text to its last row.
 //!
-//! 1. `parse` makes a syntax tree, and `chains` checks that it is small enough to be planned.
+//! 1. `parse` makes a syntax tree, and `chains` and `copies` check that it is small enough to be planned.
 //! 2. `rewrite` turns the syntax that DataFusion lacks into syntax that it has.
 //! 3. `open` opens all the statement's tables at once. A view or prepared statement whose table has gained a
 //!    column since is planned again (`definitions`).
-//! 4. `plan` makes the logical plan, with the corrections in `strict` and `comparisons`.
+//! 4. `plan` makes the logical plan, with the corrections in `strict` and `comparisons`. A clause that the plan would
+//!    not use is an error.
 //! 5. `execute` carries out a `CREATE` or a `SET`, and returns any other statement as a data frame.
 //! 6. `query` runs that frame, and starts again if a table learns a column or loses a file meanwhile.
 
 mod chains;
 mod comparisons;
+mod copies;
 mod definitions;
 mod execute;
 mod open;

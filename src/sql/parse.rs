@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 
 use super::chains::{balance, check_brackets};
+use super::copies::limit_expression_copies;
 use super::rewrite::{mark_by_name, mark_time_travel, with_time_travel_advice};
 
 /// A script of more tokens is parsed on a stack that fits it, since a tree is dropped by recursion.
@@ -109,5 +110,7 @@ fn next(parser: &mut DFParser) -> Result<Statement> {
         let place = next.span.start;
         return plan_err!("Expected the end of the statement, found {next}{place}");
     }
-    balance(&mut statement).map(|()| statement)
+    balance(&mut statement)?;
+    limit_expression_copies(&mut statement)?;
+    Ok(statement)
 }

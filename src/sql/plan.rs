@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use super::rewrite::{Variables, insert_by_name, list_columns};
+use super::rewrite::{Variables, delete_only, insert_by_name, list_columns, take_aliased_rows};
 use super::sampled_tables::{has_partial_star, taking_every_column, with_sampling_advice};
-use super::strict::with_strict_set_operations;
+use super::strict::{correct_statement, count_copies, is_strict};
 use crate::error::{ErrorKind, missing_table};
 use crate::plan::Provider;
 
@@ -35,12 +35,9 @@ impl BoundStatement {
             Some(name) => ErrorKind::TableNotFound.at(name, error),
             None => with_sampling_advice(error, &tables),
         };
-        let to_plan = async |statement| match &variables {
-            Some(variables) => variables
-                .plan(state.clone(), statement)
-                .await
-                .map_err(explain),
-            None => state.statement_to_plan(statement).await.map_err(explain),
+        let to_plan = async |statement| {
+            let planned = plan_one(statement, state.clone(), variables.as_ref());
+            planned.await.map_err(explain)
         };
         if let Some(insert) = insert_by_name(&mut statement)
             && let Some(query) = insert.source.clone()
@@ -51,10 +48,39 @@ impl BoundStatement {
             list_columns(insert, &names, state).await?;
         }
         let has_partial_star = has_partial_star(&statement);
-        let plan = with_strict_set_operations(to_plan(statement).await?, state)?;
+        let aliased_rows = take_aliased_rows(&mut statement);
+        let mut plan = to_plan(statement).await?;
+        if let Some(rows) = aliased_rows {
+            plan = delete_only(&to_plan(rows).await?, plan)?;
+        }
         match has_partial_star {
             true => taking_every_column(plan),
             false => Ok(plan),
         }
+    }
+}
+
+async fn plan_one(
+    mut statement: Statement,
+    mut state: SessionState,
+    variables: Option<&Arc<Variables>>,
+) -> Result<LogicalPlan> {
+    let is_view = matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::CreateView(_)));
+    let as_written = is_view.then(|| statement.to_string());
+    let is_strict = is_strict(&state);
+    if is_strict {
+        correct_statement(&mut statement, &mut state)?;
+    }
+    let mut plan = match variables {
+        Some(variables) => variables.plan(state, statement).await?,
+        None => state.statement_to_plan(statement).await?,
+    };
+    if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
+        view.definition = as_written;
+    }
+    if is_strict {
+        count_copies(plan)
+    } else {
+        Ok(plan)
     }
 }

@@ -1,7 +1,9 @@
 //! Statements that run to their end, and writes that a session cancels.
 
+use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::collect;
-use datafusion_dpp::{Replanner, SessionContextExt};
+use datafusion::prelude::SessionContext;
+use datafusion_dpp::{Replanner, SessionContextExt, SessionStateBuilderExt};
 
 use crate::support::{Lake, assert_mentions, in_time, try_rows};
 
@@ -96,4 +98,13 @@ async fn the_plan_of_a_write_runs_once() {
     run().await.unwrap();
     assert_mentions(&run().await.unwrap_err().to_string(), &["only once"]);
     assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["10"]);
+}
+
+#[tokio::test]
+async fn a_strict_session_refuses_an_outer_join_that_stock_sql_has_planned_with_using() {
+    let state = SessionStateBuilder::new().with_default_features();
+    let ctx = SessionContext::new_with_state(state.with_strict_sql().build());
+    let sql = "SELECT * FROM (SELECT 1 AS k) b LEFT JOIN (SELECT 2 AS k) a USING (k)";
+    let error = ctx.sql(sql).await.unwrap().collect().await.unwrap_err();
+    assert!(error.to_string().contains("Query"), "{error}");
 }

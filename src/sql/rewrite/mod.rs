@@ -2,6 +2,7 @@
 
 mod by_name;
 mod copy_target;
+mod delete_alias;
 mod parameters;
 mod qualified_star;
 mod show;
@@ -9,6 +10,7 @@ mod time_travel;
 
 pub(super) use by_name::{insert_by_name, list_columns, mark_by_name};
 pub(super) use copy_target::follow_name;
+pub(super) use delete_alias::{delete_only, take_aliased_rows};
 pub(super) use parameters::Variables;
 pub(super) use qualified_star::qualify_stars;
 pub(super) use show::expand_show;

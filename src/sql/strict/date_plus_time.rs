@@ -6,7 +6,7 @@
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 #[derive(Debug)]
@@ -52,6 +52,21 @@ pub(super) fn check_keeps_time_of_day(expr: &Expr, schema: &DFSchema) -> Result<
         return plan_err!(
             "{expr} would lose the interval's time of day. Cast the date to TIMESTAMP"
         );
+    }
+    if let Expr::WindowFunction(call) = expr
+        && let [key] = &call.params.order_by[..]
+    {
+        use WindowFrameBound::{Following, Preceding};
+        let frame = &call.params.window_frame;
+        let has_time = |bound: &WindowFrameBound| matches!(bound, Preceding(span) | Following(span) if has_time(&lit(span.clone())));
+        if (has_time(&frame.start_bound) || has_time(&frame.end_bound))
+            && matches!(key.expr.get_type(schema), Ok(DataType::Date32))
+        {
+            return plan_err!(
+                "A frame over dates would lose its interval's time of day. Cast {} to TIMESTAMP",
+                key.expr
+            );
+        }
     }
     Ok(())
 }

@@ -5,19 +5,17 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, FieldRef,
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
 };
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, exec_err};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility,
-};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF};
 
-/// A cluster's workers find it by its name.
+use super::function::function;
+
 pub(super) static CHECKED_DIGITS: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| Arc::new(CheckedDigits(Signature::any(1, Volatility::Immutable)).into()));
+    LazyLock::new(|| function("checked_digits", |own, _| own.clone(), check_digits));
 
 /// How many more digits the width of a decimal type has room for.
 pub(super) fn spare_digits(data_type: &DataType) -> Option<u8> {
@@ -64,40 +62,13 @@ pub(super) fn with_digits_checked(expr: Expr, schema: &DFSchema) -> Result<Trans
     inner?.transform_data(check)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct CheckedDigits(Signature);
-
-impl ScalarUDFImpl for CheckedDigits {
-    fn name(&self) -> &str {
-        "checked_digits"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        let [only] = take_function_args(self.name(), types)?;
-        Ok(only.clone())
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        let [only] = take_function_args(self.name(), args.arg_fields)?;
-        Ok(Arc::clone(only))
-    }
-
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [result] = take_function_args(self.name(), args.args)?;
-        let values = match &result {
-            ColumnarValue::Array(values) => Arc::clone(values),
-            ColumnarValue::Scalar(value) => value.to_array()?,
-        };
-        match have_room(&values, 0) {
-            true => Ok(result),
-            false => exec_err!(
-                "A result overflows {}. Cast its operands to a DECIMAL of more digits",
-                values.data_type()
-            ),
-        }
+fn check_digits(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    let [results] = take_function_args("checked_digits", arguments)?;
+    match have_room(results, 0) {
+        true => Ok(Arc::clone(results)),
+        false => exec_err!(
+            "A result overflows {}. Cast its operands to a DECIMAL of more digits",
+            results.data_type()
+        ),
     }
 }

@@ -2,17 +2,23 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
+use super::constants::{CompareExactly, TO_DECIMAL};
 use super::date_plus_time::KeepTimeOfDay;
 use super::decimal_overflow::CHECKED_DIGITS;
 use super::decimal_percentile::PercentileOfFloats;
-use super::ignored_clauses::RefuseIgnoredClauses;
-use super::integer_overflow::{CheckArithmetic, FUNCTIONS};
-use super::set_operation_counts::count_copies;
+use super::floats::{FLOAT_KEY, UNSIGNED_NAN};
+use super::integer_overflow::FUNCTIONS;
+use super::intervals::{IN_DAYS, LENGTH};
+use super::list_order::COMPARE_NESTED;
+use super::relations::CorrectRelations;
+use super::substring::FROM_EITHER_END;
 use super::sum_overflow::checked_sum;
+use super::typed::CorrectTypedPlan;
+use super::zones::ZoneInstants;
 
 /// Marks a session that has them.
 #[derive(Debug)]
@@ -24,10 +30,26 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         return builder;
     }
     config.set_extension(Arc::new(StrictSql));
+    // A `LIMIT` over an ordered CTE takes its first rows. A sort that nothing needs is still dropped later.
+    config
+        .options_mut()
+        .sql_parser
+        .enable_subquery_sort_elimination = false;
+    let functions = [
+        &CHECKED_DIGITS,
+        &TO_DECIMAL,
+        &LENGTH,
+        &IN_DAYS,
+        &FROM_EITHER_END,
+        &UNSIGNED_NAN,
+        &FLOAT_KEY,
+        &COMPARE_NESTED,
+    ]
+    .map(|function| &**function);
     builder
         .scalar_functions()
         .get_or_insert_default()
-        .extend(FUNCTIONS.iter().chain([&*CHECKED_DIGITS]).cloned());
+        .extend(FUNCTIONS.iter().chain(functions).cloned());
     builder
         .aggregate_functions()
         .get_or_insert_default()
@@ -35,24 +57,22 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
             checked_sum(),
             Arc::new(PercentileOfFloats::default().into()),
         ]);
-    builder
-        .expr_planners()
-        .get_or_insert_default()
-        .push(Arc::new(KeepTimeOfDay));
+    builder.expr_planners().get_or_insert_default().splice(
+        0..0,
+        [Arc::new(KeepTimeOfDay) as _, Arc::new(ZoneInstants) as _],
+    );
     builder
         .relation_planners()
         .get_or_insert_default()
-        .push(Arc::new(RefuseIgnoredClauses));
-    builder.with_analyzer_rule(Arc::new(CheckArithmetic))
+        .insert(0, Arc::new(CorrectRelations));
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    let coercion = rules
+        .iter()
+        .position(|rule| rule.name() == TypeCoercion::new().name());
+    rules.insert(coercion.unwrap_or(0), Arc::new(CompareExactly));
+    builder.with_analyzer_rule(Arc::new(CorrectTypedPlan))
 }
 
-/// Corrects a `plan` that has just been made from SQL, if the session is strict.
-pub(crate) fn with_strict_set_operations(
-    plan: LogicalPlan,
-    state: &SessionState,
-) -> Result<LogicalPlan> {
-    match state.config().get_extension::<StrictSql>() {
-        Some(_) => count_copies(plan),
-        None => Ok(plan),
-    }
+pub(in crate::sql) fn is_strict(state: &SessionState) -> bool {
+    state.config().get_extension::<StrictSql>().is_some()
 }

@@ -9,51 +9,28 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::sum::Sum;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    AggregateUDF, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator,
-    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    WindowFunctionDefinition, cast, lit,
+    AggregateUDF, BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, WindowFunctionDefinition,
+    cast, lit,
 };
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 
-use super::date_plus_time::check_keeps_time_of_day;
-use super::decimal_overflow::{spare_digits, with_digits_checked};
+use super::decimal_overflow::spare_digits;
 use super::sum_overflow::{ROOM_TO_SUM, checked_sum};
-use crate::compat::rewrite_whole_expressions;
 
 /// A sum of values this narrow would need billions of the greatest to overflow 64 bits.
 const SAFE_BITS_TO_SUM: u32 = 32;
 
-/// It must follow the coercion of types.
-#[derive(Debug)]
-pub(super) struct CheckArithmetic;
-
-impl AnalyzerRule for CheckArithmetic {
-    fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|node| {
-            let schema = merge_schema(&node.inputs());
-            rewrite_whole_expressions(node, &|expr| {
-                (expr.transform_up(|part| checked(part, &schema))?)
-                    .transform_data(|expr| with_digits_checked(expr, &schema))
-            })
-        })
-        .data()
-    }
-
-    fn name(&self) -> &str {
-        "check_arithmetic"
-    }
-}
-
-fn checked(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    check_keeps_time_of_day(&expr, schema)?;
+/// Corrects one part of an expression, whose types have been coerced.
+pub(super) fn with_overflow_checked(
+    mut expr: Expr,
+    schema: &DFSchema,
+) -> Result<Transformed<Expr>> {
     let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|t| t.is_integer());
     let may_overflow = |expr: &Expr| match expr.get_type(schema) {
         Ok(result) if result.is_signed_integer() => bits(expr, schema) >= bits_of_type(&result),

@@ -1,14 +1,32 @@
 //! Where our SQL differs from DataFusion's, because DataFusion gives a wrong answer. `docs/sql.md` lists the cases.
 //!
-//! Each file has a section of its name in `tests/sql/strict_sql.slt`, which also shows DataFusion's answer.
+//! Corrections apply to a statement's syntax (`statement`), to each table as it is planned (`relations`), and to the
+//! plan once its types are known (`typed`). Each correction has a section of its name in `tests/sql/strict_*.slt`, which also shows DataFusion's answer.
 
+mod clauses;
+mod comparison;
+mod constants;
+mod ctes;
 mod date_plus_time;
 mod decimal_overflow;
 mod decimal_percentile;
-mod ignored_clauses;
+mod floats;
+mod function;
 mod install;
 mod integer_overflow;
+mod intervals;
+mod list_order;
+mod relations;
 mod set_operation_counts;
+mod statement;
+mod substring;
 mod sum_overflow;
+mod typed;
+mod using_joins;
+mod using_names;
+mod zones;
 
-pub(crate) use install::{install_strict_sql, with_strict_set_operations};
+pub(crate) use install::install_strict_sql;
+pub(super) use install::is_strict;
+pub(super) use set_operation_counts::count_copies;
+pub(super) use statement::correct_statement;

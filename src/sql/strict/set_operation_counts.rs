@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 
 /// `plan` must come straight from SQL, where only set operations make joins in which NULLs are equal.
-pub(super) fn count_copies(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(in crate::sql) fn count_copies(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Join(join)
             if join.null_equality == NullEquality::NullEqualsNull

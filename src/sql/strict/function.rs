@@ -1,0 +1,88 @@
+//! A function that a correction puts into a plan. A cluster's workers find it by its name.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::Result;
+use datafusion::common::utils::take_function_args;
+use datafusion::functions::utils::make_scalar_function;
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+
+/// `returns` gives the result's type from those of the first and the last argument.
+pub(super) fn function(
+    name: &'static str,
+    returns: fn(&DataType, &DataType) -> DataType,
+    compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+) -> Arc<ScalarUDF> {
+    let signature = Signature::variadic_any(Volatility::Immutable);
+    Arc::new(
+        Function {
+            name,
+            signature,
+            returns,
+            compute,
+        }
+        .into(),
+    )
+}
+
+#[derive(Debug)]
+struct Function {
+    name: &'static str,
+    signature: Signature,
+    returns: fn(&DataType, &DataType) -> DataType,
+    compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        let [first, last] =
+            take_function_args(self.name, types.first().into_iter().chain(types.last()))?;
+        Ok((self.returns)(first, last))
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let types = Vec::from_iter(
+            args.arg_fields
+                .iter()
+                .map(|field| field.data_type().clone()),
+        );
+        let is_nullable = args.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Arc::new(Field::new(
+            self.name,
+            self.return_type(&types)?,
+            is_nullable,
+        )))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        make_scalar_function(self.compute, vec![])(&args.args)
+    }
+}
