@@ -9,9 +9,18 @@ def only_value(lake, sql):
     return lake.sql(sql).to_arrow().column(0)[0].as_py()
 
 
-@pytest.mark.parametrize("join", ["sales JOIN days USING (day)", "days LEFT JOIN sales USING (day)", "sales NATURAL RIGHT JOIN days"])
+@pytest.mark.parametrize(
+    "join",
+    [
+        "sales JOIN days USING (day)",
+        "days LEFT JOIN sales USING (day)",
+        "sales NATURAL RIGHT JOIN days",
+    ],
+)
 def test_a_join_without_on_prunes(join):
-    result = datafusion_dpp.connect("data/lake").sql(f"SELECT day, amount FROM {join} WHERE holiday")
+    result = datafusion_dpp.connect("data/lake").sql(
+        f"SELECT day, amount FROM {join} WHERE holiday"
+    )
     assert result.to_arrow().num_rows == 6
     assert result.pruning.directories_kept == 2
 

@@ -62,12 +62,13 @@ pub trait SessionStateBuilderExt: Sealed {
     /// Makes right, or refuses, the SQL that DataFusion answers wrongly. `dpp` and the Python package
     /// have it on.
     ///
-    /// - Integer `+`, `-`, `*` and `sum` fail when they overflow, and do not wrap around.
-    /// - A date plus hours is a timestamp.
-    /// - `percentile_cont` of decimals is a double, and is not cut to their scale.
-    /// - `TABLESAMPLE`, and a `VERSION AS OF` that nothing applies, are errors, and are not ignored.
-    /// - `EXCEPT ALL` and `INTERSECT ALL` count duplicates, in statements that go through
-    ///   [`execute_statement`](crate::SessionContextExt::execute_statement).
+    /// - Integer and decimal arithmetic fails when it overflows, and does not wrap around.
+    /// - Intervals compare by length, instants are read in the session's zone, and a date plus hours is a timestamp.
+    /// - `USING` joins keep their keys, long constants keep their digits, and a CTE is one table.
+    /// - A clause that DataFusion would ignore is an error.
+    ///
+    /// `docs/sql.md` has the whole list. The last two items need a statement's text, so run it as a
+    /// [`Query`](crate::Query), and not with `SessionContext::sql`.
     ///
     /// Call it after `with_config` and `with_default_features`. On a cluster, call it for the workers'
     /// sessions too, since plans then name its functions.

@@ -33,7 +33,9 @@ class Engines:
             self.restore(name)
         self.ours = datafusion_dpp.connect(lake)
         location = f"{lake / TARGET}/".replace("'", "''")
-        self.ours.sql(f"CREATE OR REPLACE EXTERNAL TABLE {TARGET} {tables.DECLARATION} LOCATION '{location}'")
+        self.ours.sql(
+            f"CREATE OR REPLACE EXTERNAL TABLE {TARGET} {tables.DECLARATION} LOCATION '{location}'"
+        )
         if zone:
             self.ours.sql(f"SET TIME ZONE '{zone}'")
 
@@ -44,9 +46,11 @@ class Engines:
         self.duckdb.execute(f"CREATE OR REPLACE TABLE {name} AS FROM drawn")
 
     def answers(self, tree, writes):
-        """Our answer and DuckDB's. Each is an exception, the rows, or for a write the target's rows."""
+        """Our answer and DuckDB's: an exception, or the rows. For a write, the target's rows."""
         ours = answer(lambda sql: self.ours.sql(sql).to_arrow(), tree.sql(), writes)
-        theirs = answer(lambda sql: self.duckdb.execute(sql).to_arrow_table(), tree.sql(duckdb=True), writes)
+        theirs = answer(
+            lambda sql: self.duckdb.execute(sql).to_arrow_table(), tree.sql(duckdb=True), writes
+        )
         if writes:
             self.restore(TARGET)
         return ours, theirs

@@ -9,7 +9,11 @@ SPANS = ["1 day", "24 hours", "36 hours", "2 days", "30 days", "1 month", "45 da
 CONSTANTS = {
     "int": ["0", "1", "2", "3", "(-1)", "10"],
     "double": ["0.5e0", "1.25e0", "(-2e0)", "100e0"],
-    "decimal": ["CAST(0.1 AS DECIMAL(5, 2))", "CAST(1.005 AS DECIMAL(6, 2))", "CAST(2 AS DECIMAL(4, 1))"],
+    "decimal": [
+        "CAST(0.1 AS DECIMAL(5, 2))",
+        "CAST(1.005 AS DECIMAL(6, 2))",
+        "CAST(2 AS DECIMAL(4, 1))",
+    ],
     "wide": [
         "123456789012345678901",
         "CAST(1234567890123456.78 AS DECIMAL(30, 4))",
@@ -37,7 +41,19 @@ CONSTANTS = {
     "day_text": ["'2024-03-09'", "'2024-03-10'"],
 }
 
-TYPES = ["int", "double", "decimal", "wide", "text", "bool", "date", "time", "instant", "span", "list"]
+TYPES = [
+    "int",
+    "double",
+    "decimal",
+    "wide",
+    "text",
+    "bool",
+    "date",
+    "time",
+    "instant",
+    "span",
+    "list",
+]
 
 # `<T>` is the expression's own type.
 OF_ANY_TYPE = {
@@ -68,9 +84,20 @@ FORMS = {
         ],
         "decimals": ["(<decimal> <op> <double>)", "(<decimal> <op> <int>)"],
         "long constants": ["(<wide> <op> <number>)", "(<decimal> <not>IN (<number>, <number>))"],
-        "text": ["(<text> <not>LIKE <pattern>)", "(<text> ILIKE <pattern>)", "starts_with(<text>, <text>)", "(<text> <not>LIKE <text>)", "contains(<text>, <text>)", "ends_with(<text>, <text>)"],
+        "text": [
+            "(<text> <not>LIKE <pattern>)",
+            "(<text> ILIKE <pattern>)",
+            "starts_with(<text>, <text>)",
+            "(<text> <not>LIKE <text>)",
+            "contains(<text>, <text>)",
+            "ends_with(<text>, <text>)",
+        ],
         "dates": ["(<date> <op> <time>)", "(<date> <op> <day_text>)", "(<time> <op> <day_text>)"],
-        "zones": ["(<instant> <op> <time>)", "(<instant> <op> <day_text>)", "(<instant> <op> <date>)"],
+        "zones": [
+            "(<instant> <op> <time>)",
+            "(<instant> <op> <day_text>)",
+            "(<instant> <op> <date>)",
+        ],
         "intervals": ["(<span> <op> <span>)"],
         "lists": ["array_has(<list>, <count>)", "(<list> <op> <list>)", "(<int> = ANY (<list>))"],
     },
@@ -91,15 +118,28 @@ FORMS = {
             "CAST(<bool> AS INT)",
             "TRY_CAST(<text> AS INT)",
         ],
-        "text": ["length(<text>)", "strpos(<text>, <text>)", "position(<text> IN <text>)", "ascii(<text>)"],
+        "text": [
+            "length(<text>)",
+            "strpos(<text>, <text>)",
+            "position(<text> IN <text>)",
+            "ascii(<text>)",
+        ],
         "dates": [
             "extract(<day_field> FROM <date>)",
             "extract(<time_field> FROM <time>)",
             "(<date> - <date>)",
         ],
         "zones": ["extract(<time_field> FROM <instant>)"],
-        "intervals": ["extract(<time_field> FROM (<time> - <time>))", "extract(<time_field> FROM (<instant> - <instant>))"],
-        "lists": ["(<list>)[<count>]", "(<list>)[-1]", "CAST(array_length(<list>) AS BIGINT)", "CAST(array_position(<list>, 1) AS BIGINT)"],
+        "intervals": [
+            "extract(<time_field> FROM (<time> - <time>))",
+            "extract(<time_field> FROM (<instant> - <instant>))",
+        ],
+        "lists": [
+            "(<list>)[<count>]",
+            "(<list>)[-1]",
+            "CAST(array_length(<list>) AS BIGINT)",
+            "CAST(array_position(<list>, 1) AS BIGINT)",
+        ],
     },
     "double": {
         "arithmetic": [
@@ -140,7 +180,9 @@ FORMS = {
             "CAST(<decimal> AS DECIMAL(16, 1))",
         ],
     },
-    "wide": {"long constants": ["CAST(<number> AS DECIMAL(30, 4))", "CAST(<decimal> AS DECIMAL(30, 4))"]},
+    "wide": {
+        "long constants": ["CAST(<number> AS DECIMAL(30, 4))", "CAST(<decimal> AS DECIMAL(30, 4))"]
+    },
     "text": {
         "text": [
             "(<text> || <text>)",
@@ -161,11 +203,22 @@ FORMS = {
             "regexp_replace(<text>, '[a-c]', '.', 'g')",
             "array_to_string(<list>, ',')",
         ],
-        "substrings": ["substr(<text>, <start>)", "substr(<text>, <start>, <count>)", "substr(<text>, <int>)"],
+        "substrings": [
+            "substr(<text>, <start>)",
+            "substr(<text>, <start>, <count>)",
+            "substr(<text>, <int>)",
+        ],
         "casts": ["CAST(<int> AS VARCHAR)", "CAST(<date> AS VARCHAR)", "CAST(<bool> AS VARCHAR)"],
     },
     "date": {
-        "dates": ["(<date> + <count>)", "(<date> - <count>)", "CAST(<time> AS DATE)", "CAST(date_trunc('month', <date>) AS DATE)", "CAST(CAST(<date> AS VARCHAR) AS DATE)", "CAST(<date> + INTERVAL '1 month' AS DATE)"],
+        "dates": [
+            "(<date> + <count>)",
+            "(<date> - <count>)",
+            "CAST(<time> AS DATE)",
+            "CAST(date_trunc('month', <date>) AS DATE)",
+            "CAST(CAST(<date> AS VARCHAR) AS DATE)",
+            "CAST(<date> + INTERVAL '1 month' AS DATE)",
+        ],
         "zones": ["CAST(<instant> AS DATE)"],
     },
     "time": {
@@ -183,7 +236,14 @@ FORMS = {
         ],
     },
     "span": {"intervals": ["(<time> - <time>)", "(<time> - <time>)", "(<span> + <span>)"]},
-    "list": {"lists": ["[<int>, <int>]", "array_append(<list>, 7)", "array_reverse(<list>)", "array_slice(<list>, 1, 2)"]},
+    "list": {
+        "lists": [
+            "[<int>, <int>]",
+            "array_append(<list>, 7)",
+            "array_reverse(<list>)",
+            "array_slice(<list>, 1, 2)",
+        ]
+    },
 }
 
 AGGREGATES = {

@@ -23,7 +23,10 @@ class Report:
     differences: list = field(default_factory=list)
 
     def __str__(self):
-        kinds = [f"{kind:24}{self.compared[kind]:7} of {count}" for kind, count in sorted(self.drawn.items())]
+        kinds = [
+            f"{kind:24}{self.compared[kind]:7} of {count}"
+            for kind, count in sorted(self.drawn.items())
+        ]
         commonest = sorted(self.errors.items(), key=lambda error: -len(error[1]))[:25]
         errors = [f"{len(seen):7}, as statement {seen[0]}, {text}" for text, seen in commonest]
         return "\n".join([*kinds, "Commonest errors:", *errors, *self.differences])
@@ -49,7 +52,9 @@ def compare(folder, numbers):
         if isinstance(ours, Counter) and isinstance(theirs, Counter):
             report.compared.update(kinds)
             if ours != theirs:
-                report.differences.append(f"Statement {number}, in zone {zone}: {describe(tree, writes, engines)}")
+                report.differences.append(
+                    f"Statement {number}, in zone {zone}: {describe(tree, writes, engines)}"
+                )
     return report
 
 

@@ -56,7 +56,9 @@ class Generator:
             return self.subquery(sort, scope)
         columns = [sql for sql, own in scope.columns if own == sort]
         if depth > 0 and self.maybe(0.85 if sort == "bool" or not columns else 0.45):
-            kind, forms = self.pick((OF_ANY_TYPE if self.maybe(0.2) and sort != "list" else FORMS[sort]).items())
+            kind, forms = self.pick(
+                (OF_ANY_TYPE if self.maybe(0.2) and sort != "list" else FORMS[sort]).items()
+            )
             # DuckDB's `least` takes a day for more than 36 hours. PostgreSQL's agrees with ours.
             if (sort, kind) != ("span", "comparisons"):
                 return self.fill(self.pick(forms), sort, kind, scope, depth - 1)
@@ -82,21 +84,47 @@ class Generator:
             value = self.value("int" if sort == "list" else sort, scope, 1)
             form = form.get(sort, "(array_agg({} ORDER BY {}))[1]")
             return node(form, value, order, kind="ordered aggregates")
-        only = optional(" FILTER (WHERE {})", self.value("bool", scope, 1)) if self.maybe(0.15) else NOTHING
+        only = (
+            optional(" FILTER (WHERE {})", self.value("bool", scope, 1))
+            if self.maybe(0.15)
+            else NOTHING
+        )
         return node("{}{}", call, only)
 
     def subquery(self, sort, outer):
         source, scope = self.table(0)
-        shared = [(a, b) for a, x in scope.columns for b, y in outer.columns if x == y != "list" and "." in b]
+        shared = [
+            (a, b)
+            for a, x in scope.columns
+            for b, y in outer.columns
+            if x == y != "list" and "." in b
+        ]
         where = optional(" WHERE {}", self.value("bool", scope, 1)) if self.maybe(0.5) else NOTHING
         kind = "subqueries"
         if shared and self.maybe(0.5):
             rest = optional(" AND {}", self.value("bool", scope, 1)) if self.maybe(0.4) else NOTHING
-            where, kind = node(" WHERE {} = {}{}", *self.pick(shared), rest), "correlated subqueries"
+            where, kind = (
+                node(" WHERE {} = {}{}", *self.pick(shared), rest),
+                "correlated subqueries",
+            )
         if sort != "bool":
-            return node("(SELECT {} FROM {}{})", self.aggregate(sort, scope), source, where, sort=sort, kind=kind)
+            return node(
+                "(SELECT {} FROM {}{})",
+                self.aggregate(sort, scope),
+                source,
+                where,
+                sort=sort,
+                kind=kind,
+            )
         if self.maybe(0.35):
-            return node("({}EXISTS (SELECT 1 FROM {}{}))", self.value("not", scope), source, where, sort=sort, kind=kind)
+            return node(
+                "({}EXISTS (SELECT 1 FROM {}{}))",
+                self.value("not", scope),
+                source,
+                where,
+                sort=sort,
+                kind=kind,
+            )
         own = self.pick(COMPARABLE)
         test = self.pick(["IN", "IN", "NOT IN", "NOT IN", "> ANY", "<= ALL"])
         left = self.value(own, replace(outer, allows_subqueries=False), 1)
@@ -108,19 +136,38 @@ class Generator:
         keys = [self.sort_key(self.column(scope))]
         is_total = scope.identity and self.maybe(0.5)
         keys += scope.identity if is_total else ()
-        bounds = ["UNBOUNDED PRECEDING", "2 PRECEDING", "1 PRECEDING", "CURRENT ROW", "1 FOLLOWING", "UNBOUNDED FOLLOWING"]
+        bounds = [
+            "UNBOUNDED PRECEDING",
+            "2 PRECEDING",
+            "1 PRECEDING",
+            "CURRENT ROW",
+            "1 FOLLOWING",
+            "UNBOUNDED FOLLOWING",
+        ]
         first, last = (bounds[place] for place in sorted(self.chance.sample(range(len(bounds)), 2)))
         unit = "ROWS" if is_total else self.pick(["GROUPS", "RANGE"])
         if unit == "RANGE":
             own = self.pick(["int", "time"])
             keys = [self.sort_key(self.value(own, scope, 0))]
             if own == "time":
-                first, last = (re.sub(r"\d", r"INTERVAL '\g<0> days'", bound) for bound in (first, last))
-        frame = optional(f" {unit} BETWEEN {first} AND {last}", kind="frames") if self.maybe(0.6) else NOTHING
+                first, last = (
+                    re.sub(r"\d", r"INTERVAL '\g<0> days'", bound) for bound in (first, last)
+                )
+        frame = (
+            optional(f" {unit} BETWEEN {first} AND {last}", kind="frames")
+            if self.maybe(0.6)
+            else NOTHING
+        )
         forms = ["min(<T>)", "max(<T>)", *AGGREGATES.get(sort, [])[:2]]
         forms += ["rank()", "dense_rank()", "sum(<int>)"] * (sort == "int")
         if is_total:
-            forms += ["lag(<T>)", "lead(<T>, 2)", "first_value(<T>)", "last_value((<T>) IGNORE NULLS)", "nth_value(<T>, 2)"]
+            forms += [
+                "lag(<T>)",
+                "lead(<T>, 2)",
+                "first_value(<T>)",
+                "last_value((<T>) IGNORE NULLS)",
+                "nth_value(<T>, 2)",
+            ]
             forms += ["row_number()", "ntile(3)"] * (sort == "int")
         call = self.fill(self.pick(forms), sort, "windows", scope, 1)
         over = node("{} OVER ({}ORDER BY {}{})", call, partition, listed(keys), frame)
@@ -136,7 +183,12 @@ class Generator:
         return Node(sql, sort=sort)
 
     def sort_key(self, key):
-        return node("{}{}{}", key, self.pick(["", " DESC"]), self.pick(["", "", " NULLS FIRST", " NULLS LAST"]))
+        return node(
+            "{}{}{}",
+            key,
+            self.pick(["", " DESC"]),
+            self.pick(["", "", " NULLS FIRST", " NULLS LAST"]),
+        )
 
     # Tables
 
@@ -160,20 +212,58 @@ class Generator:
         sort = self.pick(COMPARABLE)
         number, value = self.value("int", scope, 1), self.value(sort, scope, 1)
         order = listed([self.sort_key(self.column(scope)), *scope.identity])
-        kind, query = self.pick([
-            ("unnest", node("SELECT unnest({}) AS a, {} AS b FROM {}", self.value("list", scope, 1), value, source)),
-            ("order and limit", node("SELECT {} AS a, {} AS b FROM {} ORDER BY {} LIMIT 4", number, value, source, order)),
-            ("distinct on", node("SELECT DISTINCT ON (a) {} AS a, {} AS b FROM {} ORDER BY a, {}", number, value, source, order)),
-            ("recursion", node(
-                f"WITH RECURSIVE r{alias}(a, b) AS (SELECT CAST({{}} AS BIGINT) AS a, {{}} AS b FROM {{}} "
-                f"{self.pick(['UNION', 'UNION ALL'])} SELECT a + 4, b FROM r{alias} WHERE a BETWEEN -9 AND 9) SELECT * FROM r{alias}",
-                number, value, source)),
-        ])
+        kind, query = self.pick(
+            [
+                (
+                    "unnest",
+                    node(
+                        "SELECT unnest({}) AS a, {} AS b FROM {}",
+                        self.value("list", scope, 1),
+                        value,
+                        source,
+                    ),
+                ),
+                (
+                    "order and limit",
+                    node(
+                        "SELECT {} AS a, {} AS b FROM {} ORDER BY {} LIMIT 4",
+                        number,
+                        value,
+                        source,
+                        order,
+                    ),
+                ),
+                (
+                    "distinct on",
+                    node(
+                        "SELECT DISTINCT ON (a) {} AS a, {} AS b FROM {} ORDER BY a, {}",
+                        number,
+                        value,
+                        source,
+                        order,
+                    ),
+                ),
+                (
+                    "recursion",
+                    node(
+                        f"WITH RECURSIVE r{alias}(a, b) AS "
+                        "(SELECT CAST({} AS BIGINT) AS a, {} AS b FROM {} "
+                        f"{self.pick(['UNION', 'UNION ALL'])} SELECT a + 4, b FROM r{alias} "
+                        f"WHERE a BETWEEN -9 AND 9) SELECT * FROM r{alias}",
+                        number,
+                        value,
+                        source,
+                    ),
+                ),
+            ]
+        )
         columns = ((f"{alias}.{first}", "int"), (f"{alias}.{second}", sort))
         return node(f"({{}}) {alias}({first}, {second})", query, kind=kind), Scope(columns)
 
     def values(self, types):
-        rows = [node("({})", listed([self.value(sort, Scope(), 0) for sort in types])) for _ in range(3)]
+        rows = [
+            node("({})", listed([self.value(sort, Scope(), 0) for sort in types])) for _ in range(3)
+        ]
         return node("VALUES {}", listed(rows, may_shrink=True), kind="values")
 
     def source(self, depth):
@@ -182,20 +272,35 @@ class Generator:
         source, scope = self.table(depth)
         while self.maybe(0.33) and len(scope.columns) < 25:
             right, of_right = self.table(depth)
-            identity = scope.identity + of_right.identity if scope.identity and of_right.identity else ()
+            identity = (
+                scope.identity + of_right.identity if scope.identity and of_right.identity else ()
+            )
             both = Scope(scope.columns + of_right.columns, identity)
             sort = self.pick(own for _, own in of_right.columns)
-            on = node("{} = {}", self.value(sort, scope, self.pick([0, 1])), self.value(sort, of_right, 0))
+            on = node(
+                "{} = {}", self.value(sort, scope, self.pick([0, 1])), self.value(sort, of_right, 0)
+            )
             if self.maybe(0.3):
-                on = node("{}{}", on, optional(f" {self.pick(['AND', 'AND', 'OR'])} {{}}", self.value("bool", both, 1)))
+                on = node(
+                    "{}{}",
+                    on,
+                    optional(
+                        f" {self.pick(['AND', 'AND', 'OR'])} {{}}", self.value("bool", both, 1)
+                    ),
+                )
             join = self.pick([*JOINS, "CROSS JOIN", "SEMI JOIN", "ANTI JOIN"])
             if join == "CROSS JOIN":
                 source, scope = node("{} CROSS JOIN {}", source, right, kind="cross join"), both
             elif join in JOINS:
-                source, scope = node(f"{{}} {join} {{}} ON {{}}", source, right, on, kind=join.lower()), both
+                source, scope = (
+                    node(f"{{}} {join} {{}} ON {{}}", source, right, on, kind=join.lower()),
+                    both,
+                )
             else:
                 text = f"{{}} %s{join} {{}} ON {{}}"
-                source = node(text % "LEFT ", source, right, on, kind=join.lower(), for_duckdb=text % "")
+                source = node(
+                    text % "LEFT ", source, right, on, kind=join.lower(), for_duckdb=text % ""
+                )
         return source, scope
 
     def using_join(self, depth):
@@ -214,7 +319,9 @@ class Generator:
                 source = node(f"{{}} NATURAL {join} {{}}", source, right, kind="using")
             else:
                 shared = self.chance.sample(shared, min(len(shared), self.pick([1, 1, 2])))
-                source = node(f"{{}} {join} {{}} USING ({', '.join(shared)})", source, right, kind="using")
+                source = node(
+                    f"{{}} {join} {{}} USING ({', '.join(shared)})", source, right, kind="using"
+                )
             keys |= {name: own[name] for name in shared}
             names += [name for name in own if name not in shared]
             columns, identity = columns + of_right.columns, identity + of_right.identity
@@ -230,11 +337,15 @@ class Generator:
         if depth > 0 and self.maybe(0.14):
             operator = self.pick(["UNION", "INTERSECT", "EXCEPT"]) + self.pick(["", " ALL"])
             other = self.select(types, depth - 1)
-            query = node(f"({{}}) {operator} ({{}})", query, other, sort=f"{types}", kind="set operations")
+            query = node(
+                f"({{}}) {operator} ({{}})", query, other, sort=f"{types}", kind="set operations"
+            )
         if self.maybe(0.2):
             keys = listed([self.sort_key(str(place + 1)) for place in range(len(types))])
             limit = f"LIMIT {self.pick([1, 3, 7])}{self.pick(['', ' OFFSET 2'])}"
-            query = node("{}{}", query, optional(f" ORDER BY {{}} {limit}", keys, kind="order and limit"))
+            query = node(
+                "{}{}", query, optional(f" ORDER BY {{}} {limit}", keys, kind="order and limit")
+            )
         return query
 
     def with_cte(self, types, depth):
@@ -242,10 +353,18 @@ class Generator:
         body = self.query(own, depth - 1)
         columns = {f"c{next(self.numbers)}": sort for sort in own}
         before = self.tables
-        self.tables = {name: columns} | dict([self.pick(before.items()), ("sales", before["sales"])])
+        self.tables = {name: columns} | dict(
+            [self.pick(before.items()), ("sales", before["sales"])]
+        )
         query = self.select(types, depth - 1)
         self.tables = before
-        return node(f"WITH {name}({', '.join(columns)}) AS ({{}}) {{}}", body, query, sort=f"{types}", kind="ctes")
+        return node(
+            f"WITH {name}({', '.join(columns)}) AS ({{}}) {{}}",
+            body,
+            query,
+            sort=f"{types}",
+            kind="ctes",
+        )
 
     def select(self, types, depth):
         source, scope = self.source(depth)
@@ -255,32 +374,57 @@ class Generator:
         if self.maybe(0.28):
             items, rest = self.grouped(types, scope)
         elif self.maybe(0.2):
-            items = [self.window(sort, scope) if self.maybe(0.7) else self.value(sort, scope) for sort in types]
+            items = [
+                self.window(sort, scope) if self.maybe(0.7) else self.value(sort, scope)
+                for sort in types
+            ]
         else:
             items = [self.value(sort, nested if self.maybe(0.3) else scope) for sort in types]
             if scope.identity and self.maybe(0.12):
                 rest = self.ranked(scope)
-        items = listed([node(f"{{}} AS x{place}", item) for place, item in enumerate(items)], may_shrink=True)
+        items = listed(
+            [node(f"{{}} AS x{place}", item) for place, item in enumerate(items)], may_shrink=True
+        )
         distinct = optional("DISTINCT ", kind="distinct") if self.maybe(0.15) else NOTHING
-        return node("SELECT {}{} FROM {}{}{}", distinct, items, source, where, rest, sort=f"{types}")
+        return node(
+            "SELECT {}{} FROM {}{}{}", distinct, items, source, where, rest, sort=f"{types}"
+        )
 
     def ranked(self, scope):
         order = listed([self.sort_key(self.column(scope)), *scope.identity])
         test = self.pick(["= 1", "<= 2", "> 1"])
         rank = self.pick(["row_number()", "rank()"])
-        return optional(f" QUALIFY {rank} OVER (PARTITION BY {{}} ORDER BY {{}}) {test}", self.column(scope), order, kind="qualify")
+        return optional(
+            f" QUALIFY {rank} OVER (PARTITION BY {{}} ORDER BY {{}}) {test}",
+            self.column(scope),
+            order,
+            kind="qualify",
+        )
 
     def grouped(self, types, scope):
-        keys = list({key.sql(): key for key in [self.column(scope) for _ in range(self.pick([0, 1, 1, 2]))]}.values())
-        groups = Scope(tuple((key.sql(), key.sort) for key in keys if key.sql() == key.sql(duckdb=True)))
+        keys = list(
+            {
+                key.sql(): key
+                for key in [self.column(scope) for _ in range(self.pick([0, 1, 1, 2]))]
+            }.values()
+        )
+        groups = Scope(
+            tuple((key.sql(), key.sort) for key in keys if key.sql() == key.sql(duckdb=True))
+        )
         items = []
         for sort in types:
             own = [sql for sql, other in groups.columns if other == sort]
-            items.append(Node(self.pick(own)) if own and self.maybe(0.8) else self.aggregate(sort, scope))
+            items.append(
+                Node(self.pick(own)) if own and self.maybe(0.8) else self.aggregate(sort, scope)
+            )
         rest = NOTHING
         if keys:
             form = self.pick(["{}"] * 6 + ["ROLLUP ({})", "CUBE ({})", "GROUPING SETS (({}), ())"])
-            rest = node(f" GROUP BY {form}", listed(keys), kind="group by" if form == "{}" else "grouping sets")
+            rest = node(
+                f" GROUP BY {form}",
+                listed(keys),
+                kind="group by" if form == "{}" else "grouping sets",
+            )
         if self.maybe(0.25):
             rest = node("{}{}", rest, optional(" HAVING {} > 1", self.aggregate("int", scope)))
         return items, rest
@@ -296,13 +440,17 @@ class Generator:
             rows = self.values([stored.get(sort, sort) for sort in types])
         elif self.maybe(0.3):
             items = [self.value(sort, Scope((("v.a", "int"), ("v.b", "double")))) for sort in types]
-            rows = node("SELECT {} AS x, {} AS y FROM ({}) v(a, b)", *items, self.values(["int", "double"]))
+            rows = node(
+                "SELECT {} AS x, {} AS y FROM ({}) v(a, b)", *items, self.values(["int", "double"])
+            )
         else:
             rows = self.query(types, 1)
         return node(f"INSERT INTO {TARGET} ({', '.join(names)}) {{}}", rows, kind="insert")
 
     def delete(self):
         alias = self.pick(["", "", "gone"])
-        columns = tuple((f"{alias or TARGET}.{name}", sort) for name, sort in kinds_of(TARGET).items())
+        columns = tuple(
+            (f"{alias or TARGET}.{name}", sort) for name, sort in kinds_of(TARGET).items()
+        )
         condition = self.value("bool", Scope(columns, allows_subqueries=True))
         return node(f"DELETE FROM {TARGET} {alias} WHERE {{}}", condition, kind="delete")

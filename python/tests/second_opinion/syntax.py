@@ -30,7 +30,7 @@ class Node:
         return {node.kind for node in self.walk() if node.kind}
 
     def smaller(self):
-        """Each tree that is this one with a clause left out, or a node replaced by one inside it."""
+        """This tree with one clause left out, or one node replaced by a node inside it."""
         if self.is_optional:
             yield NOTHING
         if self.sort and self.parts:

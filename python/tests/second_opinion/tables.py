@@ -45,7 +45,8 @@ TABLES = {
 # The table that statements write. It may become empty, so it is declared.
 TARGET = "ledger"
 DECLARATION = """(id BIGINT, qty INT, price DECIMAL(10, 2), cost DECIMAL(30, 4), note VARCHAR,
-    placed TIMESTAMP(6), seen TIMESTAMPTZ(6), region VARCHAR) STORED AS PARQUET PARTITIONED BY (region)"""
+    placed TIMESTAMP(6), seen TIMESTAMPTZ(6), region VARCHAR)
+    STORED AS PARQUET PARTITIONED BY (region)"""
 
 
 def kinds_of(table):
