@@ -60,3 +60,18 @@ def test_nested_joins_with_using_plan_each_table_once():
     for _ in range(20):
         sql = f"SELECT * FROM ({sql}) LEFT JOIN (SELECT 2 AS k) USING (k)"
     assert only_value(datafusion_dpp.connect(), sql) == 1
+
+
+def test_a_filter_over_many_computed_steps_stays_small():
+    step = "c{1} AS (SELECT CASE WHEN k > 0 THEN k ELSE -k END AS k FROM c{0})"
+    ctes = ", ".join(step.format(level, level + 1) for level in range(20))
+    sql = f"WITH c0 AS (SELECT value - 1 AS k FROM range(3)), {ctes} SELECT count(*) FROM c20 WHERE k > 0"
+    assert only_value(datafusion_dpp.connect(), sql) == 2
+
+
+def test_a_star_that_replaces_a_partition_column_learns_the_others(tmp_path):
+    for key in range(7):
+        (tmp_path / f"t/p={key}").mkdir(parents=True)
+        (tmp_path / f"t/p={key}/a.csv").write_text("id,coupon\n1,c\n" if key == 1 else "id\n0\n")
+    rows = datafusion_dpp.connect(tmp_path).sql("SELECT * REPLACE (9 AS p) FROM t WHERE p = 1")
+    assert rows.to_arrow().to_pylist() == [{"id": 1, "coupon": "c", "p": 9}]

@@ -6,6 +6,7 @@
 mod batch_nullability;
 mod estimated_bounds;
 mod expressions;
+mod filter_below_total;
 mod footer_evidence;
 mod footer_versions;
 mod huge_limit;

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 
+use super::filter_below_total::KeepFilterAboveTotal;
 use super::nanosecond_overflow::CompareInMicroseconds;
 use super::{estimated_bounds, huge_limit, nested_dynamic_filter};
 use crate::plan::Plan;
@@ -66,6 +68,12 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
         .any(|rule| rule.name() == CompareInMicroseconds.name())
     {
         rules.insert(0, Arc::new(CompareInMicroseconds));
+        for rule in rules
+            .iter_mut()
+            .filter(|rule| rule.name() == PushDownFilter::new().name())
+        {
+            *rule = Arc::new(KeepFilterAboveTotal(Arc::clone(rule)));
+        }
     }
 }
 

@@ -42,7 +42,7 @@ pub trait SessionStateBuilderExt: Sealed {
     /// | the Arrow file format | Its `COPY` does the same, and a file with columns in another order is an error. |
     /// | the rules `PlanOtherTables` and `RemoveNotes` | A [`PrunableTable`](crate::PrunableTable) that no join prunes keeps its own pushdowns, and `EXPLAIN VERBOSE` says why a table was not pruned. |
     /// | a guard around `join_selection` | Only that rule sees our estimated value ranges. Others would take them for facts. |
-    /// | guards around `LimitAggregation` and `FilterPushdown(Post)` | A huge `LIMIT` does not abort the process, and a join on structs loses no row. |
+    /// | guards around `LimitAggregation`, `FilterPushdown(Post)` and `push_down_filter` | A huge `LIMIT` does not abort the process, a join on structs loses no row, and a false `HAVING` keeps none. |
     /// | the rule `compare_in_microseconds` | Comparing a time with `9999-12-31` does not overflow. |
     ///
     /// Call it after `with_config` and `with_default_features`, which replace what it adds.

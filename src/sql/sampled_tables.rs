@@ -23,7 +23,9 @@ pub(super) fn has_partial_star(statement: &Statement) -> bool {
         fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
             let is_partial = |item: &SelectItem| match item {
                 SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) => {
-                    star.opt_exclude.is_some() || star.opt_except.is_some()
+                    star.opt_exclude.is_some()
+                        || star.opt_replace.is_some()
+                        || star.opt_except.is_some()
                 }
                 _ => false,
             };

@@ -152,6 +152,13 @@ async fn huge_limit() {
 }
 
 #[tokio::test]
+async fn filter_below_total() {
+    let lake = Lake::shapes().await;
+    let sql = "SELECT count(*) FROM f HAVING (SELECT max(p) FROM f) < 0";
+    assert_only_stock_errs(&lake, sql, &[]).await;
+}
+
+#[tokio::test]
 async fn arrow_by_position() {
     let (lake, stock) = (Lake::new(), SessionContext::new());
     stock.register_object_store(&ORIGIN.parse().unwrap(), Arc::clone(&lake.store) as _);

@@ -146,7 +146,7 @@ FORMS = {
             "(<double> + <double>)",
             "(<double> * <int>)",
             "(<double> / 4)",
-            "floor(<double> / <double>)",
+            "floor(<double> / nullif(<double>, 0))",
             "round(<double>)",
             "floor(<double>)",
             "ceil(<double>)",

@@ -19,7 +19,7 @@ class Node:
 
     def sql(self, duckdb=False):
         text = duckdb and self.for_duckdb or self.text
-        return text.format(*(part.sql(duckdb) for part in self.parts))
+        return text.format(*(part.sql(duckdb) for part in self.parts)) if self.parts else text
 
     def walk(self):
         yield self

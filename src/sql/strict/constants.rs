@@ -16,20 +16,19 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArr
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{CastOptions, cast_with_options, nullif};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDF, cast, lit, try_cast};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, cast, lit, try_cast};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, Value, VisitorMut};
 
 use super::comparison::compared;
 use super::function::function;
-use crate::compat::rewrite_expressions;
 use crate::sql::syntax::visit_mut;
+
+/// A double holds every integer below this.
+const EXACT_INTEGERS: f64 = (1_u64 << 53) as f64;
 
 /// The digits and the scale of the narrowest decimal that holds `number`, if any does.
 fn shape_of(number: &BigDecimal) -> Option<(u8, i8)> {
@@ -118,58 +117,22 @@ fn as_long_decimal(text: &str, is_negated: bool, in_arithmetic: bool) -> Option<
     })
 }
 
-/// It must precede the coercion of types, which would round both sides to 15 places.
-#[derive(Debug)]
-pub(super) struct CompareExactly;
-
-impl AnalyzerRule for CompareExactly {
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|node| {
-            let inputs = node.inputs();
-            let is_decimal = |input: &&LogicalPlan| {
-                input
-                    .schema()
-                    .fields()
-                    .iter()
-                    .any(|f| f.data_type().is_decimal())
-            };
-            let mut has_decimals = inputs.iter().any(is_decimal);
-            node.apply_expressions(|expr| {
-                has_decimals = has_decimals
-                    || expr.exists(|part| {
-                        Ok(matches!(
-                            part,
-                            Expr::Cast(_)
-                                | Expr::TryCast(_)
-                                | Expr::ScalarSubquery(_)
-                                | Expr::OuterReferenceColumn(..)
-                        ))
-                    })?;
-                Ok(TreeNodeRecursion::Continue)
-            })?;
-            if !has_decimals {
-                return Ok(Transformed::no(node));
-            }
-            let schema = merge_schema(&inputs);
-            rewrite_expressions(node, &|expr| compared_exactly(expr, &schema))
-        })
-        .data()
-    }
-
-    fn name(&self) -> &str {
-        "compare_exactly"
-    }
-}
-
-fn compared_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Corrects one part of an expression. Coercion would round both sides to 15 places, or an integer to 53 bits.
+pub(super) fn compared_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let operands = compared(&mut expr);
     let types = Vec::from_iter(
         operands
             .iter()
             .map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)),
     );
-    let is_mixed =
-        types.iter().any(DataType::is_decimal) && types.iter().any(DataType::is_floating);
+    let is_long = |operand: &&mut Expr| {
+        let value = operand
+            .as_literal()
+            .filter(|value| value.data_type().is_numeric());
+        matches!(value.map(|value| value.cast_to(&DataType::Float64)), Some(Ok(ScalarValue::Float64(Some(n)))) if n.abs() >= EXACT_INTEGERS)
+    };
+    let is_mixed = types.iter().any(DataType::is_floating)
+        && (types.iter().any(DataType::is_decimal) || operands.iter().any(is_long));
     if is_mixed {
         let floats = operands
             .iter()

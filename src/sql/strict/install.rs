@@ -6,19 +6,19 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use super::constants::{CompareExactly, TO_DECIMAL};
+use super::constants::TO_DECIMAL;
 use super::date_plus_time::KeepTimeOfDay;
 use super::decimal_overflow::CHECKED_DIGITS;
 use super::decimal_percentile::PercentileOfFloats;
 use super::floats::{FLOAT_KEY, UNSIGNED_NAN};
 use super::integer_overflow::FUNCTIONS;
-use super::intervals::{IN_DAYS, LENGTH};
+use super::intervals::{IN_DAYS, LENGTH, NULL_IF_AS_LONG, TAGGED};
 use super::list_order::COMPARE_NESTED;
 use super::relations::CorrectRelations;
 use super::substring::FROM_EITHER_END;
 use super::sum_overflow::checked_sum;
-use super::typed::CorrectTypedPlan;
-use super::zones::ZoneInstants;
+use super::typed::{CorrectBeforeCoercion, CorrectTypedPlan};
+use super::zones::{WITHOUT_OFFSET, ZoneInstants};
 
 /// Marks a session that has them.
 #[derive(Debug)]
@@ -40,6 +40,9 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         &TO_DECIMAL,
         &LENGTH,
         &IN_DAYS,
+        &TAGGED,
+        &NULL_IF_AS_LONG,
+        &WITHOUT_OFFSET,
         &FROM_EITHER_END,
         &UNSIGNED_NAN,
         &FLOAT_KEY,
@@ -69,7 +72,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
     let coercion = rules
         .iter()
         .position(|rule| rule.name() == TypeCoercion::new().name());
-    rules.insert(coercion.unwrap_or(0), Arc::new(CompareExactly));
+    rules.insert(coercion.unwrap_or(0), Arc::new(CorrectBeforeCoercion));
     builder.with_analyzer_rule(Arc::new(CorrectTypedPlan))
 }
 

@@ -6,22 +6,28 @@
 use std::mem::take;
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, IntervalMonthDayNanoArray};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, Decimal128Array, IntervalMonthDayNanoArray, StructArray,
+};
 use datafusion::arrow::compute::cast as cast_array;
+use datafusion::arrow::compute::kernels::cmp::eq;
+use datafusion::arrow::compute::nullif;
 use datafusion::arrow::datatypes::{
-    DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+    DataType, Field, Fields, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit, TimeUnit,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, not_impl_err};
-use datafusion::functions::core::expr_fn::{coalesce, get_field, r#struct};
+use datafusion::functions::core::expr_fn::{coalesce, get_field};
+use datafusion::functions::datetime::expr_fn::date_part;
 use datafusion::functions::regex::expr_fn::regexp_replace;
 use datafusion::functions_aggregate::min_max::{Max, Min, min};
 use datafusion::logical_expr::{
     Aggregate, AggregateUDF, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
     ScalarUDF, SortExpr, Subquery, Window, WindowFrameBound, WindowFrameUnits,
-    WindowFunctionDefinition, cast, lit, when,
+    WindowFunctionDefinition, cast, lit,
 };
 
 use super::comparison::compared;
@@ -123,16 +129,50 @@ fn sort_keys(order: &mut [SortExpr]) -> impl Iterator<Item = &mut Expr> {
 }
 
 /// A value that sorts by the length of `span`, and from which [`untagged`] gets `span` back.
-fn tagged(span: Expr) -> Result<Expr> {
-    when(
-        span.clone().is_not_null(),
-        r#struct(vec![length(span.clone()), span]),
-    )
-    .end()
+fn tagged(span: Expr) -> Expr {
+    TAGGED.call(vec![span])
 }
 
+pub(super) static TAGGED: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
+    fn members(span: &DataType) -> Fields {
+        Fields::from(vec![
+            Field::new("length", LENGTH_TYPE, true),
+            Field::new("span", span.clone(), true),
+        ])
+    }
+    function(
+        "interval_with_length",
+        |span, _| DataType::Struct(members(span)),
+        |arguments| {
+            let [spans] = take_function_args("interval_with_length", arguments)?;
+            let columns = vec![lengths(arguments)?, Arc::clone(spans)];
+            Ok(Arc::new(StructArray::try_new(
+                members(spans.data_type()),
+                columns,
+                spans.nulls().cloned(),
+            )?))
+        },
+    )
+});
+
+/// `nullif` by length. Its third argument is NULL, which tells the planner that its result can be.
+pub(super) static NULL_IF_AS_LONG: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
+    function(
+        "null_if_as_long",
+        |span, _| span.clone(),
+        |arguments| {
+            let [spans, others, _] = take_function_args("null_if_as_long", arguments)?;
+            let length_of = |spans| lengths(std::slice::from_ref(spans));
+            Ok(nullif(
+                spans,
+                &eq(&length_of(spans)?, &length_of(others)?)?,
+            )?)
+        },
+    )
+});
+
 fn untagged(tagged: Expr) -> Expr {
-    get_field(tagged, "c1")
+    get_field(tagged, "span")
 }
 
 /// Corrects one part of an expression, whose types have been coerced.
@@ -156,23 +196,30 @@ pub(super) fn compare_lengths(mut expr: Expr, schema: &DFSchema) -> Result<Trans
             by_length([&mut *test.expr], schema)? && of_lengths(&mut test.subquery)?
         }
         Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
-            ("date_part", [part, span]) if matches!(type_of(span), DataType::Duration(_)) => {
-                let is_epoch = part
+            ("date_part", [part, span]) => {
+                let part = part
                     .as_literal()
                     .and_then(ScalarValue::try_as_str)
                     .flatten();
-                !is_epoch.is_some_and(|part| part.eq_ignore_ascii_case("epoch"))
-                    && set(span, |span| IN_DAYS.call(vec![span]))
+                match (
+                    type_of(span),
+                    part.is_some_and(|part| part.eq_ignore_ascii_case("epoch")),
+                ) {
+                    (DataType::Duration(_), false) => set(span, |span| IN_DAYS.call(vec![span])),
+                    // In seconds, a whole year has 365.25 days and not 360.
+                    (DataType::Interval(_), true) => {
+                        let years = cast(date_part(lit("year"), span.clone()), DataType::Float64);
+                        return Ok(Transformed::yes(expr + years * lit(5.25 * 86_400.0)));
+                    }
+                    _ => false,
+                }
             }
             ("nullif", [value, other]) if is_interval(value, schema)? => {
-                let differs = length(value.clone()).eq(length(take(other))).is_not_true();
-                return Ok(Transformed::yes(when(differs, take(value)).end()?));
+                let arguments = vec![take(value), take(other), lit(ScalarValue::Null)];
+                return Ok(Transformed::yes(NULL_IF_AS_LONG.call(arguments)));
             }
             ("greatest" | "least", [first, ..]) if is_interval(first, schema)? => {
-                call.args = take(&mut call.args)
-                    .into_iter()
-                    .map(tagged)
-                    .collect::<Result<_>>()?;
+                call.args = take(&mut call.args).into_iter().map(tagged).collect();
                 return Ok(Transformed::yes(untagged(expr)));
             }
             (name, [list, ..]) if compares_items(name) && has_intervals(&type_of(list)) => {
@@ -376,7 +423,7 @@ fn regroup(groups: &Aggregate, schema: &DFSchema) -> Result<LogicalPlan> {
         } else if is_interval(key, schema)? {
             let (span, name) = (take(key).unalias(), format!("__interval_{place}"));
             *key = length(span.clone()).alias(format!("__length_{place}"));
-            calls.push(min(tagged(span)?).alias(&name));
+            calls.push(min(tagged(span)).alias(&name));
             results[place] = untagged(Column::from_name(name).into());
         }
     }
@@ -400,7 +447,7 @@ fn with_tags(call: &mut Expr, schema: &DFSchema) -> Result<Expr> {
         _ => &mut [],
     };
     match arguments {
-        [span] if is_interval(span, schema)? => *span = tagged(take(span))?,
+        [span] if is_interval(span, schema)? => *span = tagged(take(span)),
         _ => return Ok(column),
     }
     // The optimizer tells columns apart by their names, and this one has another type than the result.

@@ -3,6 +3,7 @@
 //! Corrections apply to a statement's syntax (`statement`), to each table as it is planned (`relations`), and to the
 //! plan once its types are known (`typed`). Each correction has a section of its name in `tests/sql/strict_*.slt`, which also shows DataFusion's answer.
 
+mod any_of_list;
 mod clauses;
 mod comparison;
 mod constants;

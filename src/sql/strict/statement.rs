@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
     Set, SetExpr, VisitorMut,
 };
 
+use super::any_of_list::mind_nulls;
 use super::clauses::check_clauses;
 use super::constants::keep_digits;
 use super::ctes::run_once;
@@ -34,7 +35,7 @@ pub(in crate::sql) fn correct_statement(
     Ok(())
 }
 
-/// Rewrites `FROM t`, `WITH ROLLUP` and `SET TIME ZONE`, which DataFusion parses and does not use.
+/// Rewrites `FROM t`, `WITH ROLLUP` and `SET TIME ZONE`, which DataFusion parses and does not use, and `= ANY`.
 struct Spellings;
 
 impl VisitorMut for Spellings {
@@ -55,6 +56,11 @@ impl VisitorMut for Spellings {
                 values,
             };
         }
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        mind_nulls(expr);
         Continue(())
     }
 

@@ -1,13 +1,16 @@
-//! The corrections that need each expression's type. They share one pass over the plan.
+//! The corrections that need each expression's type. They share two passes over the plan, one on each side of the
+//! coercion of types.
+
+use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::constants::cast_by_digits;
+use super::constants::{cast_by_digits, compared_exactly};
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
 use super::floats::{compare_floats, sort_floats};
@@ -16,8 +19,40 @@ use super::intervals::{compare_lengths, key_on_lengths};
 use super::list_order::{compare_nested, place_outer_nulls};
 use super::substring::count_from_end;
 use super::using_joins::check_is_written_out;
-use super::zones::read_in_zone;
-use crate::compat::rewrite_whole_expressions;
+use super::zones::{cast_to_local, read_in_zone};
+use crate::compat::{rewrite_expressions, rewrite_whole_expressions};
+use crate::sql::copies::ColumnCopies;
+
+/// It must precede the coercion of types.
+#[derive(Debug)]
+pub(super) struct CorrectBeforeCoercion;
+
+impl AnalyzerRule for CorrectBeforeCoercion {
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        let mut copies = ColumnCopies::default();
+        plan.transform_up_with_subqueries(|node| {
+            let schema = merge_schema(&node.inputs());
+            let node = rewrite_expressions(node, &|part| {
+                cast_to_local(part, &schema, zone_of(config))
+                    .transform_data(|part| compared_exactly(part, &schema))
+            });
+            node?.transform_data(|node| copies.bound(node))
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "correct_before_coercion"
+    }
+}
+
+fn zone_of(config: &ConfigOptions) -> Option<&str> {
+    config
+        .execution
+        .time_zone
+        .as_ref()
+        .map(|zone| zone.as_str())
+}
 
 /// It must follow the coercion of types.
 #[derive(Debug)]
@@ -25,11 +60,7 @@ pub(super) struct CorrectTypedPlan;
 
 impl AnalyzerRule for CorrectTypedPlan {
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let zone = config
-            .execution
-            .time_zone
-            .as_ref()
-            .map(|zone| zone.as_str());
+        let zone = zone_of(config);
         plan.transform_up_with_subqueries(|node| {
             check_is_written_out(&node)?;
             let schema = merge_schema(&node.inputs());
@@ -37,6 +68,7 @@ impl AnalyzerRule for CorrectTypedPlan {
                 check_keeps_time_of_day(&part, &schema)?;
                 check_is_drawn_once(&part)?;
                 count_from_end(part)
+                    .transform_data(name_result_apart)?
                     .transform_data(|part| with_overflow_checked(part, &schema))?
                     .transform_data(|part| cast_by_digits(part, &schema))?
                     .transform_data(|part| read_in_zone(part, &schema, zone))?
@@ -72,4 +104,24 @@ fn check_is_drawn_once(expr: &Expr) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// In `x IN (SELECT CAST(k AS BIGINT) … WHERE k = outer.k)` the result and the correlated column are both called `k`,
+/// and DataFusion fails to make a join of it.
+fn name_result_apart(mut expr: Expr) -> Result<Transformed<Expr>> {
+    let query = match &mut expr {
+        Expr::InSubquery(test) => &mut test.subquery,
+        Expr::SetComparison(test) => &mut test.subquery,
+        _ => return Ok(Transformed::no(expr)),
+    };
+    if let LogicalPlan::Projection(columns) = &*query.subquery
+        && let [result @ (Expr::Cast(_) | Expr::Alias(_))] = &columns.expr[..]
+        && !query.outer_ref_columns.is_empty()
+    {
+        let result = vec![result.clone().unalias().alias("__result")];
+        let columns = Projection::try_new(result, Arc::clone(&columns.input))?;
+        query.subquery = Arc::new(LogicalPlan::Projection(columns));
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
 }

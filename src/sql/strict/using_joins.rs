@@ -25,7 +25,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::using_names::{Visible, resolve_keys, resolve_select};
 use crate::sql::copies::flatten_coalesce;
-use crate::sql::syntax::{call, each_branch, query_of, select_all, subquery, table_named};
+use crate::sql::syntax::{binary, call, each_branch, query_of, select_all, subquery, table_named};
 
 /// Turns each `SELECT … USING` in the body of `query` into `SELECT * FROM (SELECT … USING)`.
 pub(super) fn as_subqueries(query: &mut Query) {
@@ -344,12 +344,4 @@ fn first_known(left: Expr, right: Expr) -> Expr {
     let mut merged = call("coalesce", vec![left, right]);
     flatten_coalesce(&mut merged);
     merged
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp {
-        left: Box::new(left),
-        op,
-        right: Box::new(right),
-    }
 }

@@ -5,19 +5,23 @@
 //! is. And without a session's zone its `now()` has no zone either, so `AT TIME ZONE` shifts it the wrong way.
 
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use datafusion::arrow::array::{AsArray, StringViewArray};
+use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions::datetime::{timezone, to_local_time};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawScalarExpr};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, cast, try_cast,
+    Cast, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, cast,
 };
+
+use super::function::function;
 
 pub(super) const UTC: &str = "UTC";
 
@@ -45,24 +49,30 @@ pub(super) fn read_in_zone(
     session: Option<&str>,
 ) -> Result<Transformed<Expr>> {
     let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
-    // Gives an instant the session's zone, unless `from_unixtime` has just been told another.
-    let to_session = |instant: &mut Expr| {
-        let Some(session) = session else {
-            return false;
-        };
-        let own = type_of(instant);
-        let is_told =
-            matches!(instant, Expr::ScalarFunction(call) if call.name() == "from_unixtime");
-        let differs = !is_told && zone_of(&own).is_some_and(|zone| zone != session);
-        if differs {
-            *instant = cast(take(instant), in_zone(&own, session));
-        }
-        differs
-    };
     let is_local = |t: &DataType| t.is_string() || t.is_temporal() && zone_of(t).is_none();
-    let (value, target) = match &mut expr {
-        Expr::Cast(cast) => (&mut *cast.expr, cast.field.data_type()),
-        Expr::TryCast(cast) => (&mut *cast.expr, cast.field.data_type()),
+    let is_elsewhere =
+        |t: &DataType| session.filter(|session| zone_of(t).is_some_and(|zone| zone != *session));
+    let has_changed = match &mut expr {
+        Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
+            let target = field.data_type().clone();
+            if matches!(target, DataType::Timestamp(_, None))
+                && is_outside_utc(&type_of(value), session)
+            {
+                return plan_err!(
+                    "{value} is an instant among dates or local times. Cast them all to TIMESTAMPTZ, or to TIMESTAMP"
+                );
+            }
+            if let Some(session) = is_elsewhere(&target).filter(|_| is_local(&type_of(value))) {
+                *field = Arc::new(
+                    field
+                        .as_ref()
+                        .clone()
+                        .with_data_type(in_zone(&target, session)),
+                );
+                return Ok(Transformed::yes(cast(expr, target)));
+            }
+            is_local(&target) && to_session(value, schema, session)
+        }
         // DataFusion takes whole seconds for a local time.
         Expr::ScalarFunction(call)
             if call.name() == "to_timestamp"
@@ -73,9 +83,17 @@ pub(super) fn read_in_zone(
             let instant = DataType::Timestamp(TimeUnit::Second, zone_of(&own).map(Into::into));
             return Ok(Transformed::yes(cast(cast(seconds, instant), own)));
         }
-        _ if session.is_none() => return Ok(Transformed::no(expr)),
+        _ if session.is_none() => false,
+        Expr::WindowFunction(call) if matches!(call.fun.name(), "lag" | "lead") => {
+            let [instant, _, default] = &mut call.params.args[..] else {
+                return Ok(Transformed::no(expr));
+            };
+            let zone = is_elsewhere(&type_of(instant)).filter(|_| is_local(&type_of(default)));
+            zone.map(|zone| *default = cast(take(default), in_zone(&type_of(instant), zone)))
+                .is_some()
+        }
         other => {
-            let before = other.clone();
+            let before = type_of(other);
             let instants = match other {
                 Expr::ScalarFunction(call) if READ_FIELDS.contains(&call.name()) => {
                     Vec::from_iter(&mut call.args)
@@ -86,36 +104,99 @@ pub(super) fn read_in_zone(
                 }
                 _ => vec![],
             };
-            return Ok(
-                match instants
-                    .into_iter()
-                    .map(to_session)
-                    .filter(|differs| *differs)
-                    .count()
-                {
-                    0 => Transformed::no(expr),
-                    _ => Transformed::yes(expr.cast_to(&type_of(&before), schema)?),
-                },
-            );
+            let moved = instants
+                .into_iter()
+                .map(|instant| to_session(instant, schema, session));
+            if moved.filter(|has_moved| *has_moved).count() > 0 {
+                return expr.cast_to(&before, schema).map(Transformed::yes);
+            }
+            false
         }
     };
-    let mut has_changed = is_local(target) && to_session(value);
-    if matches!(target, DataType::Timestamp(_, None))
-        && zone_of(&type_of(value)).is_some_and(|zone| !matches!(zone, UTC | "+00:00"))
-    {
-        (*value, has_changed) = (to_local_time().call(vec![take(value)]), true);
-    } else if let Some(session) =
-        session.filter(|session| zone_of(target).is_some_and(|zone| zone != *session))
-        && is_local(&type_of(value))
-    {
-        let local = in_zone(target, session);
-        return Ok(Transformed::yes(match expr {
-            Expr::TryCast(to) => cast(try_cast(*to.expr, local), to.field.data_type().clone()),
-            Expr::Cast(to) => cast(cast(*to.expr, local), to.field.data_type().clone()),
-            other => other,
-        }));
-    }
     Ok(Transformed::new_transformed(expr, has_changed))
+}
+
+fn is_outside_utc(data_type: &DataType, session: Option<&str>) -> bool {
+    zone_of(data_type).is_some_and(|own| !matches!(session.unwrap_or(own), UTC | "+00:00"))
+}
+
+/// Gives an `instant` the session's zone, unless `from_unixtime` has just been told another. Tells whether it did.
+fn to_session(instant: &mut Expr, schema: &DFSchema, session: Option<&str>) -> bool {
+    let Some((session, own)) =
+        session.and_then(|session| Some((session, instant.get_type(schema).ok()?)))
+    else {
+        return false;
+    };
+    let is_told = matches!(instant, Expr::ScalarFunction(call) if call.name() == "from_unixtime");
+    let differs = !is_told && zone_of(&own).is_some_and(|zone| zone != session);
+    if differs {
+        *instant = cast(take(instant), in_zone(&own, session));
+    }
+    differs
+}
+
+/// Corrects a cast that a statement itself makes to a date or a local time, before coercion adds others.
+pub(super) fn cast_to_local(
+    mut expr: Expr,
+    schema: &DFSchema,
+    session: Option<&str>,
+) -> Transformed<Expr> {
+    let (Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })) =
+        &mut expr
+    else {
+        return Transformed::no(expr);
+    };
+    let is_time = matches!(field.data_type(), DataType::Timestamp(_, None));
+    let function = match value.get_type(schema) {
+        Ok(own) if own.is_string() && (is_time || *field.data_type() == DataType::Date32) => {
+            let constant = value
+                .as_literal()
+                .and_then(|text| text.try_as_str())
+                .flatten();
+            if constant.is_some_and(|text| local_part(text) == text) {
+                return Transformed::no(expr);
+            }
+            Arc::clone(&WITHOUT_OFFSET)
+        }
+        Ok(own) if is_time && is_outside_utc(&own, session) => {
+            to_session(value, schema, session);
+            to_local_time()
+        }
+        _ => return Transformed::no(expr),
+    };
+    **value = function.call(vec![take(value)]);
+    Transformed::yes(expr)
+}
+
+/// A text's date and time are those that it spells. Arrow's cast moves them to UTC by the text's offset.
+pub(super) static WITHOUT_OFFSET: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
+    function(
+        "without_offset",
+        |_, _| DataType::Utf8View,
+        |arguments| {
+            let [texts] = take_function_args("without_offset", arguments)?;
+            let texts = cast_array(texts, &DataType::Utf8View)?;
+            let local = texts
+                .as_string_view()
+                .iter()
+                .map(|text| text.map(local_part));
+            Ok(Arc::new(StringViewArray::from_iter(local)))
+        },
+    )
+});
+
+/// `2024-03-10 23:30:00` for `2024-03-10 23:30:00-05:00`.
+fn local_part(text: &str) -> &str {
+    let is_time = |c: char| c.is_ascii_digit() || ":. ".contains(c);
+    match text
+        .split_once(':')
+        .map(|(_, rest)| rest.trim_start_matches(is_time))
+    {
+        Some(offset) if offset.starts_with(['+', '-']) && offset[1..].chars().all(is_time) => {
+            text[..text.len() - offset.len()].trim_end()
+        }
+        _ => text,
+    }
 }
 
 /// Gives each instant that a statement makes a zone.
