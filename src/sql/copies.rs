@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::mem::take;
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{self, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, VisitorMut,
@@ -198,56 +198,4 @@ fn inputs_of(node: &LogicalPlan) -> Result<Vec<&LogicalPlan>> {
         })?;
     }
     Ok(inputs)
-}
-
-/// How many mentions of a table's columns each computed column stands for, by its name.
-///
-/// A filter is pushed down by writing out the columns that it reads. Over 20 steps that each compute
-/// `CASE WHEN k > 0 THEN k ELSE -k END AS k`, that is three to the power of 20 mentions.
-#[derive(Default)]
-pub(super) struct ColumnCopies(HashMap<String, usize>);
-
-impl ColumnCopies {
-    /// Takes each `node` after its inputs, and keeps a condition that would grow too much where it is.
-    pub(super) fn bound(&mut self, node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let condition = match &node {
-            LogicalPlan::Filter(filter) => Some(&filter.predicate),
-            LogicalPlan::Join(join) => join.filter.as_ref(),
-            LogicalPlan::Projection(columns) => {
-                let names = columns
-                    .schema
-                    .fields()
-                    .iter()
-                    .map(|field| field.name().clone());
-                let counts =
-                    Vec::from_iter(names.zip(columns.expr.iter().map(|expr| self.of(expr).0)));
-                self.0.extend(counts);
-                None
-            }
-            _ => None,
-        };
-        if condition
-            .map(|condition| self.of(condition))
-            .is_none_or(|(all, own)| all <= MAX_EXPRESSION_COPIES.max(own * MAX_GROWTH))
-        {
-            return Ok(Transformed::no(node));
-        }
-        // No filter passes a limit, and no table reaches this one.
-        node.map_children(|input| {
-            LogicalPlanBuilder::from(input)
-                .limit(0, Some(usize::MAX >> 2))?
-                .build()
-                .map(Transformed::yes)
-        })
-    }
-
-    /// The mentions in `expr` when it is written out, and as it is.
-    fn of(&self, expr: &logical_expr::Expr) -> (usize, usize) {
-        expr.column_refs_counts()
-            .into_iter()
-            .fold((0, 0), |(all, own), (column, count)| {
-                let each = self.0.get(&column.name).map_or(1, |copies| *copies.max(&1));
-                (each.saturating_mul(count).saturating_add(all), own + count)
-            })
-    }
 }

@@ -19,7 +19,16 @@ pub(super) fn function(
     returns: fn(&DataType, &DataType) -> DataType,
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
 ) -> Arc<ScalarUDF> {
-    let signature = Signature::variadic_any(Volatility::Immutable);
+    with_volatility(Volatility::Immutable, name, returns, compute)
+}
+
+pub(super) fn with_volatility(
+    volatility: Volatility,
+    name: &'static str,
+    returns: fn(&DataType, &DataType) -> DataType,
+    compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+) -> Arc<ScalarUDF> {
+    let signature = Signature::variadic_any(volatility);
     Arc::new(
         Function {
             name,

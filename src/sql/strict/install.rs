@@ -6,6 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
+use super::column_copies::COMPUTED_HERE;
 use super::constants::TO_DECIMAL;
 use super::date_plus_time::KeepTimeOfDay;
 use super::decimal_overflow::CHECKED_DIGITS;
@@ -40,6 +41,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         &TO_DECIMAL,
         &LENGTH,
         &IN_DAYS,
+        &COMPUTED_HERE,
         &TAGGED,
         &NULL_IF_AS_LONG,
         &WITHOUT_OFFSET,

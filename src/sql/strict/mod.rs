@@ -5,6 +5,7 @@
 
 mod any_of_list;
 mod clauses;
+mod column_copies;
 mod comparison;
 mod constants;
 mod ctes;

@@ -10,6 +10,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::column_copies::ColumnCopies;
 use super::constants::{cast_by_digits, compared_exactly};
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
@@ -21,7 +22,6 @@ use super::substring::count_from_end;
 use super::using_joins::check_is_written_out;
 use super::zones::{cast_to_local, read_in_zone};
 use crate::compat::{rewrite_expressions, rewrite_whole_expressions};
-use crate::sql::copies::ColumnCopies;
 
 /// It must precede the coercion of types.
 #[derive(Debug)]
@@ -36,7 +36,7 @@ impl AnalyzerRule for CorrectBeforeCoercion {
                 cast_to_local(part, &schema, zone_of(config))
                     .transform_data(|part| compared_exactly(part, &schema))
             });
-            node?.transform_data(|node| copies.bound(node))
+            node?.transform_data(|node| Ok(copies.bound(node)))
         })
         .data()
     }
