@@ -1,4 +1,4 @@
-//! Stops a build that needs the bridge and lacks it, before a second DataFusion is compiled. See `bridge/README.md`.
+//! Stops a build that needs the bridge and lacks it, with the lines to add. See `bridge/README.md`.
 
 use std::env::var_os;
 
