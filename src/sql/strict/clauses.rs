@@ -328,6 +328,9 @@ fn check_table(table: &TableFactor) -> Checked {
 
 fn check_alias(alias: &TableAlias) -> Checked {
     fields!(alias => TableAlias, used: [explicit name columns], refused: [at]);
+    // The parser takes the first word of DuckDB's join for an alias.
+    let is_keyword = !explicit && name.to_string().eq_ignore_ascii_case("positional");
+    refuse_any(is_keyword.then_some("POSITIONAL JOIN"))?;
     for column in columns {
         fields!(column => TableAliasColumnDef, used: [name], refused: [data_type = "A type in a table's alias"]);
     }

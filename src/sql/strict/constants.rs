@@ -41,14 +41,14 @@ pub(super) fn keep_digits(statement: &mut Statement) {
     let _ = visit_mut(
         statement,
         &mut LongConstants {
-            in_arithmetic: vec![],
+            among_doubles: vec![],
         },
     );
 }
 
 struct LongConstants {
-    /// For each expression that the visit is inside, whether its parts are the operands of arithmetic.
-    in_arithmetic: Vec<bool>,
+    /// For each expression that the visit is inside, whether its parts may be mixed with doubles.
+    among_doubles: Vec<bool>,
 }
 
 impl VisitorMut for LongConstants {
@@ -56,12 +56,13 @@ impl VisitorMut for LongConstants {
 
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
         use BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
-        self.in_arithmetic.push(match expr {
+        self.among_doubles.push(match expr {
             ast::Expr::BinaryOp { op, .. } => {
                 matches!(op, Plus | Minus | Multiply | Divide | Modulo)
             }
+            ast::Expr::Function(_) | ast::Expr::Case { .. } => true,
             ast::Expr::Nested(_) | ast::Expr::UnaryOp { .. } => {
-                self.in_arithmetic.last() == Some(&true)
+                self.among_doubles.last() == Some(&true)
             }
             _ => false,
         });
@@ -69,7 +70,7 @@ impl VisitorMut for LongConstants {
     }
 
     fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
-        self.in_arithmetic.pop();
+        self.among_doubles.pop();
         // The minus is an operator of its own, so the least integers of 64 bits count too.
         let (is_negated, unsigned) = match &mut *expr {
             ast::Expr::UnaryOp {
@@ -81,7 +82,7 @@ impl VisitorMut for LongConstants {
         if let ast::Expr::Value(constant) = unsigned
             && let Value::Number(text, _) = &constant.value
             && let Some(decimal) =
-                as_long_decimal(text, is_negated, self.in_arithmetic.last() == Some(&true))
+                as_long_decimal(text, is_negated, self.among_doubles.last() == Some(&true))
         {
             *unsigned = decimal;
         }
@@ -89,15 +90,16 @@ impl VisitorMut for LongConstants {
     }
 }
 
-/// A fraction in arithmetic stays a double, so that `180 / 3.14159265358979323846` is not cut to a few places.
-fn as_long_decimal(text: &str, is_negated: bool, in_arithmetic: bool) -> Option<ast::Expr> {
+/// A fraction in arithmetic, a call or a `CASE` stays a double. As a decimal it would cut its neighbours to a few
+/// places, as in `180 / 3.14159265358979323846`.
+fn as_long_decimal(text: &str, is_negated: bool, among_doubles: bool) -> Option<ast::Expr> {
     let text = text.replace('_', "");
     let is_kept = match text.bytes().all(|digit| digit.is_ascii_digit()) {
         true => text
             .parse::<u64>()
             .is_ok_and(|n| !is_negated || n <= 1 << 63),
         false => {
-            in_arithmetic
+            among_doubles
                 || text.parse::<f64>().ok()?.to_string().parse().ok()
                     == text.parse::<BigDecimal>().ok()
         }
@@ -152,6 +154,23 @@ pub(super) fn compared_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Tran
         }
     }
     Ok(Transformed::new_transformed(expr, is_mixed))
+}
+
+/// Has the constants of a column of `VALUES` all keep their digits, where one of them is a decimal.
+pub(super) fn share_a_type(column: Vec<&mut Expr>) {
+    if column.iter().any(|value| long_constant(value).is_some()) {
+        let is_too_long = |value: &&mut Expr| {
+            matches!(value.as_literal(), Some(ScalarValue::Float64(_)))
+                && as_decimal(value).is_none()
+        };
+        let needs_doubles = column.iter().any(is_too_long);
+        for value in column {
+            *value = match needs_doubles {
+                true => cast(take(value), DataType::Float64),
+                false => as_decimal(value).unwrap_or_else(|| take(value)),
+            };
+        }
+    }
 }
 
 fn as_decimal(constant: &Expr) -> Option<Expr> {

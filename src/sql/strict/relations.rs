@@ -19,6 +19,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::clauses::check_planned_table;
+use super::constants::share_a_type;
 use super::typed::CorrectTypedPlan;
 use super::using_joins::plan_using;
 use crate::sql::copies::limit_table_copies;
@@ -93,9 +94,15 @@ fn plan_values(
             .map(|value| context.sql_to_expr(value.clone(), &no_columns))
             .collect()
     });
-    LogicalPlanBuilder::values(rows.collect::<Result<_>>()?)?
-        .build()
-        .map(Some)
+    let mut rows: Vec<Vec<_>> = rows.collect::<Result<_>>()?;
+    for place in 0..rows.first().map_or(0, Vec::len) {
+        share_a_type(
+            rows.iter_mut()
+                .filter_map(|row| row.get_mut(place))
+                .collect(),
+        );
+    }
+    LogicalPlanBuilder::values(rows)?.build().map(Some)
 }
 
 /// A table function's arguments are computed while it is planned, before any rule can check their arithmetic.

@@ -20,7 +20,7 @@ use super::intervals::{compare_lengths, key_on_lengths};
 use super::list_order::{compare_nested, place_outer_nulls};
 use super::substring::count_from_end;
 use super::using_joins::check_is_written_out;
-use super::zones::{cast_to_local, read_in_zone};
+use super::zones::{cast_to_local, compare_as_instants, read_in_zone};
 use crate::compat::{rewrite_expressions, rewrite_whole_expressions};
 
 /// It must precede the coercion of types.
@@ -34,6 +34,7 @@ impl AnalyzerRule for CorrectBeforeCoercion {
             let schema = merge_schema(&node.inputs());
             let node = rewrite_expressions(node, &|part| {
                 cast_to_local(part, &schema, zone_of(config))
+                    .transform_data(|part| Ok(compare_as_instants(part, &schema)))?
                     .transform_data(|part| compared_exactly(part, &schema))
             });
             node?.transform_data(|node| Ok(copies.bound(node)))

@@ -21,6 +21,7 @@ use datafusion::logical_expr::{
     ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, cast,
 };
 
+use super::comparison::compared;
 use super::function::function;
 
 pub(super) const UTC: &str = "UTC";
@@ -133,6 +134,30 @@ fn to_session(instant: &mut Expr, schema: &DFSchema, session: Option<&str>) -> b
         *instant = cast(take(instant), in_zone(&own, session));
     }
     differs
+}
+
+/// A date that is compared with an instant becomes an instant. Coercion would make both of them local times.
+pub(super) fn compare_as_instants(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let operands = compared(&mut expr);
+    let types = Vec::from_iter(
+        operands
+            .iter()
+            .map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)),
+    );
+    let Some(zone) = types.iter().find_map(zone_of) else {
+        return Transformed::no(expr);
+    };
+    // Microseconds reach `9999-12-31`.
+    let instant = DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()));
+    let dates = operands
+        .into_iter()
+        .zip(&types)
+        .filter(|(_, own)| matches!(own, DataType::Date32 | DataType::Date64));
+    let has_changed = dates
+        .map(|(date, _)| *date = cast(take(date), instant.clone()))
+        .count()
+        > 0;
+    Transformed::new_transformed(expr, has_changed)
 }
 
 /// Corrects a cast that a statement itself makes to a date or a local time, before coercion adds others.
