@@ -65,7 +65,8 @@ def test_nested_joins_with_using_plan_each_table_once():
 def test_a_filter_over_many_computed_steps_stays_small():
     step = "c{1} AS (SELECT CASE WHEN k > 0 THEN k ELSE -k END AS k FROM c{0})"
     ctes = ", ".join(step.format(level, level + 1) for level in range(20))
-    sql = f"WITH c0 AS (SELECT value - 1 AS k FROM range(3)), {ctes} SELECT count(*) FROM c20 WHERE k > 0"
+    sql = f"WITH c0 AS (SELECT value - 1 AS k FROM range(3)), {ctes} "
+    sql += "SELECT count(*) FROM c20 WHERE k > 0"
     assert only_value(datafusion_dpp.connect(), sql) == 2
 
 

@@ -99,7 +99,11 @@ FORMS = {
             "(<instant> <op> <date>)",
         ],
         "intervals": ["(<span> <op> <span>)"],
-        "lists": ["array_has(<list>, <count>)", "(<list> <op> <list>)", "(<int> = ANY (coalesce(<list>, [1])))"],
+        "lists": [
+            "array_has(<list>, <count>)",
+            "(<list> <op> <list>)",
+            "(<int> = ANY (coalesce(<list>, [1])))",
+        ],
     },
     "int": {
         "arithmetic": [
