@@ -8,6 +8,7 @@ mod per_statement;
 mod running;
 mod transaction;
 
+#[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use file_index::refuse;
 pub use file_index::{FileIndex, TableVersion};
 #[cfg(feature = "iceberg")]
