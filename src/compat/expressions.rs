@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 /// `node` with `change` applied to each part of its expressions, innermost first. Its columns keep
 /// their names.
@@ -29,4 +29,12 @@ pub(crate) fn rewrite_whole_expressions(
         Expr::GroupingSet(_) => expr.map_children(rewrite),
         _ => rewrite(expr),
     })
+}
+
+pub(crate) fn is_comparison(operator: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    matches!(
+        operator,
+        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+    )
 }

@@ -15,7 +15,7 @@ mod nested_dynamic_filter;
 mod rules;
 
 pub(crate) use batch_nullability::{under_projection, with_declared_schema};
-pub(crate) use expressions::{rewrite_expressions, rewrite_whole_expressions};
+pub(crate) use expressions::{is_comparison, rewrite_expressions, rewrite_whole_expressions};
 pub(crate) use footer_evidence::{Reliance, with_keys, with_schema, without_false_evidence};
 pub(crate) use footer_versions::{footers_of_version, forget_other_version};
 pub(crate) use rules::{install, install_logical};

@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+use super::expressions::is_comparison;
 use super::expressions::rewrite_expressions;
 
 /// It runs after the casts to nanoseconds are added, and before those of constants are evaluated.
@@ -86,18 +87,13 @@ struct Sides<'a> {
 
 impl Sides<'_> {
     fn comparison(&self, expr: &Expr) -> Option<Expr> {
-        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+        use Operator::{GtEq, LtEq};
         let compare = |left, op, right| {
             let (left, right) = self.aligned(left, op, right)?;
             Some(binary_expr(left, op, right))
         };
         match expr {
-            Expr::BinaryExpr(both)
-                if matches!(
-                    both.op,
-                    Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
-                ) =>
-            {
+            Expr::BinaryExpr(both) if is_comparison(both.op) => {
                 compare(&both.left, both.op, &both.right)
             }
             Expr::Between(Between {

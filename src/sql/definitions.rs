@@ -1,8 +1,9 @@
-//! Lets views and prepared statements learn columns, as queries do.
+//! Lets a view learn columns, as a query does.
 //!
-//! DataFusion keeps only their plans, which hold each table as it was. So their statements are kept too, and are
-//! planned again when one of those tables has a successor. Each name keeps the table that it first stood for.
+//! DataFusion keeps only its plan, which holds each table as it was. So its statement is kept too, and is planned
+//! again when one of those tables has a successor. Each name keeps the table that it first stood for.
 
+use datafusion::arrow::datatypes::FieldRef;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
@@ -13,10 +14,9 @@ use datafusion::catalog::{
 use datafusion::common::Result;
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{self, DdlStatement, Deallocate, LogicalPlan};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
@@ -33,7 +33,8 @@ type View = (Weak<dyn TableProvider>, Arc<BoundStatement>);
 #[derive(Debug, Default)]
 pub(crate) struct Definitions {
     views: Mutex<Vec<View>>,
-    prepared: Mutex<HashMap<String, Arc<BoundStatement>>>,
+    /// By name, each with the declared types of its parameters.
+    pub(super) prepared: Mutex<HashMap<String, (BoundStatement, Vec<FieldRef>)>>,
 }
 
 pub(super) fn is_definition(statement: &Statement) -> bool {
@@ -46,51 +47,11 @@ impl Definitions {
         state.config().get_extension().unwrap_or_default()
     }
 
-    /// Keeps the `definition` of what `plan` has just made, and forgets what is gone.
-    pub(super) async fn note(
-        &self,
-        plan: &LogicalPlan,
-        definition: Option<BoundStatement>,
-        ctx: &SessionContext,
-    ) -> Result<()> {
-        use logical_expr::Statement::{Deallocate, Prepare};
-        match (plan, definition.map(Arc::new)) {
-            (LogicalPlan::Ddl(DdlStatement::CreateView(view)), Some(definition)) => {
-                let view = ctx.table_provider(view.name.clone()).await?;
-                self.views.lock().push((Arc::downgrade(&view), definition));
-            }
-            (LogicalPlan::Statement(Prepare(made)), Some(definition)) => {
-                self.prepared.lock().insert(made.name.clone(), definition);
-            }
-            (LogicalPlan::Statement(Deallocate(gone)), _) => {
-                drop(self.prepared.lock().remove(&gone.name))
-            }
-            _ => {}
-        }
-        self.views
-            .lock()
-            .retain(|(view, _)| view.strong_count() > 0);
-        Ok(())
-    }
-
-    /// Prepares the statement `name` again, if one of its tables has a successor.
-    pub(super) async fn renew_prepared(
-        &self,
-        name: &str,
-        ctx: &SessionContext,
-        state: &SessionState,
-    ) -> Result<()> {
-        let known = self.prepared.lock().get(name).cloned();
-        if let Some((definition, plan)) = renewed(known, state).await? {
-            let gone = logical_expr::Statement::Deallocate(Deallocate {
-                name: name.to_owned(),
-            });
-            ctx.execute_logical_plan(LogicalPlan::Statement(gone))
-                .await?;
-            ctx.execute_logical_plan(plan).await?;
-            self.prepared.lock().insert(name.to_owned(), definition);
-        }
-        Ok(())
+    /// Keeps the `definition` of a new `view`, and forgets the views that are gone.
+    pub(super) fn note(&self, view: &Provider, definition: BoundStatement) {
+        let mut views = self.views.lock();
+        views.retain(|(view, _)| view.strong_count() > 0);
+        views.push((Arc::downgrade(view), Arc::new(definition)));
     }
 }
 
@@ -106,31 +67,30 @@ pub(super) fn successor<'a>(
         let (definitions, own) = (Definitions::of(state), Arc::downgrade(table));
         let known = (definitions.views.lock().iter())
             .find_map(|(view, made)| view.ptr_eq(&own).then(|| Arc::clone(made)));
-        let Some((definition, LogicalPlan::Ddl(DdlStatement::CreateView(view)))) =
-            renewed(known, state).await?
+        let Some(known) = known else { return Ok(None) };
+        let Some(definition) = over_successors(&known, state).await? else {
+            return Ok(None);
+        };
+        // A view that no longer fits its tables keeps its old plan, which fails only on the files that differ.
+        let Ok(LogicalPlan::Ddl(DdlStatement::CreateView(view))) =
+            plan_again(definition.clone(), state).await
         else {
             return Ok(None);
         };
         let plan = TypeCoercion::new()
             .analyze(Arc::unwrap_or_clone(view.input), state.config_options())?;
         let view: Provider = Arc::new(ViewTable::new(plan, view.definition));
-        definitions
-            .views
-            .lock()
-            .push((Arc::downgrade(&view), definition));
+        definitions.note(&view, definition);
         Ok(Some(view))
     }
     .boxed()
 }
 
-/// The `definition` over the successors of its tables, with its plan. `None` if no table has one.
-async fn renewed(
-    definition: Option<Arc<BoundStatement>>,
+/// The `definition` over the successors of its tables. `None` if no table has one.
+pub(super) async fn over_successors(
+    definition: &BoundStatement,
     state: &SessionState,
-) -> Result<Option<(Arc<BoundStatement>, LogicalPlan)>> {
-    let Some(mut definition) = definition else {
-        return Ok(None);
-    };
+) -> Result<Option<BoundStatement>> {
     let successors = definition
         .tables
         .iter()
@@ -139,14 +99,21 @@ async fn renewed(
     if successors.iter().all(Option::is_none) {
         return Ok(None);
     }
+    let mut definition = definition.clone();
+    for ((_, table), successor) in definition.tables.iter_mut().zip(successors) {
+        *table = successor.unwrap_or_else(|| Arc::clone(table));
+    }
+    Ok(Some(definition))
+}
+
+/// Plans a `definition` over its own tables, whatever their names stand for now.
+pub(super) async fn plan_again(
+    definition: BoundStatement,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
     let catalogs = MemoryCatalogProviderList::new();
     let defaults = &state.config_options().catalog;
-    for ((name, table), successor) in Arc::make_mut(&mut definition)
-        .tables
-        .iter_mut()
-        .zip(successors)
-    {
-        *table = successor.unwrap_or_else(|| Arc::clone(table));
+    for (name, table) in &definition.tables {
         let name = name
             .clone()
             .resolve(&defaults.default_catalog, &defaults.default_schema);
@@ -163,7 +130,5 @@ async fn renewed(
     }
     let mut state = state.clone();
     state.register_catalog_list(Arc::new(catalogs));
-    // A statement that no longer fits its tables keeps its old plan, which fails only on the files that differ.
-    let plan = BoundStatement::clone(&definition).plan(&state).await;
-    Ok(plan.ok().map(|plan| (definition, plan)))
+    definition.plan(&state).await
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use datafusion::common::{ParamValues, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
+use datafusion::logical_expr::Statement::{Deallocate, Execute, Prepare};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures::FutureExt;
@@ -47,36 +48,56 @@ pub(crate) async fn execute_statement(
         tables,
     };
     let definition = is_definition(&bound.statement).then(|| bound.clone());
-    let plan = bound.plan(&with_tables).boxed().await?;
+    let mut plan = bound.plan(&with_tables).boxed().await?;
+    let definitions = Definitions::of(&state);
+    if let LogicalPlan::Statement(Execute(call)) = &plan {
+        plan = definitions
+            .plan_prepared(call, &state)
+            .boxed()
+            .await?
+            .unwrap_or(plan);
+    }
     check_paths(&plan, &state)?;
 
     // Planning cannot be interrupted. A statement that was cancelled meanwhile must end here, and change nothing.
     tokio::task::yield_now().await;
-    let definitions = Definitions::of(&state);
-    let frame = match &plan {
-        LogicalPlan::Ddl(
-            DdlStatement::CreateExternalTable(_)
-            | DdlStatement::CreateMemoryTable(_)
-            | DdlStatement::CreateView(_)
-            | DdlStatement::DropTable(_)
-            | DdlStatement::DropView(_),
-        ) => make_or_drop(state, plan.clone()).boxed().await?,
-        LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
-            if let LogicalPlan::Statement(logical_expr::Statement::Execute(call)) = &plan {
-                definitions
-                    .renew_prepared(&call.name, ctx, &state)
-                    .boxed()
-                    .await?;
-            }
-            ctx.execute_logical_plan(plan.clone()).boxed().await?
+    match (&plan, definition) {
+        (LogicalPlan::Ddl(DdlStatement::CreateView(view)), Some(definition)) => {
+            let frame = make_or_drop(state, plan.clone()).boxed().await?;
+            definitions.note(&ctx.table_provider(view.name.clone()).await?, definition);
+            Ok(frame)
+        }
+        (
+            LogicalPlan::Ddl(
+                DdlStatement::CreateExternalTable(_)
+                | DdlStatement::CreateMemoryTable(_)
+                | DdlStatement::DropTable(_)
+                | DdlStatement::DropView(_),
+            ),
+            _,
+        ) => make_or_drop(state, plan).boxed().await,
+        (LogicalPlan::Statement(Prepare(made)), Some(definition)) => {
+            definitions.prepare(made, definition)?;
+            no_rows(state)
+        }
+        (LogicalPlan::Statement(Deallocate(gone)), _) if definitions.deallocate(&gone.name) => {
+            no_rows(state)
+        }
+        (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
+            ctx.execute_logical_plan(plan).boxed().await
         }
         // The names that a catalog was asked for are read while this runs.
-        LogicalPlan::Show(_) => return Ok(DataFrame::new(with_tables, plan)),
+        (LogicalPlan::Show(_), _) => Ok(DataFrame::new(with_tables, plan)),
         // The state that opened the tables also scans them, so a table with versions is asked only once.
-        _ => return Ok(DataFrame::new(state, plan)),
-    };
-    definitions.note(&plan, definition, ctx).await?;
-    Ok(frame)
+        _ => Ok(DataFrame::new(state, plan)),
+    }
+}
+
+fn no_rows(state: SessionState) -> Result<DataFrame> {
+    Ok(DataFrame::new(
+        state,
+        LogicalPlanBuilder::empty(false).build()?,
+    ))
 }
 
 /// Runs a `CREATE` or `DROP` without paths as tables, so that DataFusion takes no file of that name for the table.

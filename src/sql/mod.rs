@@ -2,8 +2,8 @@
 //!
 //! 1. `parse` makes a syntax tree, and `chains` and `copies` check that it is small enough to be planned.
 //! 2. `rewrite` turns the syntax that DataFusion lacks into syntax that it has.
-//! 3. `open` opens all the statement's tables at once. A view or prepared statement whose table has gained a
-//!    column since is planned again (`definitions`).
+//! 3. `open` opens all the statement's tables at once. A view whose table has gained a column since is planned
+//!    again (`definitions`), and a prepared statement always is (`prepared`).
 //! 4. `plan` makes the logical plan, with the corrections in `strict` and `comparisons`. A clause that the plan would
 //!    not use is an error.
 //! 5. `execute` carries out a `CREATE` or a `SET`, and returns any other statement as a data frame.
@@ -17,6 +17,7 @@ mod execute;
 mod open;
 mod parse;
 mod plan;
+mod prepared;
 mod query;
 mod rewrite;
 mod sampled_tables;

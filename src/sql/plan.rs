@@ -9,8 +9,8 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::rewrite::{Variables, delete_only, insert_by_name, list_columns, take_aliased_rows};
-use super::sampled_tables::{has_partial_star, taking_every_column, with_sampling_advice};
-use super::strict::{correct_statement, count_copies, is_strict};
+use super::sampled_tables::{OpenMeanings, with_sampling_advice};
+use super::strict::{correct_statement, correct_view, count_copies, is_strict};
 use crate::error::{ErrorKind, missing_table};
 use crate::plan::Provider;
 
@@ -47,16 +47,13 @@ impl BoundStatement {
             let names = Vec::from_iter(query.schema().fields().iter().map(|f| f.name().clone()));
             list_columns(insert, &names, state).await?;
         }
-        let has_partial_star = has_partial_star(&statement);
+        let meanings = OpenMeanings::of(&statement);
         let aliased_rows = take_aliased_rows(&mut statement);
         let mut plan = to_plan(statement).await?;
         if let Some(rows) = aliased_rows {
             plan = delete_only(&to_plan(rows).await?, plan)?;
         }
-        match has_partial_star {
-            true => taking_every_column(plan),
-            false => Ok(plan),
-        }
+        meanings.settle(plan)
     }
 }
 
@@ -65,9 +62,10 @@ async fn plan_one(
     mut state: SessionState,
     variables: Option<&Arc<Variables>>,
 ) -> Result<LogicalPlan> {
+    let is_strict = is_strict(&state);
     let is_view = matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::CreateView(_)));
     let as_written = is_view.then(|| statement.to_string());
-    let is_strict = is_strict(&state);
+    let settings = Arc::clone(state.config_options());
     if is_strict {
         correct_statement(&mut statement, &mut state)?;
     }
@@ -75,12 +73,12 @@ async fn plan_one(
         Some(variables) => variables.plan(state, statement).await?,
         None => state.statement_to_plan(statement).await?,
     };
+    if !is_strict {
+        return Ok(plan);
+    }
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         view.definition = as_written;
+        correct_view(view, &settings)?;
     }
-    if is_strict {
-        count_copies(plan)
-    } else {
-        Ok(plan)
-    }
+    count_copies(plan)
 }

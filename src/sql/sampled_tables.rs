@@ -1,45 +1,102 @@
 //! What a statement needs because its tables' schemas come from samples.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result, SchemaError};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{Select, SelectItem, Visitor};
+use datafusion::sql::sqlparser::ast::{
+    self, JoinConstraint, JoinOperator, OrderByKind, Query, Select, SelectItem, Visitor,
+};
 
 use super::syntax::visit;
 use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
 
-/// Whether the statement has `* EXCLUDE (…)` or `* EXCEPT (…)`.
-pub(super) fn has_partial_star(statement: &Statement) -> bool {
-    struct Stars;
-    impl Visitor for Stars {
-        type Break = ();
-
-        fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
-            let is_partial = |item: &SelectItem| match item {
-                SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) => {
-                    star.opt_exclude.is_some()
-                        || star.opt_replace.is_some()
-                        || star.opt_except.is_some()
-                }
-                _ => false,
-            };
-            match select.projection.iter().any(is_partial) {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
-        }
-    }
-    visit(statement, &mut Stars).is_break()
+/// The signs that a column which the samples lacked would change a statement's meaning, though no scan takes all columns.
+#[derive(Default)]
+pub(super) struct OpenMeanings {
+    /// A `* EXCLUDE (…)` or a `NATURAL` join.
+    takes_columns_unnamed: bool,
+    has_star: bool,
+    /// Such as `ORDER BY 2`.
+    has_place: bool,
+    /// A subquery takes such a name from its outer query only until its own table has that column.
+    bare_names: HashSet<String>,
 }
 
-/// `plan` with scans that fail on a column which the samples lacked, so that the table learns it.
-pub(super) fn taking_every_column(plan: LogicalPlan) -> Result<LogicalPlan> {
+impl Visitor for OpenMeanings {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        if let Some(OrderByKind::Expressions(keys)) =
+            query.order_by.as_ref().map(|order| &order.kind)
+        {
+            self.has_place |= keys
+                .iter()
+                .any(|key| matches!(key.expr, ast::Expr::Value(_)));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        for item in &select.projection {
+            if let SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) = item {
+                self.has_star = true;
+                self.takes_columns_unnamed |= *star != Default::default();
+            }
+        }
+        let mut joins = select.from.iter().flat_map(|table| &table.joins);
+        self.takes_columns_unnamed |= joins.any(|join| {
+            use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+            matches!(
+                &join.join_operator,
+                Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+                    if *on == JoinConstraint::Natural
+            )
+        });
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
+        if let ast::Expr::Identifier(name) = expr {
+            self.bare_names.insert(name.value.to_lowercase());
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl OpenMeanings {
+    pub(super) fn of(statement: &Statement) -> Self {
+        let mut signs = Self::default();
+        let _ = visit(statement, &mut signs);
+        signs
+    }
+
+    /// If there is such a sign, has the scans of the statement's `plan` fail on a new column, so that the table learns it.
+    pub(super) fn settle(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let mut is_open = self.takes_columns_unnamed || self.has_star && self.has_place;
+        plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::Subquery(query) = node {
+                is_open |= query.outer_ref_columns.iter().any(|outer| {
+                    matches!(outer, Expr::OuterReferenceColumn(_, column) if self.bare_names.contains(&column.name.to_lowercase()))
+                });
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        if is_open {
+            taking_every_column(plan)
+        } else {
+            Ok(plan)
+        }
+    }
+}
+
+fn taking_every_column(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_up_with_subqueries(|mut node| {
         if let LogicalPlan::TableScan(scan) = &mut node
             && let Ok(table) = source_as_provider(&scan.source)

@@ -51,6 +51,20 @@ async fn a_prepared_statement_learns_a_column() {
 }
 
 #[tokio::test]
+async fn a_statement_means_the_same_before_and_after_a_column_is_learned() {
+    for sql in [
+        "SELECT v FROM (SELECT * FROM t ORDER BY 2, 1 LIMIT 1 OFFSET 3)",
+        "SELECT max(v) FROM t NATURAL JOIN (SELECT 'x' AS late) WHERE p > 0",
+        "SELECT count(*) FROM (SELECT 'x' AS late) o WHERE EXISTS (SELECT 1 FROM t WHERE late = 'x' AND v = 1)",
+    ] {
+        let lake = drifting_lake().await;
+        let before = lake.learning(sql).await.unwrap();
+        lake.learning("SELECT * FROM t").await.unwrap();
+        assert_eq!(before, lake.learning(sql).await.unwrap(), "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn a_loop_of_one_s_own_learns_too() {
     let lake = drifting_lake().await;
     let error = try_rows(&lake.ctx, "SELECT * FROM t").await.unwrap_err();

@@ -10,13 +10,13 @@ use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr::{Case, Cast, Sort, TryCast};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, MaterializedCtePlan, Operator, Subquery, cast,
-    try_cast,
+    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, MaterializedCtePlan, Subquery, cast, try_cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use super::meaning::{Side, align, as_date, refuse, sort_key};
 use super::origin::{Ctes, Scope, of_scan};
+use crate::compat::is_comparison;
 
 #[derive(Debug)]
 pub(crate) struct CompareByMeaning;
@@ -189,14 +189,6 @@ fn refuse_misleading_order<'a>(
     misleading
         .find_map(|expr| scope.origin(expr))
         .map_or(Ok(()), |origin| refuse(&origin, cause))
-}
-
-fn is_comparison(operator: Operator) -> bool {
-    use Operator::*;
-    matches!(
-        operator,
-        Lt | LtEq | Gt | GtEq | Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom
-    )
 }
 
 fn rewrite_order(order: &mut [Sort], scope: &Scope) {

@@ -51,6 +51,13 @@ impl Variables {
         }
     }
 
+    /// These variables, and the `earlier` ones of the same statement.
+    pub(crate) fn with(mut self, earlier: Option<&Self>) -> Self {
+        self.0
+            .extend(earlier.into_iter().flat_map(|earlier| earlier.0.clone()));
+        self
+    }
+
     pub(crate) async fn plan(
         self: &Arc<Self>,
         mut state: SessionState,

@@ -4,10 +4,9 @@
 //! its cast to a decimal adds noise: 0.1 becomes 0.10000000000000000555. So there are three steps.
 //!
 //! 1. A constant that a double cannot hold is a decimal from the start.
-//! 2. A comparison of decimals with constants is made in decimals. With any other double it is made in doubles.
+//! 2. Where decimals meet constants, all are decimals. With any other double, all are doubles (`shared_types`).
 //! 3. A double is cast to a decimal by its shortest spelling, which for a constant is how it was typed.
 
-use std::mem::take;
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::{Arc, LazyLock};
 
@@ -23,15 +22,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, cast, lit, try_ca
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, Value, VisitorMut};
 
-use super::comparison::compared;
 use super::function::function;
 use crate::sql::syntax::visit_mut;
 
-/// A double holds every integer below this.
-const EXACT_INTEGERS: f64 = (1_u64 << 53) as f64;
-
 /// The digits and the scale of the narrowest decimal that holds `number`, if any does.
-fn shape_of(number: &BigDecimal) -> Option<(u8, i8)> {
+pub(super) fn shape_of(number: &BigDecimal) -> Option<(u8, i8)> {
     let (digits, scale) = (number.digits() as i64, number.fractional_digit_count());
     let precision = digits.saturating_sub(scale.min(0)).max(scale);
     (precision <= 76).then_some((precision as u8, scale.max(0) as i8))
@@ -117,73 +112,6 @@ fn as_long_decimal(text: &str, is_negated: bool, among_doubles: bool) -> Option<
         )),
         format: None,
     })
-}
-
-/// Corrects one part of an expression. Coercion would round both sides to 15 places, or an integer to 53 bits.
-pub(super) fn compared_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let operands = compared(&mut expr);
-    let types = Vec::from_iter(
-        operands
-            .iter()
-            .map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)),
-    );
-    let is_long = |operand: &&mut Expr| {
-        let value = operand
-            .as_literal()
-            .filter(|value| value.data_type().is_numeric());
-        matches!(value.map(|value| value.cast_to(&DataType::Float64)), Some(Ok(ScalarValue::Float64(Some(n)))) if n.abs() >= EXACT_INTEGERS)
-    };
-    let is_mixed = types.iter().any(DataType::is_floating)
-        && (types.iter().any(DataType::is_decimal) || operands.iter().any(is_long));
-    if is_mixed {
-        let floats = operands
-            .iter()
-            .zip(&types)
-            .filter(|(_, own)| own.is_floating());
-        let are_constants = floats
-            .into_iter()
-            .all(|(operand, _)| as_decimal(operand).is_some());
-        for (operand, own) in operands.into_iter().zip(types) {
-            match as_decimal(operand) {
-                Some(exact) if are_constants => *operand = exact,
-                _ if own.is_decimal() && !are_constants => {
-                    *operand = cast(take(operand), DataType::Float64)
-                }
-                _ => {}
-            }
-        }
-    }
-    Ok(Transformed::new_transformed(expr, is_mixed))
-}
-
-/// Has the constants of a column of `VALUES` all keep their digits, where one of them is a decimal.
-pub(super) fn share_a_type(column: Vec<&mut Expr>) {
-    if column.iter().any(|value| long_constant(value).is_some()) {
-        let is_too_long = |value: &&mut Expr| {
-            matches!(value.as_literal(), Some(ScalarValue::Float64(_)))
-                && as_decimal(value).is_none()
-        };
-        let needs_doubles = column.iter().any(is_too_long);
-        for value in column {
-            *value = match needs_doubles {
-                true => cast(take(value), DataType::Float64),
-                false => as_decimal(value).unwrap_or_else(|| take(value)),
-            };
-        }
-    }
-}
-
-fn as_decimal(constant: &Expr) -> Option<Expr> {
-    let ScalarValue::Float64(Some(number)) = constant.as_literal()? else {
-        return None;
-    };
-    let text = number.to_string();
-    // A longer one could leave the other side no room for its own digits.
-    let (digits, scale) = shape_of(&text.parse().ok()?).filter(|(digits, _)| *digits <= 38)?;
-    ScalarValue::from(text)
-        .cast_to(&DataType::Decimal128(digits, scale))
-        .ok()
-        .map(lit)
 }
 
 /// Has a cast between a double and a decimal keep the digits as they are spelt.

@@ -1,7 +1,7 @@
-//! Zero and minus zero are one key, and a NaN that a query computes is greater than any number.
+//! Zero and minus zero are one key, and a NaN is greater than any number.
 //!
 //! DataFusion sorts floats by their bits. So minus zero gets a window's partition of its own, and `0.0 / 0.0`, whose
-//! sign bit is set on most processors, is less than any number.
+//! sign bit is set on most processors, is less than any number. DuckDB and Polars store such a NaN as it is.
 
 use std::mem::take;
 use std::sync::{Arc, LazyLock};
@@ -11,11 +11,12 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
-    Distinct, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, SortExpr,
+    BinaryExpr, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, lit,
 };
 
+use super::comparison::sort_keys;
 use super::function::function;
 
 pub(super) static UNSIGNED_NAN: LazyLock<Arc<ScalarUDF>> =
@@ -59,13 +60,34 @@ fn by_value<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema)
         > 0
 }
 
-/// A tie in the last key may fall either way, and a bare column there lets a top-n skip files.
-fn but_last(order: &mut [SortExpr]) -> impl Iterator<Item = &mut Expr> {
-    order.iter_mut().rev().skip(1).map(|key| &mut key.expr)
+/// `x > 5` also holds below minus infinity, where only a signed NaN is, and `x < 5` does not. In this form the
+/// bounds of a file can still rule it out.
+fn with_constant(test: &BinaryExpr, schema: &DFSchema) -> Option<Expr> {
+    let (column, op, constant) = match (&*test.left, &*test.right) {
+        (column @ Expr::Column(_), constant) => (column, test.op, constant),
+        (constant, column @ Expr::Column(_)) => (column, test.op.swap()?, constant),
+        _ => return None,
+    };
+    let constant = match constant {
+        Expr::Cast(number) => &*number.expr,
+        other => other,
+    };
+    constant.as_literal().filter(|value| {
+        value.data_type().is_numeric() && !value.is_null() && value.to_string() != "NaN"
+    })?;
+    let least = lit(ScalarValue::from(f64::NEG_INFINITY)
+        .cast_to(&column.get_type(schema).ok()?)
+        .ok()?);
+    let test = Expr::BinaryExpr(test.clone());
+    Some(match op {
+        Operator::Gt | Operator::GtEq => test.or(column.clone().lt(least)),
+        _ => test.and(column.clone().gt_eq(least)),
+    })
 }
 
 /// Corrects one part of an expression, whose types have been coerced.
 pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    use Operator::{Gt, GtEq, Lt, LtEq};
     let may_sign_nan = match &expr {
         Expr::BinaryExpr(both) => {
             matches!(both.op, Operator::Divide | Operator::Modulo)
@@ -78,10 +100,27 @@ pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Transformed<E
     }
     let has_changed = match &mut expr {
         Expr::WindowFunction(call) => {
-            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            let is_extreme = matches!(call.fun.name(), "min" | "max");
+            let values = call.params.args.iter_mut().filter(|_| is_extreme);
+            let order = sort_keys(&mut call.params.order_by).chain(values);
             by_value(call.params.partition_by.iter_mut().chain(order), schema)
         }
-        Expr::AggregateFunction(call) => by_value(but_last(&mut call.params.order_by), schema),
+        Expr::AggregateFunction(call) => {
+            let is_extreme = matches!(call.func.name(), "min" | "max");
+            let values = call.params.args.iter_mut().filter(|_| is_extreme);
+            by_value(sort_keys(&mut call.params.order_by).chain(values), schema)
+        }
+        Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least") => {
+            by_value(&mut call.args, schema)
+        }
+        Expr::BinaryExpr(test)
+            if matches!(test.op, Lt | LtEq | Gt | GtEq) && is_float(&test.left, schema) =>
+        {
+            if let Some(test) = with_constant(test, schema) {
+                return Transformed::yes(test);
+            }
+            by_value([&mut *test.left, &mut *test.right], schema)
+        }
         _ => false,
     };
     Transformed::new_transformed(expr, has_changed)
@@ -90,13 +129,12 @@ pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Transformed<E
 /// Corrects a `node` that sorts. `schema` has the columns of its input.
 pub(super) fn sort_floats(mut node: LogicalPlan, schema: &DFSchema) -> Transformed<LogicalPlan> {
     let has_changed = match &mut node {
-        LogicalPlan::Sort(sort) => by_value(but_last(&mut sort.expr), schema),
+        LogicalPlan::Sort(sort) => by_value(sort_keys(&mut sort.expr), schema),
         LogicalPlan::Distinct(Distinct::On(first)) => {
             let order = first
                 .sort_expr
                 .iter_mut()
-                .flatten()
-                .map(|key| &mut key.expr);
+                .flat_map(|order| sort_keys(order));
             by_value(first.on_expr.iter_mut().chain(order), schema)
         }
         _ => false,

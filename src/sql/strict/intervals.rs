@@ -26,11 +26,11 @@ use datafusion::functions::regex::expr_fn::regexp_replace;
 use datafusion::functions_aggregate::min_max::{Max, Min, min};
 use datafusion::logical_expr::{
     Aggregate, AggregateUDF, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
-    ScalarUDF, SortExpr, Subquery, Window, WindowFrameBound, WindowFrameUnits,
-    WindowFunctionDefinition, cast, lit,
+    ScalarUDF, Subquery, Window, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+    cast, lit,
 };
 
-use super::comparison::compared;
+use super::comparison::{compared, sort_keys};
 use super::function::function;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -122,10 +122,6 @@ fn by_length<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema
         }
     }
     Ok(has_changed)
-}
-
-fn sort_keys(order: &mut [SortExpr]) -> impl Iterator<Item = &mut Expr> {
-    order.iter_mut().map(|key| &mut key.expr)
 }
 
 /// A value that sorts by the length of `span`, and from which [`untagged`] gets `span` back.

@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::clauses::check_planned_table;
-use super::constants::share_a_type;
+use super::shared_types::in_column;
 use super::typed::CorrectTypedPlan;
 use super::using_joins::plan_using;
 use crate::sql::copies::limit_table_copies;
@@ -96,7 +96,7 @@ fn plan_values(
     });
     let mut rows: Vec<Vec<_>> = rows.collect::<Result<_>>()?;
     for place in 0..rows.first().map_or(0, Vec::len) {
-        share_a_type(
+        in_column(
             rows.iter_mut()
                 .filter_map(|row| row.get_mut(place))
                 .collect(),

@@ -7,17 +7,18 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{CreateView, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::column_copies::ColumnCopies;
-use super::constants::{cast_by_digits, compared_exactly};
+use super::constants::cast_by_digits;
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
 use super::floats::{compare_floats, sort_floats};
 use super::integer_overflow::with_overflow_checked;
 use super::intervals::{compare_lengths, key_on_lengths};
 use super::list_order::{compare_nested, place_outer_nulls};
+use super::shared_types;
 use super::substring::count_from_end;
 use super::using_joins::check_is_written_out;
 use super::zones::{cast_to_local, compare_as_instants, read_in_zone};
@@ -29,15 +30,20 @@ pub(super) struct CorrectBeforeCoercion;
 
 impl AnalyzerRule for CorrectBeforeCoercion {
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let mut copies = ColumnCopies::default();
+        let (mut copies, mut has_new_types) = (ColumnCopies::default(), false);
         plan.transform_up_with_subqueries(|node| {
             let schema = merge_schema(&node.inputs());
-            let node = rewrite_expressions(node, &|part| {
+            let mut node = rewrite_expressions(node, &|part| {
                 cast_to_local(part, &schema, zone_of(config))
                     .transform_data(|part| Ok(compare_as_instants(part, &schema)))?
-                    .transform_data(|part| compared_exactly(part, &schema))
-            });
-            node?.transform_data(|node| Ok(copies.bound(node)))
+                    .transform_data(|part| shared_types::in_expression(part, &schema))
+            })?
+            .transform_data(|node| shared_types::in_node(node, &schema))?;
+            has_new_types |= node.transformed;
+            if has_new_types {
+                node = Transformed::yes(node.data.recompute_schema()?);
+            }
+            node.transform_data(|node| Ok(copies.bound(node)))
         })
         .data()
     }
@@ -45,6 +51,12 @@ impl AnalyzerRule for CorrectBeforeCoercion {
     fn name(&self) -> &str {
         "correct_before_coercion"
     }
+}
+
+/// DataFusion coerces a view's types when the view is made, before any rule of ours has seen it.
+pub(in crate::sql) fn correct_view(view: &mut CreateView, config: &ConfigOptions) -> Result<()> {
+    view.input = Arc::new(CorrectBeforeCoercion.analyze(view.input.as_ref().clone(), config)?);
+    Ok(())
 }
 
 fn zone_of(config: &ConfigOptions) -> Option<&str> {

@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
     ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, cast,
 };
 
-use super::comparison::compared;
+use super::comparison::{alternatives, compared};
 use super::function::function;
 
 pub(super) const UTC: &str = "UTC";
@@ -29,8 +29,16 @@ pub(super) const UTC: &str = "UTC";
 /// The functions that read an instant's date or time of day.
 const READ_FIELDS: [&str; 5] = ["date_part", "date_trunc", "to_char", "to_date", "to_time"];
 
-fn zone_of(data_type: &DataType) -> Option<&str> {
+/// The type of a list's innermost items, or `data_type` itself.
+fn innermost(data_type: &DataType) -> &DataType {
     match data_type {
+        DataType::List(item) => innermost(item.data_type()),
+        other => other,
+    }
+}
+
+fn zone_of(data_type: &DataType) -> Option<&str> {
+    match innermost(data_type) {
         DataType::Timestamp(_, zone) => zone.as_deref(),
         _ => None,
     }
@@ -39,6 +47,10 @@ fn zone_of(data_type: &DataType) -> Option<&str> {
 fn in_zone(data_type: &DataType, zone: &str) -> DataType {
     match data_type {
         DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, Some(zone.into())),
+        DataType::List(item) => {
+            let moved = in_zone(item.data_type(), zone);
+            DataType::List(Arc::new(item.as_ref().clone().with_data_type(moved)))
+        }
         other => other.clone(),
     }
 }
@@ -50,7 +62,9 @@ pub(super) fn read_in_zone(
     session: Option<&str>,
 ) -> Result<Transformed<Expr>> {
     let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
-    let is_local = |t: &DataType| t.is_string() || t.is_temporal() && zone_of(t).is_none();
+    let is_local = |t: &DataType| {
+        (innermost(t).is_string() || innermost(t).is_temporal()) && zone_of(t).is_none()
+    };
     let is_elsewhere =
         |t: &DataType| session.filter(|session| zone_of(t).is_some_and(|zone| zone != *session));
     let has_changed = match &mut expr {
@@ -136,23 +150,32 @@ fn to_session(instant: &mut Expr, schema: &DFSchema, session: Option<&str>) -> b
     differs
 }
 
-/// A date that is compared with an instant becomes an instant. Coercion would make both of them local times.
+/// A date that is compared with an instant becomes an instant. Coercion would make both of them local times. So does a
+/// text in a call such as `nullif`, which coercion would read at once, in the instant's own zone.
 pub(super) fn compare_as_instants(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let operands = compared(&mut expr);
+    let is_call = matches!(expr, Expr::ScalarFunction(_));
+    let operands = if is_call {
+        alternatives(&mut expr)
+    } else {
+        compared(&mut expr)
+    };
     let types = Vec::from_iter(
         operands
             .iter()
             .map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)),
     );
-    let Some(zone) = types.iter().find_map(zone_of) else {
+    let Some(zone) = types
+        .iter()
+        .filter(|own| own.is_temporal())
+        .find_map(zone_of)
+    else {
         return Transformed::no(expr);
     };
     // Microseconds reach `9999-12-31`.
     let instant = DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()));
-    let dates = operands
-        .into_iter()
-        .zip(&types)
-        .filter(|(_, own)| matches!(own, DataType::Date32 | DataType::Date64));
+    let dates = operands.into_iter().zip(&types).filter(|(_, own)| {
+        matches!(own, DataType::Date32 | DataType::Date64) || is_call && own.is_string()
+    });
     let has_changed = dates
         .map(|(date, _)| *date = cast(take(date), instant.clone()))
         .count()
