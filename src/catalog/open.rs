@@ -20,7 +20,7 @@ use crate::plan::Provider;
 
 type Catalogs = Arc<dyn CatalogProviderList>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct OpenTable {
     /// The statement's name for the table.
     pub(crate) name: TableReference,

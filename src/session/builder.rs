@@ -22,7 +22,7 @@ use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
 use crate::scan::OpenFiles;
 use crate::settings::DppOptions;
-use crate::sql::{CompareByMeaning, Definitions, install_strict_sql};
+use crate::sql::{CompareByMeaning, Definitions, PreparedStatements, install_strict_sql};
 use crate::table::PartitionsFunction;
 use crate::write::PlanWrites;
 
@@ -133,6 +133,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         keep_or_add::<ByteCache>(config);
         keep_or_add::<Lessons>(config);
         keep_or_add::<Definitions>(config);
+        keep_or_add::<PreparedStatements>(config);
         #[cfg(feature = "delta")]
         keep_or_add::<crate::index::DeltaLogs>(config);
         let extensions = &mut config.options_mut().extensions;

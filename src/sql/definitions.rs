@@ -1,17 +1,16 @@
-//! Lets a view learn columns, as a query does.
+//! Lets a view follow its tables, as in other engines.
 //!
 //! DataFusion keeps only its plan, which holds each table as it was. So its statement is kept too, and is planned
-//! again when one of those tables has a successor. Each name keeps the table that it first stood for.
+//! again when one of those tables has learned a column, or its name stands for another.
 
-use datafusion::arrow::datatypes::FieldRef;
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use crate::catalog::OpenTable;
 use datafusion::catalog::{
     CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
     TableProvider,
 };
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err, plan_datafusion_err};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
@@ -29,13 +28,9 @@ use crate::table::PartitionedListingTable;
 
 type View = (Weak<dyn TableProvider>, Arc<BoundStatement>);
 
-/// The statements that made a session's views and prepared statements.
+/// The statements that made a session's views.
 #[derive(Debug, Default)]
-pub(crate) struct Definitions {
-    views: Mutex<Vec<View>>,
-    /// By name, each with the declared types of its parameters.
-    pub(super) prepared: Mutex<HashMap<String, (BoundStatement, Vec<FieldRef>)>>,
-}
+pub(crate) struct Definitions(Mutex<Vec<View>>);
 
 pub(super) fn is_definition(statement: &Statement) -> bool {
     use ast::Statement::{CreateView, Prepare};
@@ -48,10 +43,48 @@ impl Definitions {
     }
 
     /// Keeps the `definition` of a new `view`, and forgets the views that are gone.
-    pub(super) fn note(&self, view: &Provider, definition: BoundStatement) {
-        let mut views = self.views.lock();
+    pub(super) fn note(
+        &self,
+        view: &Provider,
+        mut definition: BoundStatement,
+        replaced: Option<Provider>,
+    ) {
+        // A view that is made of the one that it replaces must not follow that name to itself.
+        for open in &mut definition.tables {
+            if replaced
+                .as_ref()
+                .is_some_and(|old| self.leads_to(&open.table, old))
+            {
+                (open.table, open.home) = (as_it_is(&open.table), None);
+            }
+        }
+        let mut views = self.0.lock();
         views.retain(|(view, _)| view.strong_count() > 0);
         views.push((Arc::downgrade(view), Arc::new(definition)));
+    }
+
+    fn of_view(&self, table: &Provider) -> Option<Arc<BoundStatement>> {
+        let (views, own) = (self.0.lock(), Arc::downgrade(table));
+        views
+            .iter()
+            .find_map(|(view, made)| view.ptr_eq(&own).then(|| Arc::clone(made)))
+    }
+
+    fn leads_to(&self, table: &Provider, other: &Provider) -> bool {
+        let is_made_of_it = |view: Arc<BoundStatement>| {
+            view.tables
+                .iter()
+                .any(|open| self.leads_to(&open.table, other))
+        };
+        Arc::ptr_eq(table, other) || self.of_view(table).is_some_and(is_made_of_it)
+    }
+}
+
+/// A copy of a view, which follows no name.
+fn as_it_is(table: &Provider) -> Provider {
+    match table.get_logical_plan() {
+        Some(plan) => Arc::new(ViewTable::new(plan.into_owned(), None)),
+        None => Arc::clone(table),
     }
 }
 
@@ -64,56 +97,58 @@ pub(super) fn successor<'a>(
         if let Some(ours) = table.downcast_ref::<PartitionedListingTable>() {
             return Ok(ours.reopen(state).await?.map(|table| Arc::new(table) as _));
         }
-        let (definitions, own) = (Definitions::of(state), Arc::downgrade(table));
-        let known = (definitions.views.lock().iter())
-            .find_map(|(view, made)| view.ptr_eq(&own).then(|| Arc::clone(made)));
-        let Some(known) = known else { return Ok(None) };
-        let Some(definition) = over_successors(&known, state).await? else {
+        let definitions = Definitions::of(state);
+        let Some(known) = definitions.of_view(table) else {
             return Ok(None);
         };
-        // A view that no longer fits its tables keeps its old plan, which fails only on the files that differ.
-        let Ok(LogicalPlan::Ddl(DdlStatement::CreateView(view))) =
-            plan_again(definition.clone(), state).await
-        else {
+        let now = try_join_all(Vec::from_iter(
+            known.tables.iter().map(|open| current(open, state)),
+        ))
+        .await?;
+        if now
+            .iter()
+            .zip(&known.tables)
+            .all(|(now, then)| Arc::ptr_eq(&now.table, &then.table))
+        {
             return Ok(None);
+        }
+        let definition = BoundStatement {
+            tables: now,
+            ..BoundStatement::clone(&known)
+        };
+        let plan = plan_again(definition.clone(), state).await;
+        let plan =
+            plan.map_err(|error| error.context("A view no longer fits its tables. Make it again"))?;
+        let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = plan else {
+            return internal_err!("A view's statement makes no view");
         };
         let plan = TypeCoercion::new()
             .analyze(Arc::unwrap_or_clone(view.input), state.config_options())?;
         let view: Provider = Arc::new(ViewTable::new(plan, view.definition));
-        definitions.note(&view, definition);
+        definitions.note(&view, definition, None);
         Ok(Some(view))
     }
     .boxed()
 }
 
-/// The `definition` over the successors of its tables. `None` if no table has one.
-pub(super) async fn over_successors(
-    definition: &BoundStatement,
-    state: &SessionState,
-) -> Result<Option<BoundStatement>> {
-    let successors = definition
-        .tables
-        .iter()
-        .map(|(_, table)| successor(table, state));
-    let successors = try_join_all(Vec::from_iter(successors)).await?;
-    if successors.iter().all(Option::is_none) {
-        return Ok(None);
+/// What the name of a view's table stands for now.
+async fn current(then: &OpenTable, state: &SessionState) -> Result<OpenTable> {
+    let mut now = then.clone();
+    if let Some((schema, name)) = &then.home {
+        let gone = || plan_datafusion_err!("A view reads '{}', which has been dropped", then.name);
+        now.table = schema.table(name).await?.ok_or_else(gone)?;
     }
-    let mut definition = definition.clone();
-    for ((_, table), successor) in definition.tables.iter_mut().zip(successors) {
-        *table = successor.unwrap_or_else(|| Arc::clone(table));
+    if let Some(table) = successor(&now.table, state).await? {
+        now.replace(table)?;
     }
-    Ok(Some(definition))
+    Ok(now)
 }
 
-/// Plans a `definition` over its own tables, whatever their names stand for now.
-pub(super) async fn plan_again(
-    definition: BoundStatement,
-    state: &SessionState,
-) -> Result<LogicalPlan> {
+/// Plans a `definition` over its own tables.
+async fn plan_again(definition: BoundStatement, state: &SessionState) -> Result<LogicalPlan> {
     let catalogs = MemoryCatalogProviderList::new();
     let defaults = &state.config_options().catalog;
-    for (name, table) in &definition.tables {
+    for OpenTable { name, table, .. } in &definition.tables {
         let name = name
             .clone()
             .resolve(&defaults.default_catalog, &defaults.default_schema);

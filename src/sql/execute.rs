@@ -13,6 +13,7 @@ use futures::FutureExt;
 use super::definitions::{Definitions, is_definition};
 use super::open::open;
 use super::plan::BoundStatement;
+use super::prepared::PreparedStatements;
 use super::rewrite::{Variables, follow_name, qualify_stars};
 use crate::catalog::{check_paths, named_tables};
 use crate::io::ListingCache;
@@ -35,27 +36,15 @@ pub(crate) async fn execute_statement(
     let variables = parameters.map(|values| Variables::introduce(&mut statement, &values));
     let variables = variables.transpose()?.map(Arc::new);
 
-    let mut with_tables = state.clone();
-    let tables = open(&mut with_tables, &mut statement).boxed().await?;
-    let tables = tables
-        .into_iter()
-        .map(|open| (open.name, open.table))
-        .collect();
-
-    let bound = BoundStatement {
-        statement,
-        variables,
-        tables,
-    };
-    let definition = is_definition(&bound.statement).then(|| bound.clone());
-    let mut plan = bound.plan(&with_tables).boxed().await?;
-    let definitions = Definitions::of(&state);
-    if let LogicalPlan::Statement(Execute(call)) = &plan {
-        plan = definitions
-            .plan_prepared(call, &state)
+    let (mut plan, mut definition, mut with_tables) =
+        open_and_plan(&state, statement, variables).boxed().await?;
+    let prepared = PreparedStatements::of(&state);
+    if let LogicalPlan::Statement(Execute(call)) = &plan
+        && let Some(called) = prepared.bind(call, &state).boxed().await?
+    {
+        (plan, definition, with_tables) = open_and_plan(&state, called.statement, called.variables)
             .boxed()
-            .await?
-            .unwrap_or(plan);
+            .await?;
     }
     check_paths(&plan, &state)?;
 
@@ -63,8 +52,21 @@ pub(crate) async fn execute_statement(
     tokio::task::yield_now().await;
     match (&plan, definition) {
         (LogicalPlan::Ddl(DdlStatement::CreateView(view)), Some(definition)) => {
+            let (definitions, earlier) = (
+                Definitions::of(&state),
+                ctx.table_provider(view.name.clone()),
+            );
+            let replaced = if view.or_replace {
+                earlier.await.ok()
+            } else {
+                None
+            };
             let frame = make_or_drop(state, plan.clone()).boxed().await?;
-            definitions.note(&ctx.table_provider(view.name.clone()).await?, definition);
+            definitions.note(
+                &ctx.table_provider(view.name.clone()).await?,
+                definition,
+                replaced,
+            );
             Ok(frame)
         }
         (
@@ -77,10 +79,10 @@ pub(crate) async fn execute_statement(
             _,
         ) => make_or_drop(state, plan).boxed().await,
         (LogicalPlan::Statement(Prepare(made)), Some(definition)) => {
-            definitions.prepare(made, definition)?;
+            prepared.add(made, definition)?;
             no_rows(state)
         }
-        (LogicalPlan::Statement(Deallocate(gone)), _) if definitions.deallocate(&gone.name) => {
+        (LogicalPlan::Statement(Deallocate(gone)), _) if prepared.remove(&gone.name) => {
             no_rows(state)
         }
         (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_), _) => {
@@ -91,6 +93,23 @@ pub(crate) async fn execute_statement(
         // The state that opened the tables also scans them, so a table with versions is asked only once.
         _ => Ok(DataFrame::new(state, plan)),
     }
+}
+
+/// The plan, the statement itself if the session is to keep it, and a state that has its tables.
+async fn open_and_plan(
+    state: &SessionState,
+    mut statement: Statement,
+    variables: Option<Arc<Variables>>,
+) -> Result<(LogicalPlan, Option<BoundStatement>, SessionState)> {
+    let mut state = state.clone();
+    let tables = open(&mut state, &mut statement).boxed().await?;
+    let bound = BoundStatement {
+        statement,
+        variables,
+        tables,
+    };
+    let definition = is_definition(&bound.statement).then(|| bound.clone());
+    Ok((bound.plan(&state).boxed().await?, definition, state))
 }
 
 fn no_rows(state: SessionState) -> Result<DataFrame> {

@@ -2,7 +2,7 @@
 //!
 //! 1. `parse` makes a syntax tree, and `chains` and `copies` check that it is small enough to be planned.
 //! 2. `rewrite` turns the syntax that DataFusion lacks into syntax that it has.
-//! 3. `open` opens all the statement's tables at once. A view whose table has gained a column since is planned
+//! 3. `open` opens all the statement's tables at once. A view whose tables have changed since is planned
 //!    again (`definitions`), and a prepared statement always is (`prepared`).
 //! 4. `plan` makes the logical plan, with the corrections in `strict` and `comparisons`. A clause that the plan would
 //!    not use is an error.
@@ -29,5 +29,6 @@ pub(crate) use definitions::Definitions;
 pub(crate) use execute::execute_statement;
 pub use parse::ScriptStatement;
 pub(crate) use parse::parse_script;
+pub(crate) use prepared::PreparedStatements;
 pub use query::Query;
 pub(crate) use strict::install_strict_sql;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, Result, TableReference};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::Statement;
@@ -11,15 +11,15 @@ use datafusion::sql::sqlparser::ast;
 use super::rewrite::{Variables, delete_only, insert_by_name, list_columns, take_aliased_rows};
 use super::sampled_tables::{OpenMeanings, with_sampling_advice};
 use super::strict::{correct_statement, correct_view, count_copies, is_strict};
+use crate::catalog::OpenTable;
 use crate::error::{ErrorKind, missing_table};
-use crate::plan::Provider;
 
 /// A rewritten statement, with its parameters and the table that each of its names stands for.
 #[derive(Debug, Clone)]
 pub(super) struct BoundStatement {
     pub(super) statement: Statement,
     pub(super) variables: Option<Arc<Variables>>,
-    pub(super) tables: Vec<(TableReference, Provider)>,
+    pub(super) tables: Vec<OpenTable>,
 }
 
 impl BoundStatement {
@@ -30,7 +30,7 @@ impl BoundStatement {
             variables,
             tables,
         } = self;
-        let tables = Vec::from_iter(tables.into_iter().map(|(_, table)| table));
+        let tables = Vec::from_iter(tables.into_iter().map(|open| open.table));
         let explain = |error: DataFusionError| match missing_table(&error).map(str::to_owned) {
             Some(name) => ErrorKind::TableNotFound.at(name, error),
             None => with_sampling_advice(error, &tables),

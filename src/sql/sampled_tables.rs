@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result, SchemaError};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result, SchemaError, plan_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
@@ -16,6 +17,8 @@ use datafusion::sql::sqlparser::ast::{
 use super::syntax::visit;
 use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
+
+const ADVICE: &str = "declare the schema, or set the table option 'dpp.merge_schemas'";
 
 /// The signs that a column which the samples lacked would change a statement's meaning, though no scan takes all columns.
 #[derive(Default)]
@@ -80,11 +83,14 @@ impl OpenMeanings {
     /// If there is such a sign, has the scans of the statement's `plan` fail on a new column, so that the table learns it.
     pub(super) fn settle(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let mut is_open = self.takes_columns_unnamed || self.has_star && self.has_place;
+        let is_bare = |part: &Expr| matches!(part, Expr::OuterReferenceColumn(_, column) if self.bare_names.contains(&column.name.to_lowercase()));
         plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::Subquery(query) = node {
-                is_open |= query.outer_ref_columns.iter().any(|outer| {
-                    matches!(outer, Expr::OuterReferenceColumn(_, column) if self.bare_names.contains(&column.name.to_lowercase()))
-                });
+            if let LogicalPlan::Subquery(query) = node
+                && query.outer_ref_columns.iter().any(is_bare)
+                && query.subquery.exists(|node| Ok(is_sampled(node)))?
+            {
+                is_open = true;
+                check_reads_own_columns(&query.subquery, &is_bare)?;
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -94,6 +100,30 @@ impl OpenMeanings {
             Ok(plan)
         }
     }
+}
+
+fn is_sampled(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::TableScan(scan) if source_as_provider(&scan.source).is_ok_and(|table| {
+        table.downcast_ref::<PartitionedListingTable>().is_some_and(|ours| ours.metadata().inferred.is_sampled)
+    }))
+}
+
+/// In `EXISTS (SELECT 1 FROM e WHERE coupon = 'q')`, hardly anyone means the outer query's `coupon`.
+fn check_reads_own_columns(subquery: &LogicalPlan, is_bare: &dyn Fn(&Expr) -> bool) -> Result<()> {
+    subquery.apply(|node| {
+        node.apply_expressions(|expr| {
+            for part in split_conjunction(expr) {
+                if !part.any_column_refs() && part.exists(|part| Ok(is_bare(part)))? {
+                    return plan_err!(
+                        "In a subquery, {part} reads only the outer query. If that is meant, qualify the column. \
+                         If only some files of the subquery's table have it, {ADVICE}"
+                    );
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(())
 }
 
 fn taking_every_column(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -112,7 +142,6 @@ fn taking_every_column(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// An `error` in planning, with advice if the samples of `tables` may be its cause.
 pub(super) fn with_sampling_advice(error: DataFusionError, tables: &[Provider]) -> DataFusionError {
-    const ADVICE: &str = "declare the schema, or set the table option 'dpp.merge_schemas'";
     let ours = tables
         .iter()
         .filter_map(|table| table.downcast_ref::<PartitionedListingTable>());

@@ -20,12 +20,11 @@ async fn drifting_lake() -> Lake {
 }
 
 #[tokio::test]
-async fn a_view_learns_a_column_and_keeps_the_tables_that_it_was_made_of() {
+async fn a_view_learns_a_column() {
     let lake = drifting_lake().await;
     for sql in [
         "CREATE VIEW few AS SELECT * FROM t WHERE p < 3",
         "CREATE VIEW fewer AS SELECT * FROM few WHERE p > 1",
-        "CREATE OR REPLACE VIEW few AS SELECT * FROM fewer WHERE p > 5",
     ] {
         lake.learning(sql).await.unwrap();
     }
@@ -33,9 +32,50 @@ async fn a_view_learns_a_column_and_keeps_the_tables_that_it_was_made_of() {
         lake.learning("SELECT * FROM fewer").await.unwrap(),
         ["2|x|2"]
     );
-    assert_eq!(
-        lake.learning("SELECT late FROM few").await.unwrap(),
-        [""; 0]
+}
+
+#[tokio::test]
+async fn views_and_prepared_statements_follow_their_tables_names() {
+    let lake = Lake::new();
+    for (sql, expected) in [
+        ("CREATE TABLE m AS SELECT 1 AS n", ""),
+        ("CREATE VIEW a AS SELECT * FROM m", ""),
+        ("CREATE VIEW b AS SELECT n * 10 AS n FROM a", ""),
+        ("PREPARE add AS INSERT INTO m VALUES ($1)", ""),
+        ("CREATE OR REPLACE TABLE m AS SELECT 2 AS n", ""),
+        ("EXECUTE add(3)", "1"),
+        ("SELECT sum(n) FROM b", "50"),
+        ("CREATE OR REPLACE VIEW a AS SELECT n + 1 AS n FROM b", ""),
+        ("SELECT sum(n) FROM b", "520"),
+        ("SELECT sum(n) FROM a", "52"),
+        ("SELECT sum(n) FROM b", "520"),
+        ("DROP VIEW a", ""),
+    ] {
+        assert_eq!(
+            lake.learning(sql).await.unwrap().concat(),
+            expected,
+            "{sql}"
+        );
+    }
+    assert!(
+        lake.learning("SELECT * FROM b")
+            .await
+            .unwrap_err()
+            .contains("dropped")
+    );
+}
+
+#[tokio::test]
+async fn a_subquery_does_not_take_a_column_that_its_samples_lack_from_the_outer_query() {
+    let sql =
+        "SELECT * FROM (SELECT 'q' AS late) o WHERE EXISTS (SELECT 1 FROM t WHERE late = 'q')";
+    assert!(
+        drifting_lake()
+            .await
+            .learning(sql)
+            .await
+            .unwrap_err()
+            .contains("qualify the column")
     );
 }
 
@@ -54,8 +94,8 @@ async fn a_prepared_statement_learns_a_column() {
 async fn a_statement_means_the_same_before_and_after_a_column_is_learned() {
     for sql in [
         "SELECT v FROM (SELECT * FROM t ORDER BY 2, 1 LIMIT 1 OFFSET 3)",
-        "SELECT max(v) FROM t NATURAL JOIN (SELECT 'x' AS late) WHERE p > 0",
-        "SELECT count(*) FROM (SELECT 'x' AS late) o WHERE EXISTS (SELECT 1 FROM t WHERE late = 'x' AND v = 1)",
+        "SELECT max(v) FROM t NATURAL JOIN (SELECT 'x' AS late) o",
+        "SELECT count(*) FROM (SELECT 'x' AS late) o WHERE EXISTS (SELECT 1 FROM t WHERE late || v = 'x1')",
     ] {
         let lake = drifting_lake().await;
         let before = lake.learning(sql).await.unwrap();

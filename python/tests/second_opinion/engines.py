@@ -37,7 +37,7 @@ class Engines:
             f"CREATE OR REPLACE EXTERNAL TABLE {TARGET} {tables.DECLARATION} LOCATION '{location}'"
         )
         if zone:
-            self.ours.sql(f"SET TIME ZONE '{zone}'")
+            self.ours.sql(f"SET timezone = '{zone}'")
 
     def restore(self, name):
         shutil.rmtree(self.lake / name, ignore_errors=True)

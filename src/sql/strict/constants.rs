@@ -25,6 +25,11 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, Val
 use super::function::function;
 use crate::sql::syntax::visit_mut;
 
+/// The functions that yield one of their arguments.
+const CHOOSE_A_VALUE: [&str; 8] = [
+    "coalesce", "greatest", "ifnull", "lag", "lead", "least", "nullif", "nvl",
+];
+
 /// The digits and the scale of the narrowest decimal that holds `number`, if any does.
 pub(super) fn shape_of(number: &BigDecimal) -> Option<(u8, i8)> {
     let (digits, scale) = (number.digits() as i64, number.fractional_digit_count());
@@ -55,7 +60,9 @@ impl VisitorMut for LongConstants {
             ast::Expr::BinaryOp { op, .. } => {
                 matches!(op, Plus | Minus | Multiply | Divide | Modulo)
             }
-            ast::Expr::Function(_) | ast::Expr::Case { .. } => true,
+            ast::Expr::Function(call) => {
+                !CHOOSE_A_VALUE.contains(&call.name.to_string().to_lowercase().as_str())
+            }
             ast::Expr::Nested(_) | ast::Expr::UnaryOp { .. } => {
                 self.among_doubles.last() == Some(&true)
             }
@@ -85,7 +92,7 @@ impl VisitorMut for LongConstants {
     }
 }
 
-/// A fraction in arithmetic, a call or a `CASE` stays a double. As a decimal it would cut its neighbours to a few
+/// A fraction in arithmetic or in any other call stays a double. As a decimal it would cut its neighbours to a few
 /// places, as in `180 / 3.14159265358979323846`.
 fn as_long_decimal(text: &str, is_negated: bool, among_doubles: bool) -> Option<ast::Expr> {
     let text = text.replace('_', "");

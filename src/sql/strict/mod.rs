@@ -8,6 +8,7 @@ mod clauses;
 mod column_copies;
 mod comparison;
 mod constants;
+mod correlated_names;
 mod ctes;
 mod date_plus_time;
 mod decimal_overflow;

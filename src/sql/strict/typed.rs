@@ -7,11 +7,12 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{CreateView, Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{CreateView, Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::column_copies::ColumnCopies;
 use super::constants::cast_by_digits;
+use super::correlated_names::{name_keys_apart, name_result_apart};
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
 use super::floats::{compare_floats, sort_floats};
@@ -94,6 +95,7 @@ impl AnalyzerRule for CorrectTypedPlan {
                     .transform_data(|expr| with_digits_checked(expr, &schema))
             });
             node?
+                .transform_data(name_keys_apart)?
                 .transform_data(|node| key_on_lengths(node, &schema))?
                 .transform_data(|node| Ok(sort_floats(node, &schema)))?
                 .transform_data(|node| Ok(place_outer_nulls(node, &schema)))
@@ -117,24 +119,4 @@ fn check_is_drawn_once(expr: &Expr) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// In `x IN (SELECT CAST(k AS BIGINT) … WHERE k = outer.k)` the result and the correlated column are both called `k`,
-/// and DataFusion fails to make a join of it.
-fn name_result_apart(mut expr: Expr) -> Result<Transformed<Expr>> {
-    let query = match &mut expr {
-        Expr::InSubquery(test) => &mut test.subquery,
-        Expr::SetComparison(test) => &mut test.subquery,
-        _ => return Ok(Transformed::no(expr)),
-    };
-    if let LogicalPlan::Projection(columns) = &*query.subquery
-        && let [result @ (Expr::Cast(_) | Expr::Alias(_))] = &columns.expr[..]
-        && !query.outer_ref_columns.is_empty()
-    {
-        let result = vec![result.clone().unalias().alias("__result")];
-        let columns = Projection::try_new(result, Arc::clone(&columns.input))?;
-        query.subquery = Arc::new(LogicalPlan::Projection(columns));
-        return Ok(Transformed::yes(expr));
-    }
-    Ok(Transformed::no(expr))
 }
