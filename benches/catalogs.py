@@ -25,7 +25,7 @@ KEY = "ss_sold_date_sk"
 
 
 class AsIfOnS3(PyArrowFileIO):  # type: ignore[misc]
-    """Writes s3://lake into a folder, since the meter takes no writes."""
+    """Writes s3://lake into a folder, since the meter keeps no writes."""
 
     def parse_location(self, location: str, *_: object) -> tuple[str, str, str]:
         return "file", "", location.replace("s3://lake", self.properties["folder"])

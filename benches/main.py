@@ -12,6 +12,7 @@ import all_queries
 import catalogs
 import clustered
 import limited
+import merge
 import other_lakes
 import single_queries
 from report import Report
@@ -31,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Report], None]] = {
     "clustered": clustered.clustered,
     "planning": other_lakes.planning,
     "insert": other_lakes.insert,
+    "merge": merge.merge,
     "python": other_lakes.python,
     "cluster": single_queries.cluster,
     "tpcds-partitions": all_queries.partitions,

@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import time
+import urllib.request
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -18,6 +19,7 @@ import deltalake
 import duckdb
 import polars as pl
 import pyarrow
+import pyarrow.parquet
 
 TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
 OTHER_TABLES = """call_center catalog_page catalog_returns catalog_sales customer_demographics
@@ -57,15 +59,34 @@ def open_duckdb(lake: str, threads: int | None) -> Query:
 
 
 def open_deltalake(lake: str) -> Query:
-    """For `clustered`. The package joins only Delta tables, so the keys have a log too."""
+    """For `clustered` and `merge`. The package joins only Delta tables, so the keys have a log too."""
 
     def query(sql: str) -> Sequence[Sequence[object]]:
+        if sql.startswith("MERGE"):
+            return merge_with_deltalake(lake, sql.partition(" ON ")[2].partition("WHEN")[0])
         builder = deltalake.QueryBuilder()
         for table in re.findall(r"(?:FROM|JOIN) (\w+)", sql):
             builder.register(table, deltalake.DeltaTable(f"{lake}/{table}"))
         return [list(row.values()) for row in pyarrow.table(builder.execute(sql)).to_pylist()]
 
     return query
+
+
+def merge_with_deltalake(lake: str, condition: str) -> Sequence[Sequence[object]]:
+    """As its manual advises, the condition also lists the partitions, and the source is in memory."""
+    url = f"{os.environ['AWS_ENDPOINT']}/{lake.removeprefix('s3://')}/changes.parquet"
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        changes = pyarrow.parquet.read_table(pyarrow.BufferReader(reply.read()))
+    days = ", ".join(map(str, changes["ss_sold_date_sk"].unique().to_pylist()))
+    merge = deltalake.DeltaTable(f"{lake}/store_sales").merge(
+        changes,
+        f"{condition} AND t.ss_sold_date_sk IN ({days})",
+        source_alias="s",
+        target_alias="t",
+        streamed_exec=False,
+    )
+    counts = merge.when_matched_update_all().when_not_matched_insert_all().execute()
+    return [[counts["num_target_rows_updated"] + counts["num_target_rows_inserted"]]]
 
 
 def open_package(lake: str) -> Query:

@@ -1,7 +1,8 @@
 //! The kinds of failure that a caller can tell apart.
 
 use std::error::Error;
-use std::fmt;
+use std::iter::successors;
+use std::{fmt, io};
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
@@ -31,6 +32,8 @@ pub enum ErrorKind {
     SchemaConflict,
     /// Another write changed the same partition first. This one changed nothing, and can be run again.
     WriteConflict,
+    /// The write has, or may have, taken effect, and then something failed. Look at the table before another run.
+    WriteInDoubt,
     /// A file was replaced or removed while a query read the table. The query can be run again.
     TableChanged,
     /// The table, its store or the statement needs a feature that is not supported.
@@ -44,6 +47,12 @@ impl ErrorKind {
     pub fn of(error: &DataFusionError) -> Option<Self> {
         match (TableError::of(error), error.find_root()) {
             (Some(known), _) => Some(known.kind),
+            // A worker has not found the version of a file that its coordinator listed.
+            (None, DataFusionError::ObjectStore(cause))
+                if matches!(**cause, object_store::Error::Precondition { .. }) =>
+            {
+                Some(Self::TableChanged)
+            }
             (None, DataFusionError::ObjectStore(_)) => Some(Self::Store),
             (None, DataFusionError::NotImplemented(_)) => Some(Self::Unsupported),
             (None, root) => missing_table(root).map(|_| Self::TableNotFound),
@@ -54,12 +63,21 @@ impl ErrorKind {
     pub(crate) fn at(self, path: impl fmt::Display, cause: DataFusionError) -> DataFusionError {
         match TableError::of(&cause) {
             Some(_) => cause,
-            None => DataFusionError::External(Box::new(TableError {
-                kind: self,
-                path: path.to_string(),
-                cause,
-            })),
+            None => self.instead(path, cause),
         }
+    }
+
+    /// An error of this kind, whatever the kind of its `cause`.
+    pub(crate) fn instead(
+        self,
+        path: impl fmt::Display,
+        cause: DataFusionError,
+    ) -> DataFusionError {
+        DataFusionError::External(Box::new(TableError {
+            kind: self,
+            path: path.to_string(),
+            cause,
+        }))
     }
 }
 
@@ -72,56 +90,116 @@ pub fn error_message(error: &DataFusionError) -> String {
 /// Whether the statement that failed with `error` may well succeed if it is run again unchanged: a store, a
 /// catalog or a worker did not answer, or another write got in its way.
 pub fn is_transient(error: &DataFusionError) -> bool {
-    use std::io::ErrorKind::{
+    match ErrorKind::of(error) {
+        Some(ErrorKind::WriteInDoubt) => false,
+        Some(ErrorKind::WriteConflict | ErrorKind::TableChanged) => true,
+        _ => is_outage(error),
+    }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    // An `io::Error` passes over the error that it wraps.
+    successors(Some(error), |cause| {
+        match cause.downcast_ref::<io::Error>() {
+            Some(outer) => outer.get_ref().map(|inner| inner as _),
+            None => (*cause).source(),
+        }
+    })
+}
+
+fn status_of(cause: &(dyn Error + 'static)) -> Option<u16> {
+    #[cfg(feature = "cloud")]
+    if let Some(reply) = cause.downcast_ref::<object_store::RetryError>() {
+        return Some(reply.status()?.as_u16());
+    }
+    cause.downcast_ref::<Retold>()?.status
+}
+
+/// Whether a server did not answer, or said to come back later. Only types and statuses count: a message may quote any path.
+pub(crate) fn is_outage(error: &(dyn Error + 'static)) -> bool {
+    use io::ErrorKind::{
         ConnectionAborted, ConnectionRefused, ConnectionReset, ResourceBusy, TimedOut,
     };
-    // The status of a listing, of a login and of a worker's read is kept only as text.
-    let tells_of_an_outage = || {
-        let signs = [
-            "HTTP error",
-            "error sending request",
-            "dispatch failure",
-            "timed out",
-            "Throttling",
-            "Unavailable",
-        ];
-        let statuses = [
-            "status code: 5",
-            "status code: 408",
-            "status code: 429",
-            "StatusCode(5",
-        ];
-        let text = error.find_root().to_string();
-        signs
-            .iter()
-            .chain(&statuses)
-            .any(|sign| text.contains(sign))
-    };
-    match (ErrorKind::of(error), error.find_root()) {
-        (Some(ErrorKind::WriteConflict | ErrorKind::TableChanged), _) => true,
-        (_, DataFusionError::IoError(cause)) => {
-            matches!(
-                cause.kind(),
-                ConnectionAborted | ConnectionRefused | ConnectionReset | ResourceBusy | TimedOut
-            )
+    causes(error).any(|cause| {
+        #[cfg(feature = "cloud")]
+        if cause.is::<object_store::client::HttpError>() {
+            return true;
         }
         #[cfg(feature = "distributed")]
-        (_, DataFusionError::External(cause)) => {
+        if let Some(status) = cause.downcast_ref::<tonic::Status>() {
             use tonic::Code::{Cancelled, DeadlineExceeded, Unavailable, Unknown};
-            let status = cause.downcast_ref::<tonic::Status>();
             // A status that has a source was made here, of a connection that broke during a reply.
-            status.is_some_and(|status| {
-                status.source().is_some()
-                    || matches!(
-                        status.code(),
-                        Cancelled | DeadlineExceeded | Unavailable | Unknown
-                    )
-            })
+            return status.source().is_some()
+                || matches!(
+                    status.code(),
+                    Cancelled | DeadlineExceeded | Unavailable | Unknown
+                );
         }
-        (_, DataFusionError::ObjectStore(_) | DataFusionError::ParquetError(_)) => {
-            tells_of_an_outage()
+        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        // S3 can fail under status 200, once it has begun to answer.
+        matches!(status_of(cause), Some(200 | 408 | 429 | 500 | 502..))
+            || matches!(
+                kind,
+                Some(
+                    ConnectionAborted
+                        | ConnectionRefused
+                        | ConnectionReset
+                        | ResourceBusy
+                        | TimedOut
+                )
+            )
+            || cause
+                .downcast_ref::<Retold>()
+                .is_some_and(|retold| retold.is_outage)
+    })
+}
+
+pub(crate) fn is_denied(error: &(dyn Error + 'static)) -> bool {
+    causes(error).any(|cause| {
+        status_of(cause) == Some(403)
+            || matches!(
+                cause.downcast_ref(),
+                Some(object_store::Error::PermissionDenied { .. })
+            )
+            || cause
+                .downcast_ref::<io::Error>()
+                .is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+    })
+}
+
+/// Another error in other words, with what its types have told.
+#[derive(Debug, Clone)]
+pub(crate) struct Retold {
+    pub(crate) text: String,
+    pub(crate) is_outage: bool,
+    pub(crate) status: Option<u16>,
+}
+
+impl Retold {
+    pub(crate) fn of(error: &(dyn Error + 'static), text: String) -> Self {
+        Self {
+            text,
+            is_outage: is_outage(error),
+            status: causes(error).find_map(status_of),
         }
-        _ => false,
+    }
+}
+
+impl From<String> for Retold {
+    fn from(text: String) -> Self {
+        Self {
+            text,
+            is_outage: false,
+            status: None,
+        }
+    }
+}
+
+impl Error for Retold {}
+
+impl fmt::Display for Retold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
     }
 }
 

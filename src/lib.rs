@@ -74,7 +74,7 @@ pub use datafusion;
 pub use error::{ErrorKind, TableError, error_message, is_transient};
 pub use format::{DeletedRows, LiveRows, ReadDeletedRows};
 pub use index::{
-    FileIndex, PartitionedListingOptions, Replanner, TableVersion, stop_writes,
+    FileIndex, PartitionedListingOptions, Replanner, TableVersion, WriteCounts, stop_writes,
     wait_for_cancelled_writes,
 };
 #[cfg(feature = "cloud")]

@@ -7,6 +7,7 @@ mod completion;
 mod demo;
 mod describe;
 mod meter;
+mod not_finite;
 mod output;
 mod process;
 mod progress;
@@ -40,7 +41,7 @@ fn main() {
         let status = outcome
             .inspect_err(|failure| summary.of_failure(failure))
             .map_or_else(|f| f.status(), |()| 0);
-        process::exit(*signals::STATUS.get().unwrap_or(&status))
+        signals::exit(status)
     };
     let work = move || {
         let process = Process::new(args.process())?;
@@ -93,6 +94,7 @@ async fn run(args: Args, scripts: Vec<Script>, process: Process) -> Result<(), F
         runner = opening => runner?,
         () = signals::INTERRUPT.notified() => process::exit(signals::INTERRUPTED),
     };
+    report::SESSION.get_or_init(|| runner.ctx.clone());
     if is_at_prompt {
         return Ok(prompt::run(Arc::new(runner), job).await?);
     }

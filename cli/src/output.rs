@@ -17,6 +17,7 @@ use futures::TryStreamExt;
 use tempfile::SpooledTempFile;
 use tokio::sync::SetOnce;
 
+use crate::not_finite::NotFiniteAsText;
 use crate::table::Table;
 
 /// Longer results wait in a temporary file.
@@ -90,7 +91,9 @@ pub(crate) async fn render(
             }
             Ok(())
         };
-    let json = json::WriterBuilder::new().with_explicit_nulls(true);
+    let json = json::WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(NotFiniteAsText));
     match style.format {
         _ if schema.fields().is_empty() => return each(&mut |_| Ok(())).await.map(|()| None),
         Format::Table => {

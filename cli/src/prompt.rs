@@ -15,7 +15,7 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::completion::Names;
 use crate::process::STACK_SIZE;
-use crate::report::say;
+use crate::report::{say, write_counts};
 use crate::runner::{Job, Runner};
 use crate::signals::INTERRUPT;
 
@@ -66,7 +66,7 @@ async fn run_until_interrupted(runner: Arc<Runner>, sql: String, job: &Job) -> R
     };
     let cancelled = Arc::clone(&job.cancelled);
     let threads = Handle::current();
-    let interrupt = INTERRUPT.notified();
+    let (interrupt, before, mut is_cancelled) = (INTERRUPT.notified(), write_counts(), false);
     let (running, mut ended) = oneshot::channel::<()>();
     let run = async move {
         let _running = running;
@@ -92,6 +92,7 @@ async fn run_until_interrupted(runner: Arc<Runner>, sql: String, job: &Job) -> R
             while ended.try_recv() == Err(TryRecvError::Empty) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(5));
             }
+            is_cancelled = true;
             say("Cancelled");
         }
     }
@@ -99,6 +100,11 @@ async fn run_until_interrupted(runner: Arc<Runner>, sql: String, job: &Job) -> R
         () = datafusion_dpp::wait_for_cancelled_writes() => {}
         () = INTERRUPT.notified() => {}
     }
+    write_counts()
+        .fate_since(&before)
+        .filter(|_| is_cancelled)
+        .into_iter()
+        .for_each(say);
     Ok(())
 }
 

@@ -1,7 +1,10 @@
 //! What goes to stderr: a line on each statement, and errors.
 
+use datafusion::prelude::SessionContext;
+use datafusion_dpp::{SessionContextExt, WriteCounts};
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use datafusion::common::DataFusionError;
@@ -10,6 +13,9 @@ use serde_json::json;
 
 /// `EX_TEMPFAIL`, which schedulers and mail systems know.
 const TRY_AGAIN: i32 = 75;
+
+/// `EX_IOERR`. A write has, or may have, taken effect, which a retry would repeat.
+const DO_NOT_RETRY: i32 = 74;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Summary {
@@ -23,6 +29,16 @@ pub(crate) enum Summary {
 /// Unlike `eprintln`, this does not panic once the reader has gone.
 pub(crate) fn say(line: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// The session of this process, once it is open.
+pub(crate) static SESSION: OnceLock<SessionContext> = OnceLock::new();
+
+pub(crate) fn write_counts() -> WriteCounts {
+    SESSION
+        .get()
+        .map(SessionContextExt::write_counts)
+        .unwrap_or_default()
 }
 
 /// Where a statement stands.
@@ -52,10 +68,12 @@ impl<E: Into<DataFusionError>> From<E> for Failure {
 
 impl Failure {
     pub(crate) fn status(&self) -> i32 {
-        if is_transient(&self.error) {
-            TRY_AGAIN
-        } else {
-            1
+        let writes = write_counts();
+        match is_transient(&self.error) {
+            _ if ErrorKind::of(&self.error) == Some(ErrorKind::WriteInDoubt) => DO_NOT_RETRY,
+            true if writes.committed + writes.in_doubt > 0 => DO_NOT_RETRY,
+            true => TRY_AGAIN,
+            false => 1,
         }
     }
 }
@@ -101,8 +119,12 @@ impl Summary {
         }
     }
 
-    pub(crate) fn of_failure(self, Failure { error, place }: &Failure) {
-        let message = error_message(error);
+    pub(crate) fn of_failure(self, failure: &Failure) {
+        let Failure { error, place } = failure;
+        let mut message = error_message(error);
+        if is_transient(error) && failure.status() == DO_NOT_RETRY {
+            message += "\nAn earlier statement has written, so run only the rest again";
+        }
         match (self, place) {
             (Self::Json, place) => say(json!({
                 "script": place.as_ref().map(|place| &place.script),
@@ -111,7 +133,7 @@ impl Summary {
                 "error": message,
                 "kind": ErrorKind::of(error).map(|kind| format!("{kind:?}")),
                 "path": TableError::of(error).map(TableError::path),
-                "transient": is_transient(error),
+                "transient": failure.status() == TRY_AGAIN,
             })),
             (
                 _,

@@ -101,11 +101,15 @@ impl Runner {
                 .chars()
                 .skip(parsed.column.saturating_sub(1))
                 .take_while(|c| !";'\"".contains(*c));
+            let mut first_words: String = words.take(QUOTED).collect();
+            if let Some(at) = first_words.to_ascii_lowercase().find("secret") {
+                first_words.truncate(at + "secret".len());
+            }
             let place = Place {
                 script: script.map(str::to_owned),
                 line: parsed.line,
                 number,
-                first_words: words.take(QUOTED).collect(),
+                first_words,
             };
             let outcome = async { self.run_statement(parsed.statement?, &place, job).await }.await;
             outcome.map_err(|error| Failure {

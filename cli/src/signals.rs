@@ -1,9 +1,12 @@
 //! Ends the process on SIGTERM or Ctrl-C, once its writes have been undone or finished.
 
 use std::io;
+use std::sync::{Once, OnceLock};
 
-use datafusion_dpp::stop_writes;
+use datafusion_dpp::{WriteCounts, stop_writes};
 use futures::FutureExt;
+
+use crate::report::{say, write_counts};
 
 /// At a prompt, Ctrl-C only cancels a statement. A second signal does not wait for the writes.
 ///
@@ -16,19 +19,41 @@ pub(crate) fn exit_on_signal(is_at_prompt: bool) -> io::Result<()> {
         let _inside = runtime.enter();
         Signals::listen(is_at_prompt)?
     };
-    let exit = async move {
+    let ending = async move {
         let status = signals.next().await;
-        let _ = STATUS.set(status);
+        if SIGNAL.get_or_init(|| (status, write_counts())).1.running() > 0 {
+            say(
+                "Stopping. The write is being undone, or finished if it is committing. A second signal does not wait.",
+            );
+        }
         futures::future::select(stop_writes().boxed(), signals.next().boxed()).await;
-        crate::process::exit(status)
+        exit(status)
     };
     std::thread::Builder::new()
-        .spawn(move || runtime.block_on(exit))
+        .spawn(move || runtime.block_on(ending))
         .map(drop)
 }
 
-/// The status to exit with, once a signal has come.
-pub(crate) static STATUS: std::sync::OnceLock<i32> = std::sync::OnceLock::new();
+/// Once a signal has come, the status to exit with, and what had become of the writes by then.
+static SIGNAL: OnceLock<(i32, WriteCounts)> = OnceLock::new();
+
+/// Ends the process with `status` or, after a signal, with that signal's and a word on the writes.
+pub(crate) fn exit(status: i32) -> ! {
+    static SAID: Once = Once::new();
+    let Some((status, before)) = SIGNAL.get() else {
+        crate::process::exit(status)
+    };
+    SAID.call_once(|| {
+        write_counts().fate_since(before).into_iter().for_each(say);
+        if before.committed > 0 {
+            say(format_args!(
+                "Before the signal, {} writes had taken effect.",
+                before.committed
+            ));
+        }
+    });
+    crate::process::exit(*status)
+}
 
 /// Ctrl-C at a prompt.
 pub(crate) static INTERRUPT: tokio::sync::Notify = tokio::sync::Notify::const_new();

@@ -18,6 +18,7 @@ from ._native import (
     TableNotFoundError,
     UnsupportedError,
     WriteConflictError,
+    WriteInDoubtError,
 )
 from ._result import Pruning, Result
 
@@ -32,5 +33,6 @@ __all__ = [
     "TableNotFoundError",
     "UnsupportedError",
     "WriteConflictError",
+    "WriteInDoubtError",
     "connect",
 ]

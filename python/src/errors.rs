@@ -32,6 +32,12 @@ create_exception!(
 );
 create_exception!(
     datafusion_dpp,
+    WriteInDoubtError,
+    Error,
+    "The write has, or may have, taken effect."
+);
+create_exception!(
+    datafusion_dpp,
     TableChangedError,
     Error,
     "A file was replaced while a query read its table."
@@ -58,6 +64,7 @@ pub(crate) fn add_exceptions(module: &Bound<'_, PyModule>) -> PyResult<()> {
         py.get_type::<TableNotFoundError>(),
         py.get_type::<SchemaConflictError>(),
         py.get_type::<WriteConflictError>(),
+        py.get_type::<WriteInDoubtError>(),
         py.get_type::<TableChangedError>(),
         py.get_type::<UnsupportedError>(),
         py.get_type::<StoreError>(),
@@ -73,6 +80,7 @@ pub(crate) fn exception(py: Python<'_>, error: &DataFusionError) -> PyErr {
         Some(ErrorKind::TableNotFound) => TableNotFoundError::new_err(text),
         Some(ErrorKind::SchemaConflict) => SchemaConflictError::new_err(text),
         Some(ErrorKind::WriteConflict) => WriteConflictError::new_err(text),
+        Some(ErrorKind::WriteInDoubt) => WriteInDoubtError::new_err(text),
         Some(ErrorKind::TableChanged) => TableChangedError::new_err(text),
         Some(ErrorKind::Unsupported) => UnsupportedError::new_err(text),
         Some(ErrorKind::Store) => StoreError::new_err(text),

@@ -58,12 +58,28 @@ pub(crate) fn wait_for_write<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
     session: SessionContext,
 ) -> PyResult<T> {
+    let before = session.write_counts();
     wait_or_cancel(py, work, |cancelled| {
+        let say = |line: &str| {
+            let _ = py.import("sys").and_then(|sys| {
+                sys.getattr("stderr")?
+                    .call_method1("write", (format!("{line}\n"),))
+            });
+        };
+        if session.write_counts().running() > 0 {
+            say("Stopping. The write is being undone, or finished if it is committing.");
+        }
+        let waiting = session.clone();
         let _ = wait_for(py, async move {
             let _ = cancelled.await;
-            session.wait_for_cancelled_writes().await;
+            waiting.wait_for_cancelled_writes().await;
             Ok(())
         });
+        session
+            .write_counts()
+            .fate_since(&before)
+            .into_iter()
+            .for_each(say);
     })
 }
 

@@ -1,6 +1,7 @@
 //! A folder as a schema: each subfolder and each data file is a table, opened on first use.
 
-use std::collections::BTreeMap;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::catalog::{SchemaProvider, Session};
@@ -23,7 +24,10 @@ use crate::table::PartitionedListingTable;
 #[derive(Debug)]
 pub(super) struct Lake {
     session: WeakSession,
+    root: Url,
     entries: Mutex<BTreeMap<String, Entry>>,
+    /// Every name that a listing has shown, so that a dropped table does not come back.
+    listed: Mutex<HashSet<String>>,
     /// The schema that was here before. Tables made with SQL go into it, and win over any entry.
     tables: Arc<dyn SchemaProvider>,
 }
@@ -56,15 +60,27 @@ impl Lake {
         location: &str,
         tables: Arc<dyn SchemaProvider>,
     ) -> Result<Self> {
-        let root = root_url(location)?;
-        let location = Location::literal(root.clone())?;
-        let lister = Lister::new(location.store(&ctx.runtime_env())?, &location);
-        let listing = lister.children(location.root()).await?;
-        if !location.is_local() && listing.common_prefixes.is_empty() && listing.objects.is_empty()
-        {
+        let lake = Self {
+            session: WeakSession(ctx.state_weak_ref()),
+            root: root_url(location)?,
+            entries: Mutex::default(),
+            listed: Mutex::default(),
+            tables,
+        };
+        let location = Location::literal(lake.root.clone())?;
+        if !lake.list(&ctx.runtime_env()).await? && !location.is_local() {
             let cause = plan_datafusion_err!("The lake {location} does not exist, or is empty");
             return Err(ErrorKind::TableNotFound.at(location, cause));
         }
+        Ok(lake)
+    }
+
+    /// Adds the tables that have appeared since the last listing. Returns whether the folder has anything.
+    pub(super) async fn list(&self, runtime: &RuntimeEnv) -> Result<bool> {
+        let (root, location) = (&self.root, Location::literal(self.root.clone())?);
+        let listing = Lister::new(location.store(runtime)?, &location)
+            .children(location.root())
+            .await?;
         let child = |segments: &[&str]| {
             let mut url = root.clone();
             if let Ok(mut path) = url.path_segments_mut() {
@@ -104,11 +120,9 @@ impl Lake {
             };
             entries.insert(folder.to_owned(), entry);
         }
-        Ok(Self {
-            session: WeakSession(ctx.state_weak_ref()),
-            entries: Mutex::new(entries),
-            tables,
-        })
+        entries.retain(|name, _| self.listed.lock().insert(name.clone()));
+        self.entries.lock().extend(entries);
+        Ok(!listing.common_prefixes.is_empty() || !listing.objects.is_empty())
     }
 
     /// The entry that `name` stands for. SQL folds names to lower case, so `sales` finds `Sales` if
@@ -155,6 +169,13 @@ impl Lake {
     ) -> Result<Option<Provider>> {
         if let Some(name) = self.registered(name) {
             return self.tables.table(&name).await;
+        }
+        // A `COPY`, or another program, may have started the table since. A path or a function is none.
+        if self.entry(name).is_none() && !name.contains(['/', '.']) {
+            let state = self.session.state()?;
+            if !state.table_functions().contains_key(name) {
+                self.list(state.runtime_env()).await?;
+            }
         }
         let Some((name, entry)) = self.entry(name) else {
             return self.tables.table(name).await;

@@ -28,3 +28,4 @@ pub(crate) use lake::register_lake;
 pub(crate) use listing::Listing;
 pub(crate) use open::{OpenTable, open_tables, with_unregistered};
 pub(crate) use paths::{check_paths, enable_paths, forbid_paths, named_tables};
+pub(crate) use unopened::UnopenedTable;

@@ -54,6 +54,13 @@ pub(crate) async fn open_tables(
     listing: &Listing,
 ) -> Result<(Catalogs, Vec<OpenTable>)> {
     let named = named_tables(state);
+    if *listing != Listing::Nothing
+        && let Some(catalog) = named.catalog(&state.config_options().catalog.default_catalog)
+        && let Some(schema) = catalog.schema(&state.config_options().catalog.default_schema)
+        && let Some(lake) = schema.downcast_ref::<Lake>()
+    {
+        lake.list(state.runtime_env()).await?;
+    }
     #[cfg(not(feature = "catalogs"))]
     let opened = open_all(state, &named, names).await?;
     #[cfg(feature = "catalogs")]

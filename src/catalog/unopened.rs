@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use crate::plan::Plan;
 
 #[derive(Debug)]
-pub(super) struct UnopenedTable(pub(super) Arc<DataFusionError>);
+pub(crate) struct UnopenedTable(pub(super) Arc<DataFusionError>);
 
 impl UnopenedTable {
     /// If `table` is an [`UnopenedTable`], fails with the reason why it could not be opened.

@@ -3,6 +3,7 @@
 mod access;
 mod calls;
 mod secret;
+mod versions;
 mod worker;
 
 pub use access::Cluster;

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use datafusion::common::{Result, config_datafusion_err, config_err, exec_datafusion_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
+use datafusion_distributed::{
+    DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse,
+    WorkerQueryContext,
+};
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, lookup_host};
 use tonic::service::InterceptorLayer;
@@ -16,6 +19,7 @@ use tonic::{Request, Status};
 
 use super::access::{Cluster, PATIENCE, PING_INTERVAL, SECRET_HEADER};
 use super::calls::Connections;
+use super::versions::with_listed_versions;
 use crate::error::with_causes;
 
 /// A worker that has its port, and is ready to [`serve`](Self::serve).
@@ -97,6 +101,11 @@ impl WorkerServer {
         let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
             let mut builder =
                 prepare(query.builder).with_distributed_channel_resolver(connections.clone());
+            builder.set_distributed_worker_plan_rewrite_handler(
+                |event: WorkerPlanRewriteEvent<'_>| {
+                    with_listed_versions(event.plan).map(WorkerPlanRewriteEventResponse::new)
+                },
+            );
             // The partitions of a nested-loop join that spills would wait for each other, though a task's
             // partitions are asked for one by one.
             let options = builder.config().get_or_insert_default().options_mut();

@@ -2,36 +2,81 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{
-    Distinct, Expr, ExprSchemable, LogicalPlan, Projection, TableSource,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
-use crate::index::{Intent, KeyOrigins};
-use crate::keys::value_type;
+use super::values::{source_of, sources, stored_as, text_origin};
+use crate::index::Intent;
 use crate::names::same_name;
 use crate::table::PartitionedListingTable;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::LogicalPlanBuilder;
 
-/// `table` as the target of an insert of these `columns`.
-pub(super) fn checked_target(
+/// The `table` as the target of an insert of these `columns`, and the columns with a check of each value that is cast.
+pub(super) fn checked_insert(
     table: &PartitionedListingTable,
     columns: &Projection,
-) -> Result<Arc<dyn TableSource>> {
+) -> Result<(PartitionedListingTable, LogicalPlan)> {
     table.write(Intent::Insert)?;
     check_order(table, columns)?;
-    Ok(provider_as_source(Arc::new(
-        table.with_key_origins(key_origins(table, columns)),
-    )))
+    let metadata = table.metadata();
+    let (mut input, mut values, mut origins) = (columns.input.as_ref().clone(), vec![], vec![]);
+    for (column, field) in columns.expr.iter().zip(metadata.columns.fields()) {
+        origins.push(text_origin(source_of(column), &columns.input, field));
+        // The planner has cast the cells of a `VALUES` already.
+        if let LogicalPlan::Values(rows) = &mut input
+            && let Some(at) = source_of(column)
+                .try_as_col()
+                .and_then(|own| rows.schema.maybe_index_of_column(own))
+        {
+            let no_columns = LogicalPlanBuilder::empty(true).build()?;
+            for row in &mut rows.values {
+                row[at] = stored_as(
+                    row[at].clone(),
+                    source_of(&row[at]),
+                    &no_columns,
+                    field,
+                    metadata,
+                )?;
+            }
+        }
+        values.push(
+            stored_as(
+                column.clone().unalias(),
+                source_of(column),
+                &columns.input,
+                field,
+                metadata,
+            )?
+            .alias(field.name()),
+        );
+    }
+    let mut target = table.with_key_origins(origins.split_off(metadata.file_columns()));
+    if let Some(named) = &mut target.named_partition {
+        *named = values[metadata.file_columns()..]
+            .iter()
+            .map(|key| constant(key, &columns.input))
+            .collect::<Result<_>>()?;
+    }
+    Ok((
+        target,
+        LogicalPlan::Projection(Projection::try_new(values, Arc::new(input))?),
+    ))
 }
 
-/// The SQL planner gives each column as `CAST(source AS type) AS name`. This is the source.
-fn source_of(column: &Expr) -> &Expr {
-    match column {
-        Expr::Alias(alias) => source_of(&alias.expr),
-        Expr::Cast(cast) => &cast.expr,
-        other => other,
+/// The value of a `key` that `PARTITION (…)` has put among the columns of the `input`.
+fn constant(key: &Expr, input: &LogicalPlan) -> Result<Expr> {
+    let value = key
+        .clone()
+        .transform_up(|part| match sources(&part, input)[..] {
+            [(value, _)] if part.try_as_col().is_some() => Ok(Transformed::yes(value.clone())),
+            _ => Ok(Transformed::no(part)),
+        });
+    match value?.data {
+        value if value.any_column_refs() || value.is_volatile() => {
+            plan_err!("PARTITION takes constants, and not {}", value.unalias())
+        }
+        value => Ok(value),
     }
 }
 
@@ -74,61 +119,4 @@ fn check_order(table: &PartitionedListingTable, columns: &Projection) -> Result<
             wanted[at]
         ),
     }
-}
-
-/// For each partition column of text, the type of the values that it is given, if that is not text.
-fn key_origins(table: &PartitionedListingTable, columns: &Projection) -> KeyOrigins {
-    let keys = table.metadata().schema.table_partition_cols().iter();
-    let keys = keys.zip(columns.expr.iter().skip(table.metadata().file_columns()));
-    keys.map(|(key, column)| {
-        typed_origin(column, &columns.input).filter(|_| value_type(key.data_type()).is_string())
-    })
-    .collect()
-}
-
-/// The type of a `column` of `input`, unless it is text. The planner has cast every `VALUES` in the
-/// statement to the table's types already, so this looks for the cells that the text comes from.
-fn typed_origin(column: &Expr, input: &LogicalPlan) -> Option<DataType> {
-    let is_typed = |found: &DataType| !value_type(found).is_string() && !found.is_null();
-    let source = source_of(column);
-    source
-        .get_type(input.schema())
-        .ok()
-        .filter(is_typed)
-        .or_else(|| {
-            let mut places = vec![(
-                input,
-                input.schema().maybe_index_of_column(source.try_as_col()?)?,
-            )];
-            while let Some((node, at)) = places.pop() {
-                match node {
-                    LogicalPlan::Values(values) => {
-                        let cells = values.values.iter().map(|row| source_of(&row[at]));
-                        if let Some(found) = cells
-                            .flat_map(|cell| cell.get_type(&values.schema))
-                            .find(is_typed)
-                        {
-                            return Some(found);
-                        }
-                    }
-                    LogicalPlan::Projection(Projection { expr, input, .. }) => {
-                        let column = expr[at].clone().unalias();
-                        let below = column
-                            .try_as_col()
-                            .and_then(|column| input.schema().maybe_index_of_column(column));
-                        places.extend(below.map(|at| (input.as_ref(), at)));
-                    }
-                    LogicalPlan::SubqueryAlias(_)
-                    | LogicalPlan::Limit(_)
-                    | LogicalPlan::Sort(_)
-                    | LogicalPlan::Filter(_)
-                    | LogicalPlan::Distinct(Distinct::All(_))
-                    | LogicalPlan::Union(_) => {
-                        places.extend(node.inputs().into_iter().map(|input| (input, at)));
-                    }
-                    _ => {}
-                }
-            }
-            None
-        })
 }

@@ -1,7 +1,14 @@
-//! `INSERT` and `DELETE` as logical plans. `write` does the rest.
+//! `INSERT`, `DELETE`, `UPDATE` and `MERGE` as logical plans. `write` does the rest.
 
+mod changes;
+mod compaction;
 mod delete;
 mod insert;
+mod merge;
+mod numbered_keys;
 mod rule;
+mod target;
+mod update;
+mod values;
 
 pub(crate) use rule::PlanStatements;

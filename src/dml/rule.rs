@@ -7,8 +7,14 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::compaction::plan_compaction;
 use super::delete::plan_delete;
-use super::insert::checked_target;
+use super::insert::checked_insert;
+use super::merge::plan_merge;
+use super::update::plan_update;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::dml::InsertOp;
+use std::sync::Arc;
 
 #[derive(Debug)]
 pub(crate) struct PlanStatements;
@@ -25,8 +31,21 @@ impl AnalyzerRule for PlanStatements {
                 (Some(table), WriteOp::Delete, input) => {
                     plan_delete(table, input).map(Transformed::yes)
                 }
-                (Some(table), WriteOp::Insert(_), LogicalPlan::Projection(columns)) => {
-                    statement.target = checked_target(table, columns)?;
+                (Some(table), WriteOp::Update, input) => {
+                    plan_update(table, input).map(Transformed::yes)
+                }
+                (Some(table), WriteOp::MergeInto(merge), source) => {
+                    plan_merge(table, merge, source).map(Transformed::yes)
+                }
+                (Some(table), WriteOp::Insert(op), input @ LogicalPlan::Projection(columns)) => {
+                    if *op == InsertOp::Overwrite
+                        && let Some(compaction) = plan_compaction(table, input)?
+                    {
+                        return Ok(Transformed::yes(compaction));
+                    }
+                    let (target, rows) = checked_insert(table, columns)?;
+                    (statement.target, statement.input) =
+                        (provider_as_source(Arc::new(target)), Arc::new(rows));
                     Ok(Transformed::yes(node))
                 }
                 _ => Ok(Transformed::no(node)),

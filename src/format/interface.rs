@@ -8,17 +8,19 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::config::{ConfigOptions, TableOptions};
-use datafusion::common::{DataFusionError, Result, Statistics};
+use datafusion::common::{DataFusionError, Result, Statistics, not_impl_err};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::file_format::{DEFAULT_SCHEMA_INFER_MAX_RECORD, FileFormat};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
 use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
+use super::copy::{FileCopy, Removed};
 use crate::io::{FileStore, Location, PinnedFile};
 use crate::keys::Bounds;
 use crate::settings::DppOptions;
@@ -103,6 +105,26 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// The bytes with which each of its files begins.
     fn magic(&self) -> Option<&'static [u8]> {
         None
+    }
+
+    /// DataFusion's form of the format for new files, which are to be like the table's old ones.
+    fn for_writing(&self) -> Arc<dyn FileFormat> {
+        Arc::clone(self.stock())
+    }
+
+    /// Whether a value has several spellings, so that a rewrite should carry over its [text](super::stored_text).
+    fn has_spellings(&self) -> bool {
+        false
+    }
+
+    /// A copy of a `file` of the `table`, without the `removed` rows.
+    async fn copy(
+        &self,
+        _file: &Arc<PinnedFile>,
+        _table: &TableSchema,
+        _removed: Removed,
+    ) -> Result<FileCopy> {
+        not_impl_err!("Only Parquet, CSV and JSON files can be rewritten")
     }
 
     /// Why new files would be unlike the table's old ones.

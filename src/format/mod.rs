@@ -2,6 +2,7 @@
 
 mod arrow;
 mod arrow_sink;
+mod copy;
 mod csv;
 #[cfg(feature = "catalogs")]
 mod hive;
@@ -17,6 +18,7 @@ mod text;
 mod unsampled;
 
 pub(crate) use arrow::install_arrow_format;
+pub(crate) use copy::{FileCopy, Removed};
 #[cfg(feature = "catalogs")]
 pub(crate) use hive::Serde;
 pub(crate) use interface::{
@@ -32,8 +34,9 @@ pub(crate) use parquet::{StoredMember, StoredNames, parquet_format};
 pub(crate) use registry::{
     by_file_names, ending_of, for_stock_format, is_named_for, stem_of_data_file,
 };
+pub(crate) use schema::parts_of;
 #[cfg(feature = "delta")]
 pub(crate) use schema::{map_children, roomy};
 pub(crate) use sinks::FileSinks;
-pub(crate) use text::{counts_rows, unopened_reader};
+pub(crate) use text::{counts_rows, stored_text, unopened_reader};
 pub(crate) use unsampled::is_unsampled;

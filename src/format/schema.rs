@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, OffsetSizeTrait};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
@@ -242,4 +243,27 @@ pub(super) fn merge(merged: &mut Schema, next: &Schema, fallback: Option<&DataTy
     metadata.extend(std::mem::take(&mut merged.metadata));
     *merged = Schema::new_with_metadata(fields, metadata);
     Ok(())
+}
+
+/// The members of structs, or the items of lists and maps, without those that a slice leaves out.
+pub(crate) fn parts_of(values: &ArrayRef) -> Vec<ArrayRef> {
+    fn within<O: OffsetSizeTrait>(items: &dyn Array, offsets: &[O]) -> Vec<ArrayRef> {
+        let [start, end] =
+            [offsets.first(), offsets.last()].map(|at| at.map_or(0, |at| at.as_usize()));
+        vec![items.slice(start, end - start)]
+    }
+    match values.data_type() {
+        DataType::Struct(_) => values.as_struct().flatten().1,
+        DataType::List(_) => within(
+            values.as_list::<i32>().values(),
+            values.as_list::<i32>().offsets(),
+        ),
+        DataType::LargeList(_) => within(
+            values.as_list::<i64>().values(),
+            values.as_list::<i64>().offsets(),
+        ),
+        DataType::FixedSizeList(..) => vec![Arc::clone(values.as_fixed_size_list().values())],
+        DataType::Map(..) => within(values.as_map().entries(), values.as_map().offsets()),
+        _ => vec![],
+    }
 }

@@ -8,8 +8,20 @@ use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
 
 use super::arrow_sink::ArrowSink;
+use super::csv::CsvWriter;
+use super::json::check_finite;
 use super::registry::KINDS;
 use crate::plan::Plan;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+use datafusion::datasource::file_format::write::demux::FileMetadata;
+use datafusion::datasource::file_format::write::orchestration::spawn_writer_tasks_and_join;
+use datafusion::execution::TaskContext;
+use object_store::ObjectStore;
+use object_store::path::Path;
+use tokio::sync::mpsc;
 
 /// A stock plan that writes one of the known formats, with its user's options.
 #[derive(Debug, Clone)]
@@ -44,9 +56,56 @@ impl FileSinks {
         )))
     }
 
+    /// Fails if the format would store other values than those of the `rows`.
+    pub(crate) fn check(&self, rows: &RecordBatch) -> Result<()> {
+        if self.0.sink().is::<JsonSink>() {
+            check_finite(rows)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Writes one file, and returns the number of its rows.
+    pub(crate) async fn write(
+        &self,
+        path: Path,
+        batches: mpsc::Receiver<RecordBatch>,
+        store: Arc<dyn ObjectStore>,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        let (one_file, files) = mpsc::unbounded_channel();
+        let _ = one_file.send((
+            FileMetadata {
+                path: path.clone(),
+                size: Default::default(),
+            },
+            batches,
+        ));
+        drop(one_file);
+        let (sink, no_demuxer) = (self.for_one_file(), SpawnedTask::spawn(async { Ok(()) }));
+        let Some(csv) = sink.0.sink().downcast_ref::<CsvSink>() else {
+            return sink
+                .writer()?
+                .spawn_writer_tasks_and_join(context, no_demuxer, files, store)
+                .await;
+        };
+        let (writer, options) = (Arc::new(CsvWriter::new(csv, &path)), csv.writer_options());
+        let (compression, level) = (options.compression.into(), options.compression_level);
+        spawn_writer_tasks_and_join(
+            context,
+            writer,
+            compression,
+            level,
+            store,
+            no_demuxer,
+            files,
+        )
+        .await
+    }
+
     /// A sink for one file. Parquet's sink keeps the footer of every file that it writes, so one that
     /// served a whole write would grow with the number of files.
-    pub(crate) fn for_one_file(&self) -> Self {
+    fn for_one_file(&self) -> Self {
         // A copy would lose the order that the footers declare.
         let copy = self
             .with_schema(self.schema())

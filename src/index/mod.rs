@@ -8,13 +8,14 @@ mod directories;
 mod iceberg;
 mod open;
 
-pub use common::{FileIndex, TableVersion, stop_writes, wait_for_cancelled_writes};
+pub use common::{FileIndex, TableVersion, WriteCounts, stop_writes, wait_for_cancelled_writes};
 pub(crate) use common::{
-    Intent, KeyOrigins, Transaction, cancel_writes_of, register, wait_for_cancelled_writes_of,
+    Intent, KeyOrigins, Transaction, WriteTally, cancel_writes_of, register,
+    wait_for_cancelled_writes_of,
 };
 #[cfg(feature = "delta")]
 pub(crate) use delta::DeltaLogs;
-pub(crate) use directories::{Lessons, begin_copy, check_unmanaged};
+pub(crate) use directories::{Lessons, Watches, begin_copy, check_unmanaged};
 pub use directories::{PartitionedListingOptions, Replanner};
 pub(crate) use open::open_index;
 #[cfg(feature = "catalogs")]

@@ -99,6 +99,33 @@ impl Location {
         self.url.scheme() == "file"
     }
 
+    /// The store, by one name for all its spellings.
+    pub(crate) fn store_name(&self) -> String {
+        let url = self.url.get_url();
+        let scheme = match url.scheme() {
+            "s3a" | "s3n" => "s3",
+            "gcs" => "gs",
+            "abfss" => "abfs",
+            other => other,
+        };
+        format!("{scheme}://{}", url.authority())
+    }
+
+    /// The store and the path, whatever spelling or link has led to them. It ends with a slash.
+    pub(crate) fn resolved(&self) -> String {
+        let on_disk = self
+            .url
+            .get_url()
+            .to_file_path()
+            .ok()
+            .filter(|_| self.is_local());
+        let path = match on_disk.and_then(|path| path.canonicalize().ok()) {
+            Some(path) => path.display().to_string(),
+            None => format!("/{}", self.url.prefix()),
+        };
+        format!("{}{}/", self.store_name(), path.trim_end_matches('/'))
+    }
+
     /// How many listings to have in flight. Each listing of a disk takes a thread, so few pay there.
     pub(crate) fn list_concurrency(&self, options: &DppOptions) -> usize {
         let most = if self.is_local() { 4 } else { usize::MAX };

@@ -29,9 +29,11 @@ pub(crate) use listing_cache::{CacheAccess, ListingCache};
 pub(crate) use location::Location;
 pub(crate) use path::child_path;
 pub(crate) use pinned::{FileStore, PinnedFile};
-pub(crate) use version::FileVersion;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use version::LOGGED;
+#[cfg(feature = "distributed")]
+pub(crate) use version::is_stamped_version;
+pub(crate) use version::{FileIdentity, FileVersion, stamp_version};
 #[cfg(feature = "catalogs")]
 pub(crate) use {
     cloud::{Connections, Renewed},

@@ -25,7 +25,7 @@ use super::byte_cache::StoreCache;
 use super::local_file::LocalFile;
 use super::location::Location;
 use super::version::precondition;
-use crate::error::{ErrorKind, table_changed};
+use crate::error::{ErrorKind, Retold, table_changed};
 
 /// The most bytes that are read from a disk at once without handing the read to another thread.
 const DIRECT_READ: u64 = 4 << 20;
@@ -137,7 +137,7 @@ impl PinnedFile {
 
     /// Keeps `error`, and gives the reader its text.
     fn record(&self, error: Error) -> Error {
-        let source = error.to_string().into();
+        let source = Box::new(Retold::of(&error, error.to_string()));
         *self.failure.lock() = Some(error);
         Error::Generic {
             store: "pinned file",

@@ -18,6 +18,8 @@ use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 use url::form_urlencoded::byte_serialize;
 
+use crate::error::Retold;
+
 /// A shorter value is a placeholder, and would be found in many an innocent word.
 const SHORTEST_SECRET: usize = 4;
 
@@ -70,7 +72,7 @@ impl Secrets {
             let text = source.to_string();
             let clean = self.remove_from_text(&text);
             if clean != text {
-                *source = clean.into();
+                *source = Box::new(Retold::of(source.as_ref(), clean));
             }
         }
         error
@@ -79,9 +81,10 @@ impl Secrets {
     /// Credentials that a store fetches for itself are not known here. So of a reply in XML only
     /// the code and the explanation are kept, and whatever follows a telling name is hidden.
     pub(crate) fn remove_from_text(&self, text: &str) -> String {
-        static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
             let named = r#"(?i)((?:[?&]sig|signature|credential|[-_]token)["']?\s*[=:]\s*["']?|bearer )[^\s&,"'<)]+"#;
-            [r"<([\w-]+)>[^<]+", named].map(|p| Regex::new(p).expect("the pattern is valid"))
+            [r"<([\w-]+)>[^<]+", named, r"(://[^/\s:@]*:)[^/\s]*@"]
+                .map(|p| Regex::new(p).expect("the pattern is valid"))
         });
         let text = PATTERNS[0].replace_all(text, |element: &Captures| match &element[1] {
             "Code" | "Message" | "Details" | "Endpoint" | "Region" | "RequestId" | "title" => {
@@ -89,7 +92,8 @@ impl Secrets {
             }
             name => format!("<{name}>***"),
         });
-        let text = PATTERNS[1].replace_all(&text, "${1}***").into_owned();
+        let text = PATTERNS[1].replace_all(&text, "${1}***");
+        let text = PATTERNS[2].replace_all(&text, "${1}***@").into_owned();
         self.0
             .iter()
             .fold(text, |text, secret| text.replace(secret, "***"))
@@ -226,6 +230,7 @@ mod tests {
             "<Code>Expired</Code><Message>a%2Fb%2Bhush is old</Message>",
             "Expired: x-amz-security-token: hush",
             r#"{"error": "Expired", "access_token": "hush"}"#,
+            "Expired: GET http://me:a@hush@host:9000/a",
             "Expired: GET https://host/a?sv=1&sig=hush",
         ] {
             let error = Error::NotFound {

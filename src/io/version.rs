@@ -3,6 +3,7 @@
 //! They are if their `ObjectMeta`s are equal: path, size, time and tag. Every cache goes by that test.
 //! [`FileVersion`] is the part of it that survives a move of the table, or another kind of request.
 
+use chrono::{DateTime, Utc};
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
@@ -47,8 +48,57 @@ impl FileVersion {
         }
     }
 
+    pub(crate) fn has_size_of(&self, file: &ObjectMeta) -> bool {
+        self.size == file.size
+    }
+
     pub(crate) fn is_that_of(&self, file: &ObjectMeta, location: &Location) -> bool {
         let Self { size, tag } = Self::of(file, location);
         size == self.size && tag.zip(self.tag.as_ref()).is_none_or(|(a, b)| a == *b)
     }
+}
+
+/// What a file is known by under any spelling of its location: its name, size and time.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct FileIdentity(String, u64, i64);
+
+impl FileIdentity {
+    pub(crate) fn of(file: &ObjectMeta) -> Self {
+        let name = file.location.filename().unwrap_or_default();
+        Self(name.to_owned(), file.size, file.last_modified.timestamp())
+    }
+}
+
+/// A plan takes a file's size and time to a worker, but not its tag. So the tag goes as a time in 1970.
+pub(crate) fn stamp_version(file: &mut ObjectMeta, is_local: bool) {
+    if let Some(stamp) = stamp_of(file, is_local) {
+        file.last_modified = stamp;
+    }
+}
+
+fn stamp_of(file: &ObjectMeta, is_local: bool) -> Option<DateTime<Utc>> {
+    // A disk's own tag has the inode, which may differ from host to host.
+    let tag = match precondition(file)? {
+        _ if is_local => file.last_modified.timestamp_millis().to_string(),
+        tag => tag.trim_matches('"').to_owned(),
+    };
+    let hash = tag.bytes().fold(0_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    });
+    Some(DateTime::from_timestamp_nanos((hash % STAMPS) as i64 + 1))
+}
+
+/// The nanoseconds of a year. No file is from 1970.
+const STAMPS: u64 = 365 * 86_400 * 1_000_000_000;
+
+/// Whether a store's file is `now` the version that has been `listed`, and perhaps stamped.
+#[cfg(feature = "distributed")]
+pub(crate) fn is_stamped_version(listed: &ObjectMeta, now: &ObjectMeta, is_local: bool) -> bool {
+    let is_stamped = listed
+        .last_modified
+        .timestamp_nanos_opt()
+        .is_some_and(|time| (1..=STAMPS as i64).contains(&time));
+    listed.size == now.size
+        && (!is_stamped
+            || stamp_of(now, is_local).is_none_or(|stamp| stamp == listed.last_modified))
 }

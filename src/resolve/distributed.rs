@@ -5,14 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::SessionStateBuilderExt;
 
@@ -22,6 +22,7 @@ use crate::format;
 use crate::metrics::PruningMonitor;
 use crate::plan::Plan;
 use crate::provider::PrunableTable;
+use crate::write::STORED_EXACTLY;
 
 /// Marks a session in which the planners are installed.
 #[derive(Debug)]
@@ -88,6 +89,20 @@ fn must_stay_here(plan: &LogicalPlan, config: &ConfigOptions) -> Result<bool> {
     Ok(search? == TreeNodeRecursion::Stop)
 }
 
+/// Only with strict SQL do the workers know the function that checks an insert's values.
+fn needs_strict_workers(plan: &LogicalPlan, session: &dyn Session) -> Result<bool> {
+    let name = STORED_EXACTLY.name();
+    let is_check =
+        |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == name));
+    let has_check = |node: &LogicalPlan| {
+        Ok(node
+            .expressions()
+            .iter()
+            .any(|expr| expr.exists(is_check).unwrap_or(true)))
+    };
+    Ok(!session.scalar_functions().contains_key(name) && plan.exists(has_check)?)
+}
+
 /// Our own scans answer for themselves, when the plan is resolved.
 fn is_stock_table_that_workers_misread(table: &dyn TableProvider, config: &ConfigOptions) -> bool {
     if let Some(wrapper) = table.downcast_ref::<PrunableTable>() {
@@ -101,7 +116,9 @@ fn is_stock_table_that_workers_misread(table: &dyn TableProvider, config: &Confi
 impl Coordinator {
     async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let state = session.as_any().downcast_ref::<SessionState>();
-        let stays = must_stay_here(logical, session.config_options())? || reads_row_ids(logical)?;
+        let stays = must_stay_here(logical, session.config_options())?
+            || reads_row_ids(logical)?
+            || needs_strict_workers(logical, session)?;
         let Some(mut state) = state.filter(|_| !stays).cloned() else {
             return self.resolving.unresolved(logical, session).await;
         };

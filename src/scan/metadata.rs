@@ -28,6 +28,8 @@ pub struct TableMetadata {
 /// What was inferred of a table, because nobody declared it.
 #[derive(Debug, Default)]
 pub(crate) struct Inferred {
+    /// The columns whose types nobody chose, so that a write may not cast a value to fit them.
+    pub(crate) unchosen: Vec<String>,
     /// Whether the stored columns have the types that the files have.
     pub(crate) has_file_types: bool,
     /// Whether those columns come from only some of the files, so that other files may have more.

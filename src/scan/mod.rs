@@ -34,13 +34,12 @@ pub use estimate::Estimate;
 pub use file_set::{FileSet, ScanRequest};
 pub use metadata::TableMetadata;
 pub(crate) use metadata::{Inferred, Lookalike};
-pub(crate) use open::FileOpener;
 pub use partition::{FilePages, Partition};
 #[cfg(feature = "catalogs")]
 pub(crate) use partition::{Member, grouped};
 pub use partition_filter::PartitionFilter;
 pub(crate) use read_ahead::OpenFiles;
-pub(crate) use row_ids::{FILE, ROW, with_row_ids};
+pub(crate) use row_ids::{FILE, ROW, text_columns, with_row_ids};
 pub(crate) use source::{DeferredScan, with_scans};
 pub(crate) use spec::ScanSpec;
 pub(crate) use static_filters::{StaticFilters, filter_support};

@@ -46,6 +46,12 @@ pub trait Partition: Send + Sync {
         let files = self.files(filter).try_concat().await?;
         Ok(grouped(files, self.values().len() + 1))
     }
+
+    /// Called on the whole table after the scan's last listing. Fails if the listings show only part of a write.
+    #[doc(hidden)]
+    async fn confirm(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A file, or something that leads to files, which has all its partition values and has passed the filter.

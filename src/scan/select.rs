@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
-use futures::future::try_join;
+use futures::future::{ready, try_join};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::count::RowCounter;
@@ -50,6 +50,10 @@ impl ScanSpec {
             true => root.files(&filter),
             false => stream::iter([self.needed_files(&root, &filter, context).await]).boxed(),
         };
+        let confirmed = stream::once(async move { root.confirm().await.map(|()| None) });
+        let pages = pages
+            .chain(confirmed.filter_map(|none| ready(none.transpose())))
+            .boxed();
         let pages = match self.pruning.top.filter(|_| self.files.has_bounds()) {
             // Which files can be in a top-n depends on all the others.
             Some(_) => stream::once(pages.try_concat()).boxed(),

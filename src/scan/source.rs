@@ -133,12 +133,16 @@ impl DeferredScan {
 /// `plan` with each deferred scan replaced by what `change` returns for it, if that is anything.
 pub(crate) fn with_scans(
     plan: Plan,
-    change: impl Fn(&ScanSpec) -> Option<ScanSpec>,
+    change: impl Fn(&ScanSpec) -> Result<Option<ScanSpec>>,
 ) -> Result<Plan> {
-    replace_nodes(plan, |node| {
-        let scan = DeferredScan(change(&DeferredScan::of(node)?.0)?);
-        Some(DataSourceExec::from_data_source(scan))
-    })
+    let failure = std::cell::OnceCell::new();
+    let plan = replace_nodes(plan, |node| {
+        let scan = change(&DeferredScan::of(node)?.0)
+            .map_err(|error| failure.set(error))
+            .ok()??;
+        Some(DataSourceExec::from_data_source(DeferredScan(scan)))
+    });
+    failure.into_inner().map_or(plan, Err)
 }
 
 /// If so, the `FilterExec` above the scan must stay. Our reader converts a struct or list whose type in a file

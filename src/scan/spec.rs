@@ -11,7 +11,7 @@ use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use super::estimate::ScanEstimate;
 use super::file_set::FileSet;
 use super::metadata::TableMetadata;
-use super::row_ids::row_id_outputs;
+use super::row_ids::row_id_output;
 use super::static_filters::StaticFilters;
 use crate::format::Wanted;
 use crate::keys::column;
@@ -67,7 +67,7 @@ impl ScanSpec {
         let (columns, in_scan) = (table.columns.fields(), table.schema.table_schema());
         let output = |at: &usize| -> Result<_> {
             let Some(field) = columns.get(*at) else {
-                return Ok(row_id_outputs()?[at - columns.len()].clone());
+                return row_id_output(at - columns.len(), table);
             };
             let at = match in_scan.field(*at) == field.as_ref() {
                 true => *at,

@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::open::FileOpener;
 use super::spec::ScanSpec;
 use crate::format::WorkerFit;
+use crate::io::stamp_version;
 use crate::settings::DppOptions;
 
 /// What a stock scan needs to give the rows of ours.
@@ -93,6 +94,9 @@ impl ScanSpec {
                     .map(|range| range.with_statistics(Arc::clone(&unknown))),
             );
         }
+        files
+            .iter_mut()
+            .for_each(|file| stamp_version(&mut file.object_meta, table.location.is_local()));
         files.sort_by(|a, b| a.path().cmp(b.path()));
         Ok(Ok(WorkerScan {
             files,

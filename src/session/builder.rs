@@ -37,7 +37,7 @@ pub trait SessionStateBuilderExt: Sealed {
     /// | `CREATE EXTERNAL TABLE` of Parquet, CSV and JSON | It opens a [`PartitionedListingTable`](crate::PartitionedListingTable), since a stock table lists everything. |
     /// | the table function `partitions` | It lists a table's partitions. |
     /// | the rule `compare_partitions_by_meaning` | An inferred `day=20240304` compares as a date. |
-    /// | the rule `PlanStatements` | It plans a `DELETE` from our tables, and checks the columns of an `INSERT`. |
+    /// | the rule `PlanStatements` | It plans a `DELETE`, `UPDATE` or `MERGE` of our tables, and checks the columns and values of an `INSERT`. |
     /// | the rule `PlanWrites` | Every `COPY` takes effect whole or not at all, and refuses a folder that has data. No write enters a Delta or Iceberg table. |
     /// | the Arrow file format | Its `COPY` does the same, and a file with columns in another order is an error. |
     /// | the rules `PlanOtherTables` and `RemoveNotes` | A [`PrunableTable`](crate::PrunableTable) that no join prunes keeps its own pushdowns, and `EXPLAIN VERBOSE` says why a table was not pruned. |
@@ -132,6 +132,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         keep_or_add::<OpenFiles>(config);
         keep_or_add::<ByteCache>(config);
         keep_or_add::<Lessons>(config);
+        keep_or_add::<crate::index::WriteTally>(config);
         keep_or_add::<Definitions>(config);
         keep_or_add::<PreparedStatements>(config);
         #[cfg(feature = "delta")]

@@ -13,7 +13,10 @@ use super::sealed::Sealed;
 use crate::catalog::{
     Conversion, convert_all, enable_paths, forbid_paths, install_table_factories, register_lake,
 };
-use crate::index::{PartitionedListingOptions, cancel_writes_of, wait_for_cancelled_writes_of};
+use crate::index::{
+    PartitionedListingOptions, WriteCounts, WriteTally, cancel_writes_of,
+    wait_for_cancelled_writes_of,
+};
 use crate::prunable::RULE_NAME;
 use crate::settings::DppOptions;
 use crate::sql::{ScriptStatement, execute_statement, parse_script};
@@ -165,6 +168,9 @@ pub trait SessionContextExt: Sealed {
 
     /// Like [`wait_for_cancelled_writes`](crate::wait_for_cancelled_writes), for this session's writes alone.
     fn wait_for_cancelled_writes(&self) -> impl Future<Output = ()> + Send;
+
+    /// How many of this session's writes have taken effect, have been undone, or are still running.
+    fn write_counts(&self) -> WriteCounts;
 }
 
 impl SessionContextExt for SessionContext {
@@ -255,6 +261,15 @@ impl SessionContextExt for SessionContext {
         params: impl Into<ParamValues> + Send,
     ) -> Result<DataFrame> {
         execute_statement(self, statement, Some(params.into())).await
+    }
+
+    fn write_counts(&self) -> WriteCounts {
+        let tally = self
+            .state_ref()
+            .read()
+            .config()
+            .get_extension::<WriteTally>();
+        tally.map(|tally| *tally.0.lock()).unwrap_or_default()
     }
 
     async fn cancel_writes(&self) {

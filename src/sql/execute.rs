@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{ParamValues, Result};
+use datafusion::common::{ParamValues, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Statement::{Deallocate, Execute, Prepare};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
@@ -15,9 +15,10 @@ use super::open::open;
 use super::plan::BoundStatement;
 use super::prepared::PreparedStatements;
 use super::rewrite::{Variables, follow_name, qualify_stars};
-use crate::catalog::{check_paths, named_tables};
+use crate::catalog::{UnopenedTable, check_paths, named_tables};
 use crate::io::ListingCache;
 use crate::settings::DppOptions;
+use crate::table::PartitionedListingTable;
 
 pub(crate) async fn execute_statement(
     ctx: &SessionContext,
@@ -123,6 +124,17 @@ fn no_rows(state: SessionState) -> Result<DataFrame> {
 async fn make_or_drop(mut state: SessionState, plan: LogicalPlan) -> Result<DataFrame> {
     state.register_catalog_list(named_tables(&state));
     let ctx = SessionContext::new_with_state(state);
+    if let LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) = &plan
+        && table.or_replace
+        && let Ok(old) = ctx.table_provider(table.name.clone()).await
+        && (old.is::<PartitionedListingTable>() || old.is::<UnopenedTable>())
+    {
+        let name = &table.name;
+        return plan_err!(
+            "CREATE OR REPLACE TABLE would put a table in memory in place of {name}, and save nothing. To replace its \
+             rows, use INSERT OVERWRITE. To reuse the name in this session, first DROP TABLE {name}"
+        );
+    }
     let made = match &plan {
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => Some(&table.name),
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => Some(&view.name),

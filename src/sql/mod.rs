@@ -21,6 +21,7 @@ mod prepared;
 mod query;
 mod rewrite;
 mod sampled_tables;
+mod secrets;
 mod strict;
 mod syntax;
 

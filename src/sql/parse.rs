@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use super::chains::{balance, check_brackets};
 use super::copies::limit_expression_copies;
 use super::rewrite::{mark_by_name, mark_time_travel, with_time_travel_advice};
+use super::secrets::without_secrets;
 
 /// A script of more tokens is parsed on a stack that fits it, since a tree is dropped by recursion.
 const FEW_TOKENS: usize = 4096;
@@ -81,7 +82,12 @@ pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStateme
         })
     };
     let fault = parse_all().err();
-    statements.extend(fault.map(|error| at(start, Err(with_time_travel_advice(error, sql)))));
+    statements.extend(fault.map(|error| {
+        at(
+            start,
+            Err(without_secrets(with_time_travel_advice(error, sql), sql)),
+        )
+    }));
     statements
 }
 

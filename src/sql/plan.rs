@@ -9,8 +9,10 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::rewrite::{Variables, delete_only, insert_by_name, list_columns, take_aliased_rows};
+use super::rewrite::{list_partition, rewrite_write, with_named_partition};
 use super::sampled_tables::{OpenMeanings, with_sampling_advice};
 use super::strict::{correct_statement, correct_view, count_copies, is_strict};
+use super::syntax::innermost;
 use crate::catalog::OpenTable;
 use crate::error::{ErrorKind, missing_table};
 
@@ -47,11 +49,21 @@ impl BoundStatement {
             let names = Vec::from_iter(query.schema().fields().iter().map(|f| f.name().clone()));
             list_columns(insert, &names, state).await?;
         }
+        let mut names_partition = false;
+        if let Some(write) = innermost(&mut statement) {
+            if let ast::Statement::Insert(insert) = write {
+                names_partition = list_partition(insert, state).await?;
+            }
+            rewrite_write(write, state).await?;
+        }
         let meanings = OpenMeanings::of(&statement);
         let aliased_rows = take_aliased_rows(&mut statement);
         let mut plan = to_plan(statement).await?;
         if let Some(rows) = aliased_rows {
             plan = delete_only(&to_plan(rows).await?, plan)?;
+        }
+        if names_partition {
+            plan = with_named_partition(plan)?;
         }
         meanings.settle(plan)
     }

@@ -11,12 +11,13 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt, stream};
+use futures::future::{BoxFuture, ready};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::execute::execute_statement;
-use crate::index::Replanner;
+use super::secrets::without_secrets;
+use crate::index::{Replanner, Watches};
 use crate::plan::Plan;
 
 type Run = (Plan, SendableRecordBatchStream);
@@ -123,7 +124,8 @@ impl Query {
             Statement::clone(&self.statement),
             self.params.clone(),
         );
-        let frame = frame.boxed().await?;
+        let frame = frame.boxed().await;
+        let frame = frame.map_err(|error| without_secrets(error, &self.statement.to_string()))?;
         Ok(self.planned.lock().insert(frame).clone())
     }
 
@@ -139,7 +141,10 @@ impl Query {
             // A statement that was cancelled while it was being planned ends here.
             tokio::task::yield_now().await;
             let (this, executed) = (self.clone(), Arc::clone(&plan));
+            let watches = Watches::awaited(&context);
+            let confirmed = stream::once(async move { watches.confirm().await.map(|()| None) });
             let rows = stream::once(async move { execute_stream(executed, context) }).try_flatten();
+            let rows = rows.chain(confirmed.filter_map(|none| ready(none.transpose())));
             // A stream that has left `run` cannot start again, but the next run gains from its error.
             let rows =
                 rows.inspect_err(move |error| _ = this.is_outdated(error, &mut Replanner::new()));

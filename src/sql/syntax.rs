@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident,
-    Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, VisitMut, Visitor,
-    VisitorMut,
+    self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments,
+    Ident, Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, VisitMut,
+    Visitor, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -138,5 +138,17 @@ pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
         left: Box::new(left),
         op,
         right: Box::new(right),
+    }
+}
+
+/// The statement itself, or the one that it explains or prepares.
+pub(super) fn innermost(statement: &mut Statement) -> Option<&mut ast::Statement> {
+    match statement {
+        Statement::Explain(explain) => innermost(&mut explain.statement),
+        Statement::Statement(inner) => Some(match &mut **inner {
+            ast::Statement::Prepare { statement, .. } => statement,
+            other => other,
+        }),
+        _ => None,
     }
 }

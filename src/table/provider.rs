@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{
-    Constraints, Result, not_impl_datafusion_err, not_impl_err, plan_datafusion_err,
-};
+use datafusion::common::{Constraints, Result, not_impl_err, plan_datafusion_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::source::DataSourceExec;
@@ -54,6 +52,8 @@ pub struct PartitionedListingTable {
     /// Whether the columns end with the two that tell each row's file and position.
     has_row_ids: bool,
     key_origins: KeyOrigins,
+    /// Set if an overwrite names its partition. It has the values of that, once they are known.
+    pub(crate) named_partition: Option<Vec<Expr>>,
 }
 
 /// The parts of `CREATE EXTERNAL TABLE` that only the planner uses.
@@ -91,6 +91,7 @@ impl PartitionedListingTable {
             wanted: Wanted::Named,
             has_row_ids: false,
             key_origins: vec![],
+            named_partition: None,
         }
     }
 
@@ -166,6 +167,8 @@ impl PartitionedListingTable {
             index: Arc::clone(&self.index),
             order: self.declaration.order.clone(),
             key_origins: self.key_origins.clone(),
+            named_partition: self.named_partition.clone(),
+            numbered_keys: vec![],
             intent,
         })
     }
@@ -244,25 +247,12 @@ impl PartitionedListingTable {
         };
         self.write(intent)?.plan(session, input).await
     }
-
-    async fn refuse_update(
-        &self,
-        _session: &dyn Session,
-        _assignments: Vec<(String, Expr)>,
-        _filters: Vec<Expr>,
-    ) -> Result<Plan> {
-        self.write(Intent::Insert)?;
-        let location = &self.metadata().location;
-        let cause =
-            not_impl_datafusion_err!("UPDATE of {location} is not supported. Use INSERT OVERWRITE");
-        Err(ErrorKind::Unsupported.at(location, cause))
-    }
 }
 
 impl TableProvider for PartitionedListingTable {
     fn schema(&self) -> SchemaRef {
         match self.has_row_ids {
-            true => Arc::new(with_row_ids(&self.metadata().columns)),
+            true => Arc::new(with_row_ids(self.metadata())),
             false => Arc::clone(&self.metadata().columns),
         }
     }
@@ -298,10 +288,5 @@ impl TableProvider for PartitionedListingTable {
     async_method! {
         fn insert_into<'s>(session: &'s dyn Session, input: Plan, insert_op: InsertOp) -> Result<Plan>,
         for PartitionedListingTable => plan_insert
-    }
-
-    async_method! {
-        fn update<'s>(session: &'s dyn Session, values: Vec<(String, Expr)>, filters: Vec<Expr>) -> Result<Plan>,
-        for PartitionedListingTable => refuse_update
     }
 }

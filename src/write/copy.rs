@@ -61,6 +61,7 @@ pub(super) fn replan_copy(plan: &Plan) -> Result<Option<Plan>> {
             table: None,
         },
         removals: None,
+        cleared: None,
         metrics: Default::default(),
         has_run: false.into(),
         transaction,

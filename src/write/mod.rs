@@ -1,11 +1,12 @@
-//! Turns rows into new files, for any transaction: those of `INSERT`, `DELETE` and `COPY`.
+//! Turns rows into new files, for any transaction: those of `INSERT`, `DELETE`, `UPDATE`, `MERGE` and `COPY`.
 //!
 //! 1. `table` or `copy` begins the transaction, and plans the `sink` that runs it.
-//! 2. If the input names rows to remove, `removals` adds the other rows of their files to the new ones.
-//! 3. `router` sorts the rows into partitions, and `writers` hands each file to the format's own sink.
+//! 2. `router` sorts the new rows into partitions, and `writers` hands each file to the format's own sink.
+//! 3. If the input names rows to remove, `removals` copies each of their files without them.
 //! 4. The transaction commits.
 
 mod copy;
+mod exact;
 mod guarded;
 mod one_stream;
 mod overflow;
@@ -18,5 +19,6 @@ mod table;
 mod times;
 mod writers;
 
+pub(crate) use exact::STORED_EXACTLY;
 pub(crate) use rule::PlanWrites;
 pub(crate) use table::TableWrite;

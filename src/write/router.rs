@@ -47,6 +47,7 @@ pub(super) async fn route(
         count += batch.num_rows() as u64;
         let (data, keys) = shape.split(batch)?;
         let data = in_units(data, router.writers.schema())?;
+        router.writers.check(&data)?;
         let numbers = router.partitions.number(&keys, data.num_rows())?;
         for number in (0..streamed).filter(|number| numbers.contains(number)) {
             let members = BooleanArray::from_iter(numbers.iter().map(|n| *n == number));

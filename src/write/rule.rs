@@ -25,8 +25,12 @@ impl PhysicalOptimizerRule for PlanWrites {
             let Some(found) = node.downcast_ref::<DataSinkExec>() else {
                 return Ok(Transformed::no(node));
             };
-            write = Some(found.clone());
             let copy = replan_copy(&node)?;
+            write = copy
+                .as_ref()
+                .and_then(|copy| copy.downcast_ref())
+                .or(Some(found))
+                .cloned();
             let is_new = copy.is_some();
             Ok(Transformed::new(
                 copy.unwrap_or(node),
@@ -55,14 +59,17 @@ impl PhysicalOptimizerRule for PlanWrites {
 /// Has the scans whose rows the `sink` replaces read them through its transaction.
 pub(super) fn read_through(sink: &PartitionedSink, plan: Plan) -> Result<Plan> {
     with_scans(plan, |scan| {
-        let wanted = match sink.intent {
-            // The rows that it reads of its own table, under whatever name, may be all that is left of them.
-            Intent::Overwrite => Wanted::Everything,
-            _ => scan.has_row_ids.then_some(scan.wanted)?,
-        };
         let files = sink.transaction.files_to_read(scan.files.as_ref())?;
+        let is_overwrite = sink.intent == Intent::Overwrite;
+        let Some(files) = files.filter(|_| is_overwrite || scan.has_row_ids) else {
+            return Ok(None);
+        };
         let mut scan = scan.clone();
-        (scan.files, scan.wanted) = (files, wanted);
-        Some(scan)
+        // The rows that it reads of its own table, under whatever name, may be all that is left of them.
+        if is_overwrite && sink.transaction.owns(scan.files.as_ref()) {
+            scan.wanted = Wanted::Everything;
+        }
+        scan.files = files;
+        Ok(Some(scan))
     })
 }

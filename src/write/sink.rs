@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{DataFusionError, Result, exec_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
@@ -14,7 +14,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
 use tokio::sync::oneshot;
 
-use super::removals::Removals;
+use super::removals::{Destination, Marks, Removals};
 use super::router::route;
 use super::shape::Shape;
 use super::times::choose_units;
@@ -32,8 +32,10 @@ pub(super) struct PartitionedSink {
     pub(super) sinks: FileSinks,
     /// The columns of the input.
     pub(super) schema: SchemaRef,
-    /// Set if the input has the ids of rows to remove, in place of new rows.
+    /// Set if the write can remove files.
     pub(super) removals: Option<Removals>,
+    /// The values of a partition that an overwrite replaces even if it gets no row.
+    pub(super) cleared: Option<Vec<ScalarValue>>,
     pub(super) metrics: ExecutionPlanMetricsSet,
     pub(super) has_run: AtomicBool,
 }
@@ -56,18 +58,23 @@ impl PartitionedSink {
         // undone, and one that is cancelled late must not stop halfway through its commit.
         let (started, has_started) = oneshot::channel();
         let (mut report, written) = oneshot::channel();
-        let (_awaited, running) = register(transaction.id(), context.session_id());
+        let (_awaited, running) = register(transaction.id(), context);
         let ending = tokio::spawn(async move {
-            transaction.start().await?;
+            if let failed @ Err(_) = transaction.start().await {
+                running.note(&failed);
+                return failed;
+            }
             let _ = started.send(());
             let written = tokio::select! {
                 biased;
                 () = running.cancelled() => None,
                 written = written => written.ok(),
             };
-            transaction
+            let ended = transaction
                 .end(written.unwrap_or_else(|| exec_err!("The write was cancelled")))
-                .await
+                .await;
+            running.note(&ended);
+            ended
         });
 
         let mut count = 0;
@@ -92,17 +99,37 @@ impl PartitionedSink {
         store: Arc<dyn ObjectStore>,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
-        let mut removed = None;
-        if let Some(removals) = &self.removals {
-            let (count, spared) = removals
-                .apply(rows, self.transaction.as_ref(), context)
-                .await?;
-            (removed, rows) = (Some(count), spared);
+        let mut marks = None;
+        if self.intent.changes_rows() {
+            let (marked, new_rows) = Marks::split(rows, context)?;
+            (marks, rows) = (Some(marked), new_rows);
         }
         let (rows, sinks) = self.with_portable_times(rows, context).await?;
-        let writers = Writers::new(&sinks, &self.transaction, store, &self.metrics, context);
-        let written = route(rows, &self.shape, writers, context).await?;
-        Ok(removed.unwrap_or(written))
+        let writers = Writers::new(
+            &sinks,
+            &self.transaction,
+            Arc::clone(&store),
+            &self.metrics,
+            context,
+        );
+        let mut count = route(rows, &self.shape, writers, context).await?;
+        if let Some(values) = &self.cleared {
+            self.transaction.clear_partition(values).await?;
+        }
+        if let Some(removals) = &self.removals {
+            let files_written = counter(&self.metrics, "files_written");
+            let to = Destination {
+                transaction: self.transaction.as_ref(),
+                store: &store,
+                context,
+                files_written,
+            };
+            if let Some(marks) = marks {
+                count = removals.apply(&marks, &to).await?;
+            }
+            removals.keep_columns(&to).await?;
+        }
+        Ok(count)
     }
 
     async fn with_portable_times(

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::{JoinSet, SpawnedTask};
+use datafusion::common::runtime::JoinSet;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
-use datafusion::datasource::file_format::write::demux::FileMetadata;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
@@ -74,6 +73,11 @@ impl Writers {
         self.sinks.schema()
     }
 
+    /// Fails if the format would store other values than those of the `rows`.
+    pub(super) fn check(&self, rows: &RecordBatch) -> Result<()> {
+        self.sinks.check(rows)
+    }
+
     /// How many files a caller may keep open. With more, [`Self::open`] could wait for ever for one to close.
     pub(super) fn max_open(&self) -> usize {
         self.max_open
@@ -88,21 +92,8 @@ impl Writers {
         let files_written = self.files_written.clone();
         // Each file gets its own sink, since a sink reports no error until all its files have ended.
         self.running.spawn(async move {
-            let (one_file, files) = mpsc::unbounded_channel();
             let path = transaction.new_file(&values).await?;
-            let _ = one_file.send((
-                FileMetadata {
-                    path,
-                    size: Default::default(),
-                },
-                receiver,
-            ));
-            drop(one_file);
-            let (sink, no_demuxer) = (sinks.for_one_file(), SpawnedTask::spawn(async { Ok(()) }));
-            let rows = sink
-                .writer()?
-                .spawn_writer_tasks_and_join(&context, no_demuxer, files, store)
-                .await?;
+            let rows = sinks.write(path, receiver, store, &context).await?;
             files_written.add(1);
             Ok(rows)
         });

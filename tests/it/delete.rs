@@ -71,7 +71,16 @@ async fn whole_partitions_go_unread_and_others_unlisted() {
             lake.rows(&format!("DELETE FROM t WHERE {condition}")).await,
             ["∅"]
         );
-        assert_eq!(lake.store.take().partitions().len(), 1);
+        let mut log = lake.store.take();
+        // One page of the whole table tells that it is not left empty.
+        log.listings.retain(|folder| folder.starts_with("t/"));
+        assert!(
+            log.listings
+                .iter()
+                .chain(&log.reads)
+                .all(|path| !path.starts_with("t/p=") || path.starts_with("t/p=2")),
+            "{log:?}"
+        );
         assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["5"]);
     }
 }
@@ -186,7 +195,7 @@ async fn a_row_that_would_not_read_back_is_never_written() {
             .await
             .unwrap();
         assert_mentions(
-            &lake.error("DELETE FROM t WHERE v = 1").await,
+            &lake.error("UPDATE t SET v = 3 WHERE v = 2").await,
             &["spy://lake/t", "format"],
         );
         assert_eq!(lake.files().await, ["t/a.csv"]);

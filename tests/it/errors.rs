@@ -73,10 +73,10 @@ async fn a_schema_conflict() {
 #[tokio::test]
 async fn an_unsupported_feature() {
     let lake = lake().await;
-    let error = run_learning(&lake.ctx, "UPDATE t SET v = 2")
+    let error = run_learning(&lake.ctx, "SELECT * FROM t VERSION AS OF 1")
         .await
         .unwrap_err();
-    assert_is(&error, ErrorKind::Unsupported, "spy://lake/t");
+    assert_eq!(ErrorKind::of(&error), Some(ErrorKind::Unsupported));
     lake.put_bytes("t/.hoodie/hoodie.properties", "x").await;
     let error = run_learning(&lake.ctx, "SELECT * FROM t")
         .await

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary because each one takes long to link.
 
 mod bridge;
+mod changes;
 #[cfg(feature = "distributed")]
 mod cluster;
 mod comparisons;
@@ -12,7 +13,9 @@ mod delta;
 mod derived;
 mod drift;
 mod errors;
+mod evidence;
 mod exact_filters;
+mod exact_values;
 mod execution;
 mod explain;
 mod file_choice;
@@ -37,6 +40,7 @@ mod resolve;
 mod session;
 mod shapes;
 mod skipping;
+mod spared_rows;
 mod sql_files;
 mod statements;
 mod stores;

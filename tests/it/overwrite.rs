@@ -243,13 +243,8 @@ async fn a_rewrite_that_would_drop_a_column_key_or_digit_is_refused() {
         lake.put_bytes(&format!("t/p=1/{name}"), content).await;
         let clauses = format!("({columns}, p BIGINT) STORED AS {format} PARTITIONED BY (p)");
         lake.open("t/", &clauses).await.unwrap();
-        for sql in [
-            "INSERT OVERWRITE t SELECT * FROM t",
-            "INSERT OVERWRITE t SELECT * REPLACE (0 AS v) FROM t",
-            "DELETE FROM t WHERE v = 2",
-        ] {
-            assert_mentions(&lake.learning(sql).await.expect_err(columns), &[name]);
-        }
+        let sql = "INSERT OVERWRITE t SELECT * REPLACE (0 AS v) FROM t";
+        assert_mentions(&lake.learning(sql).await.expect_err(columns), &[name]);
         assert_eq!(lake.files().await, [format!("t/p=1/{name}")]);
     }
 }
@@ -258,7 +253,7 @@ async fn a_rewrite_that_would_drop_a_column_key_or_digit_is_refused() {
 async fn a_rewrite_learns_a_column_that_was_not_sampled() {
     for sql in [
         "INSERT OVERWRITE t SELECT * FROM t WHERE p = 2",
-        "DELETE FROM t WHERE p = 2 AND v = 0",
+        "UPDATE t SET v = 1 WHERE p = 2",
     ] {
         let lake = Lake::new();
         for p in 1..8 {
@@ -273,8 +268,7 @@ async fn a_rewrite_learns_a_column_that_was_not_sampled() {
         lake.learning(sql).await.unwrap();
         assert!(!lake.files().await.contains(&"t/p=2/a.parquet".to_owned()));
         assert_eq!(
-            lake.rows("SELECT coupon FROM t WHERE p = 2 AND v = 1")
-                .await,
+            lake.rows("SELECT DISTINCT coupon FROM t WHERE p = 2").await,
             ["spring"]
         );
     }

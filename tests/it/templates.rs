@@ -1,8 +1,5 @@
 //! Path templates.
 
-use futures::TryStreamExt;
-use object_store::ObjectStore;
-
 use crate::support::files::{batch_of, parquet};
 use crate::support::{Lake, assert_mentions, resolving_lake};
 
@@ -71,12 +68,8 @@ async fn each_placeholder_is_read_and_written_in_its_one_spelling() {
         assert_eq!(rows.unwrap(), expected, "{template}");
 
         lake.rows(&format!("INSERT INTO t VALUES (2, {row})")).await;
-        let files: Vec<_> = lake.store.list(None).try_collect().await.unwrap();
-        let folders = files
-            .iter()
-            .map(|file| file.location.parent().unwrap().to_string());
         assert_eq!(
-            Vec::from_iter(folders),
+            lake.folders().await,
             [format!("t/{directory}"), format!("t/{directory}")]
         );
     }

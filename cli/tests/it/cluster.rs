@@ -403,3 +403,25 @@ async fn a_left_join_by_nested_loops_ends_on_workers_that_are_short_of_memory() 
     let (_, reads) = cluster.check(&[settings[0], &sql]);
     assert!(reads.by_both_workers(), "{reads:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_reads_no_other_version_of_a_file_than_the_coordinator_listed() {
+    let mut cluster = Cluster::start().await;
+    // The workers' store has other rows, of the same size, under the same names.
+    let other = tempfile::tempdir().unwrap();
+    for (folder, row) in [(cluster.folder.path(), 1), (other.path(), 2)] {
+        fs::create_dir_all(folder.join("lake")).unwrap();
+        let store = S3Server::start(folder).await.client("lake");
+        for day in 0..8 {
+            files::put(
+                &store,
+                &format!("days/day={day}/a.csv"),
+                format!("v\n{row}\n"),
+            )
+            .await;
+        }
+    }
+    cluster.coordinator = S3Server::start(other.path()).await;
+    let outcome = run(&mut cluster.command(&["SELECT v, count(*) FROM days GROUP BY v"]));
+    assert_eq!(outcome.failure(&["changed"]).status, Some(75));
+}

@@ -243,3 +243,60 @@ fn a_url_never_becomes_a_local_folder() {
     }
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_a_run_that_has_written_nothing_is_worth_a_retry() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = folder.path().join("lake/t/status=Unavailable");
+    std::fs::create_dir_all(&table).unwrap();
+    std::fs::write(table.join("a.csv"), "v\n1\n").unwrap();
+    let server = crate::support::s3::S3Server::start(folder.path()).await;
+    let status = |statements: &[&str]| {
+        let mut command = dpp(statements
+            .iter()
+            .flat_map(|sql| ["-c", sql])
+            .collect::<Vec<_>>()
+            .as_slice());
+        run(command
+            .env("AWS_ENDPOINT", &server.endpoint)
+            .current_dir(folder.path()))
+        .status
+    };
+    const READ: &str = "SELECT * FROM 's3://lake/t/'";
+    *server.control.refuse.lock() = Some("a.csv");
+    assert_eq!(status(&[READ]), Some(1));
+    server
+        .control
+        .throttle
+        .store(usize::MAX, std::sync::atomic::Ordering::SeqCst);
+    assert_eq!(status(&[READ]), Some(75));
+    assert_eq!(status(&["COPY (SELECT 1) TO 'out.csv'", READ]), Some(74));
+}
+
+#[test]
+fn a_refused_statement_is_printed_without_its_secrets() {
+    for sql in [
+        "SELECT 1; CREATE SECRET (TYPE s3, KEY_ID 'a', SECRET 'hush-hush')",
+        "SELECT 1; CREATE SECRET s (TYPE s3, SECRET hush)",
+        "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'x' OPTIONS ('aws.secret_access_key' = 'hush-hush' 'b')",
+        "CREATE USER me PASSWORD 'hush-hush'",
+        "ATTACH 'postgres://me:hush-hush@127.0.0.1/db' AS pg",
+        "SET s3_secret_access_key = 'hush-hush'",
+    ] {
+        let outcome = run(&mut dpp(&["-c", sql])).failure(&["error"]);
+        assert!(!outcome.stderr.contains("hush"), "{}", outcome.stderr);
+    }
+    let mut command = dpp(&["-c", "SELECT * FROM 's3://lake/t/'"]);
+    let outcome =
+        run(command.env("AWS_ENDPOINT", "http://me:hush-hush@127.0.0.1:1")).failure(&["127.0.0.1"]);
+    assert!(!outcome.stderr.contains("hush"), "{}", outcome.stderr);
+}
+
+#[test]
+fn json_shows_nan_and_infinity_as_texts() {
+    let sql = "SELECT CAST('NaN' AS DOUBLE) AS a, [CAST('-inf' AS REAL), 0.5, NULL] AS b";
+    let printed = run(&mut dpp(&["--format", "ndjson", "-c", sql]))
+        .success()
+        .stdout;
+    assert_eq!(printed, "{\"a\":\"NaN\",\"b\":[\"-Infinity\",0.5,null]}\n");
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use crate::support::{Running, dpp, run, wait_for};
+use crate::support::{Outcome, Running, dpp, run};
 
 const COMPACT: &str = "INSERT OVERWRITE t SELECT * FROM t";
 const PARTITIONS: usize = 30;
@@ -20,7 +20,7 @@ fn fill(lake: &Path) {
     }
 }
 
-/// The name of every file of the table, hidden or not.
+/// The name of every file of the table, hidden or not, but for the traces of commits.
 fn names(lake: &Path) -> Vec<String> {
     let folders = fs::read_dir(lake.join("t")).unwrap().flatten();
     let files = folders
@@ -29,6 +29,7 @@ fn names(lake: &Path) -> Vec<String> {
         .flatten();
     files
         .map(|file| file.file_name().into_string().unwrap())
+        .filter(|name| !name.contains(".trace-"))
         .collect()
 }
 
@@ -57,7 +58,7 @@ fn assert_rows_once(lake: &Path) {
 
 /// Sends `signal` at each of so many `moments`, spread over the time in which the write has hidden
 /// files. After each, `check` gets the status. Returns how many signals came during the commit.
-fn interrupt(signal: &str, moments: u32, check: impl Fn(&Path, Option<i32>)) -> usize {
+fn interrupt(signal: &str, moments: u32, check: impl Fn(&Path, Outcome)) -> usize {
     let lake = tempfile::tempdir().unwrap();
     let lake = lake.path();
     let start_until = |ending: &str| {
@@ -84,10 +85,7 @@ fn interrupt(signal: &str, moments: u32, check: impl Fn(&Path, Option<i32>)) -> 
                 let kill = format!("kill -{signal} {}", process.child.id());
                 Command::new("sh").args(["-c", &kill]).status().unwrap();
             }
-            check(
-                lake,
-                wait_for(120, || process.child.try_wait().unwrap()).code(),
-            );
+            check(lake, process.finish_within(120));
         }
     }
     in_commit
@@ -110,13 +108,19 @@ fn a_killed_compaction_leaves_the_rows_once_and_can_be_run_again() {
 #[test]
 fn a_signal_to_stop_undoes_the_write_or_finishes_it() {
     for (signal, expected) in [("INT", 130), ("TERM", 143)] {
-        interrupt(signal, 10, |lake, status| {
+        interrupt(signal, 10, |lake, Outcome { status, stderr, .. }| {
             assert!(status == Some(expected) || status == Some(0), "{status:?}");
             let left = names(lake);
             assert!(
                 [PARTITIONS, PARTITIONS * FILES].contains(&left.len()),
                 "{left:?}"
             );
+            let word = if left.len() == PARTITIONS {
+                "taken effect"
+            } else {
+                "undone, and"
+            };
+            assert!(status == Some(0) || stderr.contains(word), "{stderr}");
             assert_rows_once(lake);
         });
     }

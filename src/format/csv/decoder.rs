@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{
-    ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
+    ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder, new_null_array,
 };
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::listing::FileRange;
@@ -44,15 +45,7 @@ impl TextDecoder for Arc<CsvDecoder> {
         scan: TextScan,
     ) -> Result<Batches> {
         let columns = scan.table.file_schema().fields();
-        let has_header = self.options.csv.has_header == Some(true);
-        let is_known = |name: &String| {
-            columns.iter().any(|f| same_name(f.name(), name)) || self.sampled_names.contains(name)
-        };
-        let suits_table = |cells: &[String]| match has_header {
-            true => cells.iter().any(is_known),
-            false => cells.len() == columns.len(),
-        };
-        let mut rows = Rows::open(file, range, &self.options, suits_table).await?;
+        let mut rows = self.open(file, range, scan.table.file_schema()).await?;
         let in_order: Vec<_> = (0..columns.len()).map(Some).collect();
         let header = rows.header.as_deref().map(schema_of);
         let (options, table, mut places) = (&self.options, &scan.table, in_order.clone());
@@ -78,7 +71,11 @@ impl TextDecoder for Arc<CsvDecoder> {
         }
         let width = *rows.width.get_or_insert(columns.len());
         scan.note_plain(places == in_order && width == columns.len());
-        let places: Vec<_> = scan.columns.iter().map(|at| places[*at]).collect();
+        let places: Vec<_> = scan
+            .columns
+            .iter()
+            .map(|at| places[*at % columns.len()])
+            .collect();
 
         let state = (Arc::clone(self), rows, places, scan);
         let batches = stream::try_unfold(state, |(this, mut rows, places, scan)| async {
@@ -91,46 +88,132 @@ impl TextDecoder for Arc<CsvDecoder> {
 }
 
 impl CsvDecoder {
+    /// The rows of a file of a table that has these `columns`.
+    pub(super) async fn open(
+        &self,
+        file: &Arc<PinnedFile>,
+        range: Option<&FileRange>,
+        columns: &Schema,
+    ) -> Result<Rows> {
+        let is_known = |name: &String| {
+            columns.fields().iter().any(|f| same_name(f.name(), name))
+                || self.sampled_names.contains(name)
+        };
+        let suits_table = |cells: &[String]| match self.options.csv.has_header == Some(true) {
+            true => cells.iter().any(is_known),
+            false => cells.len() == columns.fields().len(),
+        };
+        Rows::open(file, range, &self.options, suits_table).await
+    }
+
     async fn next_batch(
         &self,
         rows: &mut Rows,
         places: &[Option<usize>],
         scan: &TextScan,
     ) -> Result<Option<RecordBatch>> {
-        let (columns, lines) = self.next_cells(rows, places, scan.batch_size).await?;
+        let stored = scan.table.file_schema().fields();
+        let has_texts = scan.columns.last().is_some_and(|at| *at >= stored.len());
+        let is_verbatim = has_texts || scan.wanted == Wanted::Everything;
+        let (columns, lines) = self
+            .next_cells(rows, places, scan.batch_size, is_verbatim)
+            .await?;
         if lines.is_empty() {
             return Ok(None);
         }
-        let columns = columns.into_iter().zip(scan.schema.fields());
-        let arrays = columns.map(|(cells, f)| self.typed(cells, f, rows.is_exact, &lines, scan));
+        let array = |(texts, at): (StringArray, &usize)| -> Result<ArrayRef> {
+            let field = &stored[*at % stored.len()];
+            if !is_verbatim {
+                return Ok(self.typed(texts, field, rows.is_exact, &lines, scan)?.0);
+            }
+            let cells = StringArray::from_iter(
+                texts
+                    .iter()
+                    .map(|cell| cell.filter(|cell| !self.is_null(cell))),
+            );
+            let (values, is_plain) =
+                self.typed(cells.clone(), field, rows.is_exact, &lines, scan)?;
+            if *at >= stored.len() {
+                // A spelling such as `31.01.2024` may be understood only in the file that has it.
+                return Ok(if is_plain {
+                    Arc::new(texts)
+                } else {
+                    new_null_array(&DataType::Utf8, lines.len())
+                });
+            }
+            let (name, data_type) = (field.name(), field.data_type());
+            let empty = texts
+                .iter()
+                .flatten()
+                .find(|text| text.is_empty() && data_type.is_string() && rows.width > Some(1));
+            let changed = || {
+                cells
+                    .iter()
+                    .flatten()
+                    .find(|cell| !is_carried_whole(cell, data_type))
+            };
+            match empty
+                .map(|_| "\"\"")
+                .or_else(changed)
+                .filter(|_| !(has_texts && is_plain))
+            {
+                Some(cell) => exec_err!(
+                    "Column '{name}' has '{cell}', which a rewrite as {data_type} would change"
+                ),
+                None => Ok(values),
+            }
+        };
+        let arrays = columns
+            .into_iter()
+            .zip(&scan.columns)
+            .map(array)
+            .collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(lines.len()));
-        let (schema, arrays) = (Arc::clone(&scan.schema), arrays.collect::<Result<_>>()?);
         Ok(Some(RecordBatch::try_new_with_options(
-            schema, arrays, &options,
+            Arc::clone(&scan.schema),
+            arrays,
+            &options,
         )?))
     }
 
-    /// The cells at `places` of up to `most` more rows, and the lines of those rows.
+    fn is_null(&self, cell: &str) -> bool {
+        cell.is_empty() || self.null.iter().any(|null| null.is_match(cell))
+    }
+
+    /// The cells at `places` of up to `most` more rows, and the lines of those rows. If they are wanted `verbatim`,
+    /// only a cell without any text or quotes is NULL.
     pub(super) async fn next_cells(
         &self,
         rows: &mut Rows,
         places: &[Option<usize>],
         most: usize,
+        verbatim: bool,
     ) -> Result<(Vec<StringArray>, Vec<Option<u64>>)> {
-        let is_null = |cell: &str| cell.is_empty() || self.null.iter().any(|n| n.is_match(cell));
         let mut columns: Vec<_> = places.iter().map(|_| StringBuilder::new()).collect();
         let (mut lines, mut bytes) = (vec![], 0);
         while lines.len() < most && bytes < MAX_BATCH_BYTES && rows.advance().await? {
+            let empty_texts = if verbatim && rows.records.has_quotes() {
+                rows.records.empty_texts()
+            } else {
+                vec![]
+            };
             for (column, place) in columns.iter_mut().zip(places) {
                 let cell = place.map(|at| rows.cell(at)).transpose()?;
                 bytes += cell.as_ref().map_or(0, |cell| cell.len());
-                column.append_option(cell.filter(|cell| !is_null(cell)));
+                column.append_option(cell.filter(|cell| match verbatim {
+                    true => {
+                        !cell.is_empty()
+                            || place.is_some_and(|at| empty_texts.binary_search(&at).is_ok())
+                    }
+                    false => !self.is_null(cell),
+                }));
             }
             lines.push(rows.line());
         }
         Ok((columns.iter_mut().map(|c| c.finish()).collect(), lines))
     }
 
+    /// The values, and whether any reader would make the same of their `cells`.
     fn typed(
         &self,
         cells: StringArray,
@@ -138,7 +221,7 @@ impl CsvDecoder {
         is_exact: bool,
         lines: &[Option<u64>],
         scan: &TextScan,
-    ) -> Result<ArrayRef> {
+    ) -> Result<(ArrayRef, bool)> {
         let (name, data_type) = (field.name(), field.data_type());
         let mut texts = cells.iter().flatten();
         let is_typed = |found: DataType| !found.is_null() && !found.is_string();
@@ -149,20 +232,10 @@ impl CsvDecoder {
             texts.try_for_each(|text| self.guesses.check(name, text))?;
         }
         let keeps_values = scan.wanted.keeps_values(self.options.is_inferred);
-        if scan.wanted == Wanted::Everything
-            && let Some(cell) = cells
-                .iter()
-                .flatten()
-                .find(|cell| !is_carried_whole(cell, data_type))
-        {
-            return exec_err!(
-                "Column '{name}' has '{cell}', which a rewrite as {data_type} would change"
-            );
-        }
         let row = match parse_column(cells.clone(), data_type, keeps_values)? {
             Ok((values, is_plain)) => {
                 scan.note_plain(is_plain);
-                return Ok(values);
+                return Ok((values, is_plain));
             }
             Err(row) => row,
         };

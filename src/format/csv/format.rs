@@ -14,14 +14,19 @@ use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::TaskContext;
 use regex::Regex;
 
+use super::copy::copy;
 use super::decoder::CsvDecoder;
 use super::header::{NO_COMMON_NAME, SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
+use super::top::SEPARATORS;
+use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::text::{Guesses, TextReader, infer_type};
 use crate::io::PinnedFile;
 use crate::keys::value_type;
 use crate::names::same_name;
+use datafusion::datasource::table_schema::TableSchema;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(in crate::format) const CSV: FormatKind = FormatKind {
     endings: &["csv", "tsv"],
@@ -37,6 +42,7 @@ pub(in crate::format) const CSV: FormatKind = FormatKind {
             stock: Arc::clone(stock),
             decoder: None,
             is_partly_renamed: false,
+            sampled_separator: None,
         }))
     },
 };
@@ -48,6 +54,8 @@ struct Csv {
     /// Known once the columns are resolved.
     decoder: Option<Arc<CsvDecoder>>,
     is_partly_renamed: bool,
+    /// The samples' separator, if it is not that of the options and a header can tell it.
+    sampled_separator: Option<u8>,
 }
 
 #[async_trait]
@@ -70,6 +78,7 @@ impl Format for Csv {
                 text: samples.text,
                 is_inferred: samples.declared.is_none(),
                 is_header_known: self.options.has_header.is_some(),
+                found_separator: Arc::default(),
             },
             sampled_names: SampledNames::default(),
             guesses: Guesses::default(),
@@ -85,6 +94,15 @@ impl Format for Csv {
                 decoder.guesses.finish()
             }
         };
+        let mut names = schema
+            .fields()
+            .iter()
+            .flat_map(|field| field.name().bytes());
+        let is_told_by_header =
+            decoder.options.csv.has_header == Some(true) && !names.any(|c| SEPARATORS.contains(&c));
+        let found = decoder.options.found_separator.load(Relaxed);
+        self.sampled_separator =
+            (is_told_by_header && SEPARATORS.contains(&found)).then_some(found);
         self.decoder = Some(Arc::new(decoder));
         Ok(schema)
     }
@@ -121,6 +139,33 @@ impl Format for Csv {
         Some(option)
     }
 
+    fn for_writing(&self) -> Arc<dyn FileFormat> {
+        match self.sampled_separator {
+            Some(separator) => Arc::new(
+                CsvFormat::default()
+                    .with_options(self.options.clone())
+                    .with_delimiter(separator),
+            ),
+            None => Arc::clone(&self.stock),
+        }
+    }
+
+    fn has_spellings(&self) -> bool {
+        true
+    }
+
+    async fn copy(
+        &self,
+        file: &Arc<PinnedFile>,
+        table: &TableSchema,
+        removed: Removed,
+    ) -> Result<FileCopy> {
+        match &self.decoder {
+            Some(decoder) => copy(decoder, file, table.file_schema(), removed).await,
+            None => internal_err!("A CSV table is rewritten before its columns are resolved"),
+        }
+    }
+
     /// The writer neither quotes a cell that would begin a comment, nor escapes the escape character.
     fn check_writable(&self, rows: &RecordBatch) -> Result<()> {
         let csv = &self.options;
@@ -128,9 +173,7 @@ impl Format for Csv {
         let null = self.decoder.as_ref().and_then(|csv| csv.null.as_ref());
         for (at, column) in rows.columns().iter().enumerate() {
             let comment = csv.comment.filter(|_| at == 0);
-            if !value_type(column.data_type()).is_string()
-                || (comment.or(escape).is_none() && null.is_none())
-            {
+            if !value_type(column.data_type()).is_string() {
                 continue;
             }
             for cell in cast(column, &DataType::Utf8View)?
@@ -139,6 +182,12 @@ impl Format for Csv {
                 .flatten()
             {
                 let option = match cell.as_bytes() {
+                    [] => {
+                        let name = rows.schema_ref().field(at).name();
+                        return exec_err!(
+                            "An empty text in '{name}' would read back from CSV as NULL. If that is fine, write nullif(…, '')"
+                        );
+                    }
                     [first, ..] if Some(*first) == comment => "comment",
                     bytes if escape.is_some_and(|escape| bytes.contains(&escape)) => "escape",
                     _ if null.is_some_and(|null| null.is_match(cell)) => "null_regex",
@@ -240,7 +289,7 @@ async fn infer_file(file: Arc<PinnedFile>, mut most: usize, csv: &CsvDecoder) ->
     let mut merged = Guesses::default();
     loop {
         let wanted = most.min(DEFAULT_SCHEMA_INFER_MAX_RECORD);
-        let (columns, lines) = csv.next_cells(&mut rows, &places, wanted).await?;
+        let (columns, lines) = csv.next_cells(&mut rows, &places, wanted, false).await?;
         let mut fields = vec![];
         for (at, (name, cells)) in names.iter().zip(&columns).enumerate() {
             merged.observe(name, cells.iter().flatten().filter(|_| !rows.is_exact));

@@ -26,6 +26,10 @@ pub(super) struct Records {
     /// The quote, unless the table names an escape, and the current record as it is stored.
     doubled_quote: Option<u8>,
     stored: Vec<u8>,
+    quote: u8,
+    escape: Option<u8>,
+    /// If set, the bytes before the current record are added to it.
+    pub(super) passed: Option<Vec<u8>>,
 }
 
 impl Records {
@@ -50,12 +54,18 @@ impl Records {
             line: 0,
             doubled_quote: options.escape.is_none().then_some(options.quote),
             stored: vec![],
+            quote: options.quote,
+            escape: options.escape,
+            passed: None,
         }
     }
 
     /// Moves to the next record, if there is one.
     pub(super) async fn advance(&mut self) -> Result<bool> {
         let (mut length, mut width) = (0, 0);
+        self.passed
+            .iter_mut()
+            .for_each(|passed| passed.append(&mut self.stored));
         self.stored.clear();
         loop {
             if self.chunk.is_empty() {
@@ -67,6 +77,11 @@ impl Records {
                              'format.newlines_in_values' or 'format.escape'"
                         );
                     }
+                    // The last terminator was our own.
+                    self.stored.pop();
+                    self.passed
+                        .iter_mut()
+                        .for_each(|passed| passed.append(&mut self.stored));
                     return Ok(false);
                 };
                 // A last terminator ends a last record, unless that is inside quotes.
@@ -115,6 +130,32 @@ impl Records {
             );
         }
         Ok(())
+    }
+
+    /// Keeps the current record out of what has `passed`.
+    pub(super) fn leave_out(&mut self) {
+        self.stored.clear();
+    }
+
+    pub(super) fn has_quotes(&self) -> bool {
+        self.stored.contains(&self.quote)
+    }
+
+    /// The places of the cells that are stored as two quotes.
+    pub(super) fn empty_texts(&self) -> Vec<usize> {
+        let (mut found, mut at, mut is_inside) = (vec![], 0, false);
+        let mut bytes = self.stored.iter();
+        while let Some(byte) = bytes.next() {
+            if *byte == self.quote {
+                is_inside = !is_inside;
+                found.extend((is_inside && self.cell(at).is_empty()).then_some(at));
+            } else if is_inside && Some(*byte) == self.escape {
+                bytes.next();
+            } else if !is_inside && *byte == self.separator {
+                at += 1;
+            }
+        }
+        found
     }
 
     pub(super) fn width(&self) -> usize {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::config::CsvOptions;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, stream};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::records::Records;
 use super::top::Top;
@@ -27,6 +29,8 @@ pub(super) struct RowOptions {
     pub(super) is_inferred: bool,
     /// Whether the user has said if there is a header.
     pub(super) is_header_known: bool,
+    /// The separator of the last file that had another than the options say, or else zero.
+    pub(super) found_separator: Arc<AtomicU8>,
 }
 
 impl RowOptions {
@@ -42,7 +46,10 @@ impl RowOptions {
 }
 
 pub(super) struct Rows {
-    records: Records,
+    pub(super) records: Records,
+    /// The byte-order mark and the title, and the number of line ends that `records` has in the title's place.
+    pub(super) preamble: (Vec<u8>, usize),
+    pub(super) compression: FileCompressionType,
     pub(super) header: Option<Vec<String>>,
     /// The number of cells in a row. Without a header it is that of the first row, or is given.
     pub(super) width: Option<usize>,
@@ -59,7 +66,7 @@ pub(super) struct Rows {
     starts_file: bool,
     ends_file: bool,
     count: usize,
-    is_totals_row: bool,
+    pub(super) is_totals_row: bool,
 }
 
 impl Rows {
@@ -89,7 +96,10 @@ impl Rows {
             // Only the default may be a mere assumption.
             let is_given = is_announced || options.text.has_given_separator;
             if !is_given && csv.delimiter == b',' && csv.terminator.is_none() {
-                csv.delimiter = top.sniff().unwrap_or(b',');
+                let own = top
+                    .only_separator()
+                    .filter(|_| has_header && author == Author::ThisCrate);
+                csv.delimiter = own.or_else(|| top.sniff()).unwrap_or(b',');
             }
             if has_header && !options.is_header_known && author != Author::ThisCrate {
                 top.check_has_header(csv.delimiter)?;
@@ -102,7 +112,12 @@ impl Rows {
                 top.check_no_units(csv.delimiter)?;
             }
         }
-        let can_be_cut = !text.is_compressed && start == 0 && !top.has_line_breaks_in_values();
+        let can_be_cut =
+            !text.compression.is_compressed() && start == 0 && !top.has_line_breaks_in_values();
+        if csv.delimiter != options.csv.delimiter {
+            options.found_separator.store(csv.delimiter, Relaxed);
+        }
+        let title_lines = head[..start].iter().filter(|c| **c == b'\n').count();
         if start > 0 {
             // The line ends of a title stay, so that messages give the right lines.
             let line_ends = head[..start].iter().filter(|c| **c == b'\n');
@@ -113,6 +128,11 @@ impl Rows {
             || text.head.contains(&b'\r');
         let mut rows = Self {
             header: None,
+            preamble: (
+                [text.byte_order_mark(), &head[..start]].concat(),
+                title_lines,
+            ),
+            compression: text.compression,
             keeps_rows_of_nulls: !is_from_spreadsheet
                 && (options.text.stands_in_for_stock || author == Author::PerhapsEngine),
             width: None,
@@ -172,9 +192,10 @@ impl Rows {
     async fn next_record(&mut self) -> Result<bool> {
         while self.records.advance().await? {
             let (text, width) = (self.records.text(), self.records.width());
-            // In a table of one column, `""` is how programs write a NULL.
+            // A spreadsheet leaves no quotes in a blank row. Programs write them to tell a row of NULLs.
             let is_null = self.width == Some(width)
-                && (self.keeps_rows_of_nulls || (text.is_empty() && width == 1));
+                && (self.keeps_rows_of_nulls
+                    || (text.trim_ascii().is_empty() && self.records.has_quotes()));
             if self.is_exact || is_null || !text.trim_ascii().is_empty() {
                 self.is_plain = self.is_plain && !text.contains(&b'\n');
                 return Ok(true);

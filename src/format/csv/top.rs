@@ -6,7 +6,7 @@ use datafusion::common::{Result, exec_err};
 
 use crate::format::text::looks_typed;
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+pub(super) const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const TOP_BYTES: usize = 16 << 10;
 const TITLE_LINES: usize = 24;
 
@@ -82,6 +82,14 @@ impl<'a> Top<'a> {
         sniffer.quote(Quote::Some(self.quote));
         let found = sniffer.sniff_bytes((self.lines.join("\n") + "\n").as_bytes());
         Some(found.ok()?.dialect.delimiter).filter(|s| SEPARATORS.contains(s) && is_likely(s))
+    }
+
+    /// The one separator that the first line has, if it has just one.
+    pub(super) fn only_separator(&self) -> Option<u8> {
+        let mut found = SEPARATORS
+            .into_iter()
+            .filter(|separator| self.row(0, *separator).len() > 1);
+        found.next().filter(|_| found.next().is_none())
     }
 
     /// Whether some line leaves a quote open, so that the file cannot be cut at any line end.

@@ -97,7 +97,7 @@ impl TextDecoder for TextLayout {
         }
         let text = TextFile::open(file).await?;
         let can_be_cut = (self.header_lines, self.footer_lines) == (0, 0)
-            && !text.is_compressed
+            && !text.compression.is_compressed()
             && !text.has_byte_order_mark;
         let chunks = match range {
             Some(range) if can_be_cut => TextFile::lines_in(file, range, b'\n').await?,

@@ -14,13 +14,16 @@ use datafusion::execution::TaskContext;
 use serde_json::Value;
 
 use super::check::{Check, respelled};
+use super::copy::copy;
 use super::decoder::JsonDecoder;
 use super::hive_keys::HiveKeys;
 use super::pieces::Pieces;
+use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::schema::respelled_member;
 use crate::format::text::{Author, Guesses, TextReader};
 use crate::io::PinnedFile;
+use datafusion::datasource::table_schema::TableSchema;
 
 pub(in crate::format) const JSON: FormatKind = FormatKind {
     endings: &["json", "jsonl", "ndjson"],
@@ -115,6 +118,15 @@ impl Format for Json {
             true => Some("compression"),
             false => (!self.options.newline_delimited).then_some("newline_delimited"),
         }
+    }
+
+    async fn copy(
+        &self,
+        file: &Arc<PinnedFile>,
+        _table: &TableSchema,
+        removed: Removed,
+    ) -> Result<FileCopy> {
+        copy(file, removed).await
     }
 
     fn obstacle_to_writing(&self) -> Option<String> {

@@ -4,11 +4,14 @@
 //! is checked first, and only then handed to it.
 
 mod check;
+mod copy;
 mod decoder;
+mod finite;
 mod format;
 mod hive_keys;
 mod pieces;
 
+pub(super) use finite::check_finite;
 pub(super) use format::JSON;
 #[cfg(feature = "catalogs")]
 pub(super) use {format::hive_json, hive_keys::HiveKeys};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::listing::FileRange;
 use datafusion_datasource_json::utils::JsonArrayToNdjsonReader;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,6 +25,8 @@ pub(super) struct Pieces {
     lines: Option<usize>,
     /// Whether DataFusion's reader of JSON Lines could read the file, from any line on.
     pub(super) is_plain: bool,
+    pub(super) is_array: bool,
+    pub(super) compression: FileCompressionType,
 }
 
 impl Pieces {
@@ -31,9 +34,10 @@ impl Pieces {
         let text = TextFile::open(file).await?;
         let is_array = text.head.trim_ascii_start().starts_with(b"[");
         let mut lines = text.head.split(|c| *c == b'\n').map(<[u8]>::trim_ascii_end);
-        let is_plain = !text.is_compressed
+        let is_plain = !text.compression.is_compressed()
             && !text.has_byte_order_mark
             && lines.all(|line| line.is_empty() || line.starts_with(b"{"));
+        let compression = text.compression;
         let starts_file = range.is_none_or(|range| range.start == 0);
         let chunks = match range {
             Some(range) if is_plain => TextFile::lines_in(file, range, b'\n').await?,
@@ -46,6 +50,8 @@ impl Pieces {
             buffer: BytesMut::new(),
             lines: (starts_file && !is_array).then_some(0),
             is_plain,
+            is_array,
+            compression,
         })
     }
 

@@ -18,16 +18,19 @@ use datafusion::execution::TaskContext;
 use datafusion::parquet::file::metadata::PageIndexPolicy;
 
 use super::adapter::ByNameAdapterFactory;
+use super::copy::copy;
 use super::defaults::Defaults;
 use super::evidence::Evidence;
 use super::footers::Footers;
 use super::reader::ParquetReader;
 use super::stored_names::StoredNames;
 use crate::compat::{footers_of_version, forget_other_version};
+use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, FileStatistics, Format, FormatKind, Samples, Wanted};
 use crate::format::other::stock_columns;
 use crate::format::schema::blank_columns;
 use crate::io::PinnedFile;
+use datafusion::datasource::table_schema::TableSchema;
 
 /// The fewest bytes that are fetched from the end of a file in the hope of its whole footer.
 const LEAST_FOOTER_REQUEST: usize = 16 << 10;
@@ -164,6 +167,21 @@ impl Format for Parquet {
         };
         let reader = ParquetReader::try_new(config, footers, adapter, wanted, partition, context);
         Ok(Box::new(reader?))
+    }
+
+    async fn copy(
+        &self,
+        file: &Arc<PinnedFile>,
+        _table: &TableSchema,
+        removed: Removed,
+    ) -> Result<FileCopy> {
+        if !removed.is_all() {
+            file.fill_cache().await?;
+        }
+        let footer = DFParquetMetadata::new(file.as_ref(), file.object())
+            .with_metadata_size_hint(self.footer_size_hint)
+            .with_page_index_policy(Some(PageIndexPolicy::Skip));
+        copy(file, footer.fetch_metadata().await?, &removed)
     }
 
     fn magic(&self) -> Option<&'static [u8]> {

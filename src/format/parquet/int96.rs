@@ -12,8 +12,13 @@ use datafusion::parquet::errors::Result;
 use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
+use super::chunks::{read_chunks, rows_in};
 use crate::compat::with_keys;
 use crate::format::schema::{children, map_children};
+use crate::io::PinnedFile;
+use datafusion::common::exec_err;
+use datafusion::parquet::column::reader::get_typed_column_reader;
+use datafusion::parquet::data_type::{Int96, Int96Type};
 
 pub(super) fn arrow_unit(unit: DFTimeUnit) -> TimeUnit {
     match unit {
@@ -49,6 +54,41 @@ pub(super) fn with_listed_int96_in_micros(
         &footer,
         Some(keys().cloned().chain([hint]).collect()),
     )))
+}
+
+/// Fails if a `file` whose rows are to be rewritten has an INT96 time with more digits than the `unit` in which it is read.
+pub(super) async fn check_keeps_digits(
+    file: &PinnedFile,
+    footer: &ParquetMetaData,
+    unit: Option<DFTimeUnit>,
+) -> datafusion::common::Result<()> {
+    let tick: u64 = match unit.map(arrow_unit) {
+        Some(TimeUnit::Second) => 1_000_000_000,
+        Some(TimeUnit::Millisecond) => 1_000_000,
+        Some(TimeUnit::Microsecond) => 1_000,
+        Some(TimeUnit::Nanosecond) | None => return Ok(()),
+    };
+    for group in footer.row_groups() {
+        for chunk in read_chunks(file, group, |chunk| chunk.column_type() == Type::INT96).await? {
+            let (mut times, mut chunk) = (vec![], get_typed_column_reader::<Int96Type>(chunk));
+            chunk.read_records(
+                rows_in(group),
+                Some(&mut vec![]),
+                Some(&mut vec![]),
+                &mut times,
+            )?;
+            // The first two words are the nanoseconds since midnight.
+            let is_cut = |time: &Int96| {
+                (u64::from(time.data()[1]) << 32 | u64::from(time.data()[0])) % tick > 0
+            };
+            if times.iter().any(is_cut) {
+                return exec_err!(
+                    "A rewrite would drop digits of an INT96 time. Set datafusion.execution.parquet.coerce_int96 to 'ns'"
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 /// `leaves` tells, for each leaf in the file's order, whether to change it.

@@ -3,7 +3,9 @@
 mod adapter;
 mod backoff;
 mod calendar;
+mod chunks;
 mod conform;
+mod copy;
 mod defaults;
 mod deleted_rows;
 mod evidence;

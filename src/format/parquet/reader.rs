@@ -28,6 +28,7 @@ use super::deleted_rows::{DeletedRows, LiveRows, remaining};
 use super::evidence::Evidence;
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
 use super::footers::{Footers, row_count};
+use super::int96::check_keeps_digits;
 use super::skipping::Skipping;
 use super::stored_keys::check_stored_keys;
 use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
@@ -153,8 +154,11 @@ impl FileReader for ParquetReader {
             .file_source
             .table_schema()
             .table_partition_cols();
-        if self.wanted == Wanted::Everything && !keys.is_empty() {
+        if self.wanted == Wanted::Everything {
             let footer = self.footers.fetch(pinned).await?;
+            let source = self.source.downcast_ref::<ParquetSource>();
+            let unit = source.and_then(|source| source.table_parquet_options().global.coerce_int96);
+            check_keeps_digits(pinned, &footer, unit).await?;
             check_stored_keys(&footer, keys, &file.partition_values)?;
         }
         let count_only = self.count_only.as_ref().filter(|_| file.range.is_none());

@@ -5,6 +5,7 @@ use std::io;
 use async_compression::tokio::bufread::{BzDecoder, GzipDecoder, XzDecoder, ZstdDecoder};
 use bytes::Bytes;
 use datafusion::common::Result;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -31,6 +32,16 @@ impl Codec {
             [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..]
             | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, ..] => Some(Self::Bzip2),
             _ => None,
+        }
+    }
+
+    pub(super) fn for_writing(codec: Option<Self>) -> FileCompressionType {
+        match codec {
+            Some(Self::Bzip2) => FileCompressionType::BZIP2,
+            Some(Self::Gzip) => FileCompressionType::GZIP,
+            Some(Self::Xz) => FileCompressionType::XZ,
+            Some(Self::Zstd) => FileCompressionType::ZSTD,
+            None => FileCompressionType::UNCOMPRESSED,
         }
     }
 

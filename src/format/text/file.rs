@@ -4,9 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use datafusion::common::Result;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::listing::FileRange;
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use regex::RegexSet;
 
@@ -23,7 +25,7 @@ pub(crate) struct TextFile {
     /// The start of the text, without any byte-order mark.
     pub(crate) head: Bytes,
     rest: Chunks,
-    pub(crate) is_compressed: bool,
+    pub(crate) compression: FileCompressionType,
     pub(crate) has_byte_order_mark: bool,
 }
 
@@ -49,7 +51,7 @@ impl TextFile {
         Ok(Self {
             head: head.slice(usize::from(has_byte_order_mark) * BYTE_ORDER_MARK.len()..),
             rest,
-            is_compressed: codec.is_some(),
+            compression: Codec::for_writing(codec),
             has_byte_order_mark,
         })
     }
@@ -65,6 +67,15 @@ impl TextFile {
         let lines =
             AlignedBoundaryStream::new(file.store(), location, start, end, size, terminator);
         Ok(lines.await?.err_into().fuse().boxed())
+    }
+
+    /// What stands before the `head`.
+    pub(crate) fn byte_order_mark(&self) -> &'static [u8] {
+        if self.has_byte_order_mark {
+            BYTE_ORDER_MARK
+        } else {
+            &[]
+        }
     }
 
     pub(crate) fn into_chunks(self) -> Chunks {
@@ -85,11 +96,27 @@ pub(crate) enum Author {
 }
 
 impl Author {
+    /// What follows our own name for a copy of this author's file, so that the copy counts as the same author's.
+    pub(crate) fn mark(self) -> &'static str {
+        match self {
+            Self::Anyone => "-saved",
+            Self::PerhapsEngine => "-plain",
+            Self::Engine => "-engine",
+            Self::ThisCrate => "",
+        }
+    }
+
     pub(crate) fn of(file: &ObjectMeta) -> Self {
-        use Author::{Engine, PerhapsEngine, ThisCrate};
+        Self::of_path(&file.location)
+    }
+
+    pub(crate) fn of_path(path: &Path) -> Self {
+        use Author::{Anyone, Engine, PerhapsEngine, ThisCrate};
         const UUID: &str = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
         // The first pattern that matches a path, less its endings, decides.
-        const NAMES: [(&str, Author); 5] = [
+        const NAMES: [(&str, Author); 7] = [
+            ("/part-UUID-saved", Anyone),
+            ("/part-UUID-plain", PerhapsEngine),
             ("/part-UUID|=[^/]*/[0-9a-f]{16}", ThisCrate),
             // These are Spark's, Hive's, and DataFusion's inside a partition.
             ("UUID[^/]*|/00[0-9]{4}_[0-9]+(_copy_[0-9]+)?", Engine),
@@ -105,10 +132,10 @@ impl Author {
             let names = NAMES.iter().map(|(name, _)| *name).chain([WORDS]);
             RegexSet::new(names.map(whole)).expect("the patterns are valid")
         });
-        match Vec::from_iter(PATTERNS.matches(&format!("/{}", file.location)))[..] {
-            [] | [5] => Self::Anyone,
+        match Vec::from_iter(PATTERNS.matches(&format!("/{path}")))[..] {
+            [] | [7] => Anyone,
             // The random characters read as words, as in `MonthlySalesData_1`.
-            [4, 5] => PerhapsEngine,
+            [6, 7] => PerhapsEngine,
             [first, ..] => NAMES[first].1,
         }
     }

@@ -10,7 +10,7 @@ pub(super) use codec::Chunks;
 pub(super) use file::{Author, TextFile};
 pub(super) use guesses::{Guesses, looks_typed};
 pub(super) use reader::{TextDecoder, TextReader, TextScan};
-pub(crate) use reader::{counts_rows, unopened_reader};
+pub(crate) use reader::{counts_rows, stored_text, unopened_reader};
 pub(super) use values::{
     infer_type, is_carried_whole, is_kept_whole, is_plain_decimal, parse_column, respelled_date,
     rounded, tidy,

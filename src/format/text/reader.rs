@@ -6,14 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use datafusion::arrow::array::{Int64Array, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, internal_err};
 use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, FileScanConfig};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
 use datafusion::functions::core::file_row_index::FileRowIndexFunc;
+use datafusion::logical_expr::{Volatility, create_udf};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_adapter::rewrite::{
     expr_references_scalar_udf, rewrite_file_row_index_expr,
@@ -25,13 +27,14 @@ use parking_lot::Mutex;
 use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
 use crate::io::PinnedFile;
 
+const STORED_TEXT: &str = "__stored_text";
 const ROW_NUMBER: &str = "__row_number";
 
 /// What one reading of a file is to yield.
 #[derive(Clone)]
 pub(crate) struct TextScan {
     pub(crate) table: TableSchema,
-    /// The file columns to decode, and their schema.
+    /// The file columns to decode, and their schema. Past the last, they count again for their [`stored_text`].
     pub(crate) columns: Vec<usize>,
     pub(crate) schema: SchemaRef,
     pub(crate) batch_size: usize,
@@ -60,7 +63,7 @@ pub(crate) trait TextDecoder: Send + Sync {
 
 pub(crate) struct TextReader<D> {
     decoder: D,
-    /// The file columns, and then the row's number.
+    /// The file columns, their texts if any is wanted, and then the row's number.
     decoded: Schema,
     projection: SplitProjection,
     scan: TextScan,
@@ -75,17 +78,42 @@ impl<D: TextDecoder + 'static> TextReader<D> {
     ) -> Result<Box<dyn FileReader>> {
         let table = config.file_source.table_schema();
         let stored = table.file_schema().fields();
-        let number = Arc::new(Field::new(ROW_NUMBER, DataType::Int64, true));
-        let decoded = Schema::new([&stored[..], &[number]].concat());
         let outputs = config.file_source.projection().cloned();
         let outputs = outputs.unwrap_or_else(|| SplitProjection::unprojected(table).source);
-        let outputs = outputs.try_map_exprs(|output| with_row_number_at(stored.len(), output))?;
+        let has_texts = outputs.iter().any(|output| {
+            output
+                .expr
+                .exists(|part| Ok(text_of(part).is_some()))
+                .unwrap_or(false)
+        });
+        let text = |(at, _)| {
+            Arc::new(Field::new(
+                format!("{STORED_TEXT}_{at}"),
+                DataType::Utf8,
+                true,
+            ))
+        };
+        let mut fields = Vec::from_iter(
+            stored
+                .iter()
+                .cloned()
+                .chain(stored.iter().enumerate().filter(|_| has_texts).map(text)),
+        );
+        let width = fields.len();
+        fields.push(Arc::new(Field::new(ROW_NUMBER, DataType::Int64, true)));
+        let decoded = Schema::new(fields);
+        let outputs =
+            outputs.try_map_exprs(|output| over_decoded(output, stored.len(), &decoded))?;
         let projection = SplitProjection::new(&decoded, &outputs);
         let mut columns = projection.file_indices.clone();
-        columns.retain(|at| *at < stored.len());
+        columns.retain(|at| *at < width);
         let scan = TextScan {
             table: table.clone(),
-            schema: Arc::new(table.file_schema().project(&columns)?),
+            schema: Arc::new(
+                decoded
+                    .project(&columns)?
+                    .with_metadata(table.file_schema().metadata().clone()),
+            ),
             columns,
             batch_size: context.session_config().batch_size(),
             wanted,
@@ -154,16 +182,59 @@ pub(crate) fn counts_rows(scan: &FileScanConfig) -> bool {
     outputs.any(|output| expr_references_scalar_udf::<FileRowIndexFunc>(&output.expr))
 }
 
-/// `output` over a table that has the row's number as its column `at`, before the partition columns.
-fn with_row_number_at(at: usize, output: PhysicalExprRef) -> Result<PhysicalExprRef> {
-    let moved = output.transform_up(|part| match part.downcast_ref::<Column>() {
-        Some(key) if key.index() >= at => Ok(Transformed::yes(Arc::new(Column::new(
-            key.name(),
-            key.index() + 1,
-        )) as _)),
-        _ => Ok(Transformed::no(part)),
+/// `output` over the `decoded` columns, which begin with the `stored` ones, and then the partition columns.
+fn over_decoded(
+    output: PhysicalExprRef,
+    stored: usize,
+    decoded: &Schema,
+) -> Result<PhysicalExprRef> {
+    let width = decoded.fields().len();
+    let moved = output.transform_down(|part| {
+        let column = match (text_of(&part), part.downcast_ref::<Column>()) {
+            (Some(at), _) => Column::new(decoded.field(stored + at).name(), stored + at),
+            (_, Some(key)) if key.index() >= stored => {
+                Column::new(key.name(), key.index() - stored + width)
+            }
+            _ => return Ok(Transformed::no(part)),
+        };
+        Ok(Transformed::yes(Arc::new(column) as _))
     });
-    rewrite_file_row_index_expr(moved?.data, ROW_NUMBER, at)
+    rewrite_file_row_index_expr(moved?.data, ROW_NUMBER, width - 1)
+}
+
+/// The text of a file's column `at`, as it is stored: `1.10` for 1.1, and an empty text for `""`. It is NULL where
+/// the value is to be spelt anew. Only the reader of a format that has spellings can compute it.
+pub(crate) fn stored_text(at: usize, columns: &Schema) -> PhysicalExprRef {
+    let field = columns.field(at);
+    let fail = Arc::new(|_: &[_]| {
+        internal_err!("The stored text of a column is wanted outside its reader")
+    });
+    let function = create_udf(
+        STORED_TEXT,
+        vec![field.data_type().clone()],
+        DataType::Utf8,
+        Volatility::Immutable,
+        fail,
+    );
+    let (column, result) = (
+        Arc::new(Column::new(field.name(), at)),
+        Field::new(STORED_TEXT, DataType::Utf8, true),
+    );
+    Arc::new(ScalarFunctionExpr::new(
+        STORED_TEXT,
+        Arc::new(function),
+        vec![column],
+        result.into(),
+        Arc::default(),
+    ))
+}
+
+/// The column whose [`stored_text`] the `expr` is.
+fn text_of(expr: &PhysicalExprRef) -> Option<usize> {
+    let call = expr
+        .downcast_ref::<ScalarFunctionExpr>()
+        .filter(|call| call.name() == STORED_TEXT)?;
+    Some(call.args().first()?.downcast_ref::<Column>()?.index())
 }
 
 /// The reader for [`Wanted::NoRows`].

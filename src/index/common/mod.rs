@@ -15,8 +15,8 @@ pub use file_index::{FileIndex, TableVersion};
 pub(crate) use following::{Definitions, Followed};
 #[cfg(feature = "delta")]
 pub(crate) use per_statement::PerStatement;
+pub use running::{WriteCounts, stop_writes, wait_for_cancelled_writes};
 pub(crate) use running::{
-    cancel_writes_of, is_awaited_here, register, wait_for_cancelled_writes_of,
+    WriteTally, cancel_writes_of, is_awaited_here, register, wait_for_cancelled_writes_of,
 };
-pub use running::{stop_writes, wait_for_cancelled_writes};
 pub(crate) use transaction::{Intent, KeyOrigins, Transaction};

@@ -1,9 +1,14 @@
 //! The writes of this process, which it should see to their end before it exits.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use parking_lot::Mutex;
 use tokio::sync::watch;
+
+use crate::error::ErrorKind;
 
 #[derive(Default)]
 struct Writes {
@@ -82,19 +87,69 @@ pub(crate) fn is_awaited_here(id: &str) -> bool {
 /// Held by a statement for as long as it waits for its write.
 pub(crate) struct Awaited(String);
 /// Held by the task that commits or undoes a write, until it has done so.
-pub(crate) struct Running(String);
+pub(crate) struct Running(String, Arc<WriteTally>);
 
-pub(crate) fn register(id: String, session: String) -> (Awaited, Running) {
+/// What has become of a session's writes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriteCounts {
+    /// Those that have begun, whether or not they have ended.
+    pub begun: u64,
+    /// Those that have taken effect.
+    pub committed: u64,
+    /// Those that have failed with [`ErrorKind::WriteInDoubt`].
+    pub in_doubt: u64,
+    /// Those that have failed, and changed no row.
+    pub undone: u64,
+}
+
+impl WriteCounts {
+    /// Those that have begun, and not ended.
+    pub fn running(&self) -> u64 {
+        self.begun - self.committed - self.in_doubt - self.undone
+    }
+
+    /// For someone who has interrupted the session, a sentence on the write that was running at the `earlier` count.
+    pub fn fate_since(&self, earlier: &Self) -> Option<&'static str> {
+        if self.running() > 0 || self.in_doubt > earlier.in_doubt {
+            Some("The write may have taken effect. Look at the table before you run it again.")
+        } else if self.committed > earlier.committed {
+            Some("The write has taken effect, so do not run it again.")
+        } else {
+            (self.undone > earlier.undone)
+                .then_some("The write was undone, and has changed nothing.")
+        }
+    }
+}
+
+/// A session's extension.
+#[derive(Debug, Default)]
+pub(crate) struct WriteTally(pub(crate) Mutex<WriteCounts>);
+
+pub(crate) fn register(id: String, context: &TaskContext) -> (Awaited, Running) {
+    let tally: Arc<WriteTally> = context.session_config().get_extension().unwrap_or_default();
+    tally.0.lock().begun += 1;
     let write = Write {
-        session,
+        session: context.session_id(),
         is_awaited: true,
         is_cancelled: false,
     };
     WRITES.send_modify(|writes| drop(writes.running.insert(id.clone(), write)));
-    (Awaited(id.clone()), Running(id))
+    (Awaited(id.clone()), Running(id, tally))
 }
 
 impl Running {
+    pub(crate) fn note(&self, ended: &Result<()>) {
+        let mut counts = self.1.0.lock();
+        match ended {
+            Ok(()) => counts.committed += 1,
+            Err(error) if ErrorKind::of(error) == Some(ErrorKind::WriteInDoubt) => {
+                counts.in_doubt += 1
+            }
+            Err(_) => counts.undone += 1,
+        }
+    }
+
     /// Completes once the write's session or its process has cancelled it.
     pub(crate) async fn cancelled(&self) {
         let is_cancelled =

@@ -25,6 +25,7 @@ pub(super) struct SampledSize {
     /// For each level, the directories in one parent, and the files below one of them.
     pub(super) levels: Vec<(usize, usize)>,
     pub(super) statistics: Vec<Box<dyn FileStatistics>>,
+    pub(super) is_empty: bool,
     pub(super) expiry: Instant,
 }
 
@@ -104,6 +105,7 @@ impl SampledSize {
             },
             levels: (0..fanouts.len()).map(level).collect(),
             statistics: statistics.into_iter().flatten().collect(),
+            is_empty: sample.is_empty(),
             expiry: Instant::now() + lifetime,
         })
     }

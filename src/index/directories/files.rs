@@ -7,7 +7,8 @@ use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::ready;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::ListResult;
 use parking_lot::Mutex;
 
@@ -15,7 +16,7 @@ use super::estimate::SampledSize;
 use super::index::DirectoryIndex;
 use super::layout::{DataFile, Directory};
 use super::lessons::unreadable;
-use super::listing::{TableListing, Walker};
+use super::listing::{TableListing, Walker, Watch, Watches};
 use crate::error::is_table_changed;
 use crate::io::{CacheAccess, Lister, PinnedFile};
 use crate::metrics::ScanMetrics;
@@ -40,6 +41,8 @@ pub(crate) struct DirectoryFiles {
     index: Arc<DirectoryIndex>,
     size: Arc<SampledSize>,
     source: ListingSource,
+    /// Those of the latest run. The plan keeps them, for the run's later scans.
+    watches: Arc<Mutex<Option<Arc<Watches>>>>,
 }
 
 impl DirectoryFiles {
@@ -47,8 +50,14 @@ impl DirectoryFiles {
         Self {
             size: index.size(session).await,
             source: ListingSource::Any,
+            watches: Arc::default(),
             index,
         }
+    }
+
+    /// Whether the location had no file when the statement was planned.
+    pub(crate) fn is_vacant(&self) -> bool {
+        self.size.is_empty
     }
 
     pub(crate) fn listed_from(&self, source: ListingSource) -> Arc<dyn FileSet> {
@@ -95,7 +104,20 @@ impl FileSet for DirectoryFiles {
     }
 
     async fn root(self: Arc<Self>, request: &ScanRequest) -> Result<Arc<dyn Partition>> {
-        let (layout, lister) = (&self.index.layout, self.lister(request).await?);
+        let (layout, mut lister) = (&self.index.layout, self.lister(request).await?);
+        let watches = Watches::of(&request.context);
+        *self.watches.lock() = Some(Arc::clone(&watches));
+        // An overwrite's listing is watched already, and a cache of listings is stale by the user's choice.
+        let is_watched = lister.known_files.is_none()
+            && lister.cache_limit().is_none()
+            && layout.location.file().is_none();
+        let watch = is_watched.then(|| watches.table(layout, &lister, &self.index.known_writes));
+        if watch
+            .as_ref()
+            .is_some_and(|watch| !watch.allows_earlier_listings())
+        {
+            lister = lister.afresh();
+        }
         // Unless keys can name directories, the root must be listed whatever they are.
         let listing = match request.waits_for_keys && !layout.grammar.can_name_directories() {
             true => Some(lister.children(layout.location.root()).await?),
@@ -109,6 +131,7 @@ impl FileSet for DirectoryFiles {
                 metrics: Arc::clone(&request.metrics),
                 context: Arc::clone(&request.context),
                 files: self,
+                watch: watch.map(|watch| (watches, watch)),
                 lister,
             }),
         }))
@@ -136,6 +159,7 @@ struct DirectoryScan {
     lister: Lister,
     /// Whether to finish a listing that a limit might cut short, which could then not be cached.
     lists_to_the_end: bool,
+    watch: Option<(Arc<Watches>, Arc<Watch>)>,
     metrics: Arc<ScanMetrics>,
     context: Arc<TaskContext>,
 }
@@ -159,7 +183,9 @@ impl DirectoryScan {
         if let (ListingSource::Overwrite(listing), None) =
             (&self.files.source, &self.lister.known_files)
         {
-            listing.drop_newer(&mut found, &self.context).await?;
+            listing
+                .drop_newer(&mut found, &self.files.index.layout.location, &self.context)
+                .await?;
         }
         let files = Vec::from_iter(found.into_iter().map(|file| {
             PartitionedFile::new_from_meta(file.object).with_partition_values(file.values)
@@ -189,6 +215,24 @@ impl Partition for DirectoryPartition {
         let (children, _) = walker
             .survivors(&self.directory, self.listing.clone())
             .await?;
+        if let Some((_, watch)) = &self.scan.watch {
+            let (walker, parent) = (walker.afresh(), self.directory.clone());
+            let view = watch.view(move || {
+                let (walker, parent) = (Arc::clone(&walker), parent.clone());
+                let children = async move {
+                    Ok(walker
+                        .survivors(&parent, None)
+                        .await?
+                        .0
+                        .into_iter()
+                        .map(|child| child.path)
+                        .collect())
+                };
+                children.boxed()
+            });
+            view.add(children.iter().map(|child| child.path.clone()));
+            view.end();
+        }
         let partition = |directory| {
             let (listing, scan) = (None, Arc::clone(&self.scan));
             Arc::new(Self {
@@ -202,14 +246,42 @@ impl Partition for DirectoryPartition {
 
     fn files(&self, filter: &Arc<PartitionFilter>) -> FilePages {
         let scan = Arc::clone(&self.scan);
-        let mut pages = scan
-            .walker(filter)
-            .files(self.directory.clone(), self.listing.clone());
+        let walker = scan.walker(filter);
+        let mut pages = walker.files(self.directory.clone(), self.listing.clone());
+        if let Some((_, watch)) = &scan.watch {
+            let paths = |files: &[DataFile]| {
+                Vec::from_iter(files.iter().map(|file| file.object.location.clone()))
+            };
+            let (walker, start) = (walker.afresh(), self.directory.clone());
+            let view = watch.view(move || {
+                walker
+                    .files(start.clone(), None)
+                    .map_ok(move |files| paths(&files))
+                    .try_concat()
+                    .boxed()
+            });
+            let ends = pages.map(Some).chain(stream::iter([None]));
+            let note = move |page: Option<Result<Vec<DataFile>>>| {
+                match &page {
+                    Some(files) => files.iter().for_each(|files| view.add(paths(files))),
+                    None => view.end(),
+                }
+                ready(page)
+            };
+            pages = ends.filter_map(note).boxed();
+        }
         if scan.lists_to_the_end {
             pages = stream::once(pages.try_concat()).boxed();
         }
         pages
             .and_then(move |found| Arc::clone(&scan).for_reading(found))
             .boxed()
+    }
+
+    async fn confirm(&self) -> Result<()> {
+        match &self.scan.watch {
+            Some((watches, watch)) => watches.check(Arc::clone(watch)).await,
+            None => Ok(()),
+        }
     }
 }

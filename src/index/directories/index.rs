@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::estimate::SampledSize;
 use super::layout::Layout;
+use super::listing::KnownWrites;
 use super::options::PartitionedListingOptions;
 use super::sample::sample;
 use crate::io::{Lister, ListingCache};
@@ -22,6 +23,7 @@ pub(crate) struct DirectoryIndex {
     pub(crate) options: PartitionedListingOptions,
     pub(super) lessons: usize,
     pub(super) listings: Arc<ListingCache>,
+    pub(super) known_writes: KnownWrites,
     size: Mutex<Arc<SampledSize>>,
     has_changed: AtomicBool,
 }
@@ -40,6 +42,7 @@ impl DirectoryIndex {
             options,
             lessons,
             listings: Arc::default(),
+            known_writes: Arc::default(),
             size: Mutex::new(Arc::new(size)),
             has_changed: AtomicBool::new(false),
         }

@@ -10,6 +10,7 @@ mod files;
 #[cfg(feature = "catalogs")]
 mod hive;
 mod index;
+mod kept_columns;
 mod layout;
 mod lessons;
 mod listing;
@@ -31,6 +32,7 @@ pub(crate) use layout::DEFAULT_PARTITION;
 pub(crate) use layout::check_unmanaged;
 pub(crate) use lessons::Lessons;
 pub use lessons::Replanner;
+pub(crate) use listing::Watches;
 pub(crate) use open::Found;
 pub use options::PartitionedListingOptions;
 pub(crate) use transaction::begin_copy;

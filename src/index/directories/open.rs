@@ -9,15 +9,17 @@ use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::table_schema::TableSchema;
 use futures::TryStreamExt;
-use futures::future::join;
+use futures::future::{OptionFuture, join};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::estimate::SampledSize;
 use super::index::DirectoryIndex;
+use super::kept_columns::kept_columns;
 use super::layout::{Grammar, KeyValue, Layout, ManagedTable, PartitionColumn, Template};
 use super::lessons::{Lessons, unreadable};
 use super::listing::Walker;
 use super::options::PartitionedListingOptions;
+use super::protocol::Records;
 use super::sample::{Sample, check_enclosing_table, sample, sample_further, sample_unless_managed};
 use crate::derived::DerivedPartitions;
 use crate::format::{Samples, by_file_names, for_stock_format, is_named_for};
@@ -59,7 +61,19 @@ impl Found {
     /// Opens plain directories, and refuses a managed table.
     pub(crate) async fn into_index(self, session: &dyn Session) -> Result<DirectoryIndex> {
         match self {
-            Self::Directories(table) => table.into_index(session).await,
+            Self::Directories(table) => {
+                let location = table.layout.location.clone();
+                let is_wanted = table.sample.has_journal && !table.sample.keys().is_empty();
+                let store = location.store(session.runtime_env())?;
+                let records = is_wanted.then(|| Records::read(&store, &location, location.root()));
+                let (index, records) =
+                    join(table.into_index(session), OptionFuture::from(records)).await;
+                // Without them, the first scan would take every earlier write for a new one, and list twice.
+                if let (Ok(index), Some(Ok(records))) = (&index, records) {
+                    *index.known_writes.lock() = Arc::new(records.decided());
+                }
+                index
+            }
             Self::Managed(table) => Err(table.into_error()),
         }
     }
@@ -218,6 +232,17 @@ impl SampledTable {
                 file_schema = self.without_partitions(&format.resolve_columns(&samples).await?);
             }
         }
+        let are_columns_inferred = samples.declared.is_none();
+        let blank = format.blank_columns().len();
+        if are_columns_inferred
+            && sample.has_journal
+            && blank == file_schema.fields().len()
+            && let Some(kept) =
+                kept_columns(&lister(session, &layout.location)?, layout, &file_schema).await?
+        {
+            samples.declared = Some(kept);
+            file_schema = self.without_partitions(&format.resolve_columns(&samples).await?);
+        }
         let definitions = options.derived_partitions.clone();
         let definitions = definitions.as_deref();
         if self.layout.grammar.template().is_none() {
@@ -230,8 +255,18 @@ impl SampledTable {
         }
         let schema = self.table_schema(&file_schema);
         let (keys, has_file_types) = (self.layout.columns().iter(), self.options.schema.is_none());
+        let stored = file_schema
+            .fields()
+            .iter()
+            .filter(|_| are_columns_inferred)
+            .map(|field| field.name());
+        let unchosen = keys
+            .clone()
+            .map(|key| &key.name)
+            .filter(|name| self.declared_type(name).is_none());
         let metadata = TableMetadata {
             inferred: Inferred {
+                unchosen: stored.chain(unchosen).cloned().collect(),
                 has_file_types,
                 is_sampled: has_file_types && !self.options.merge_schemas,
                 lookalikes: keys
@@ -354,6 +389,22 @@ impl SampledTable {
         template.with_columns(columns)
     }
 
+    /// The declared spelling and type of a partition column.
+    fn declared_type(&self, name: &str) -> Option<(&str, &DataType)> {
+        let levels = self.options.levels.iter().flatten();
+        let levels =
+            levels.filter_map(|(level, data_type)| Some((level.as_str(), data_type.as_ref()?)));
+        let fields = self
+            .options
+            .schema
+            .iter()
+            .flat_map(|schema| schema.fields());
+        let fields = fields.map(|field| (field.name().as_str(), field.data_type()));
+        levels
+            .chain(fields)
+            .find(|(declared, _)| same_name(declared, name))
+    }
+
     /// A declared type wins over an `implied` one, and that over the one of the `raw_values`.
     fn column(
         &self,
@@ -362,18 +413,10 @@ impl SampledTable {
         raw_values: &[&str],
         session: &dyn Session,
     ) -> Result<PartitionColumn> {
-        let (options, config) = (&self.options, session.config_options());
-        let level = options
-            .levels
-            .iter()
-            .flatten()
-            .find(|(level, _)| same_name(level, name));
-        let mut fields = options.schema.iter().flat_map(|schema| schema.fields());
-        let field = fields.find(|field| same_name(field.name(), name));
-        let (name, data_type) = match (level, field) {
-            (Some((name, Some(data_type))), _) => (name.as_str(), Some(data_type.clone())),
-            (_, Some(field)) => (field.name().as_str(), Some(field.data_type().clone())),
-            _ => (name, implied),
+        let config = session.config_options();
+        let (name, data_type) = match self.declared_type(name) {
+            Some((name, data_type)) => (name, Some(data_type.clone())),
+            None => (name, implied),
         };
         if data_type.is_none() && DppOptions::of(config).infer_partition_types {
             return Ok(PartitionColumn::inferred(name, raw_values));

@@ -15,6 +15,7 @@ use super::layout::{
     DEFAULT_PARTITION, Layout, MAX_DEPTH, ManagedTable, Position, last_name, marked_beside,
     marked_unlisted, refuse_any, spells_null, split,
 };
+use super::protocol::JOURNAL;
 use crate::io::Lister;
 use crate::names::same_name;
 
@@ -30,6 +31,8 @@ const FEW_DIRECTORIES: usize = 100;
 pub(crate) struct Sample {
     /// Empty when the table has no data.
     partitions: Vec<SampledPartition>,
+    /// Whether the root has the folder in which our writes keep their records.
+    pub(super) has_journal: bool,
 }
 
 #[derive(Debug)]
@@ -122,7 +125,12 @@ async fn sample_at(
         let depth = deep.levels.len();
         partitions.retain(|partition| partition.levels.len() == depth);
     }
-    Ok(Ok(Sample { partitions }))
+    let folders = &sampler.root.children.common_prefixes;
+    let has_journal = folders.iter().any(|folder| last_name(folder) == JOURNAL);
+    Ok(Ok(Sample {
+        partitions,
+        has_journal,
+    }))
 }
 
 /// Fails if the location is a partition, or the `data` folder, of a table format. Its own listings

@@ -17,15 +17,19 @@ use parking_lot::Mutex;
 
 use super::files::{DirectoryFiles, ListingSource};
 use super::index::DirectoryIndex;
+use super::kept_columns::keep_columns;
 use super::layout::{KeyValue, Layout, PartitionColumn, Position, check_unmanaged, for_writing};
-use super::listing::TableListing;
+use super::listing::{KnownWrites, TableListing, Watches};
 use super::placement::Placement;
 use super::protocol::{Commit, Journal, Replacement, Staging, WriteId, replace_file};
 use super::replaceable::of_its_format;
 use super::sample::sample;
+use crate::error::ErrorKind;
 use crate::index::common::{Intent, KeyOrigins, Transaction};
 use crate::io::{Lister, Location, child_path};
 use crate::scan::FileSet;
+use datafusion::common::plan_datafusion_err;
+use futures::TryStreamExt;
 
 pub(super) struct DirectoryTransaction {
     id: WriteId,
@@ -38,7 +42,7 @@ pub(super) struct DirectoryTransaction {
     origins: KeyOrigins,
     /// What an overwrite reads and replaces.
     listing: Arc<TableListing>,
-    /// What the scan of a `DELETE` has listed.
+    /// What the scan for the rows to change has listed.
     listed: Arc<Mutex<Vec<PartitionedFile>>>,
     prepared: OnceLock<Prepared>,
     commit: Mutex<Option<Commit>>,
@@ -53,6 +57,7 @@ struct Prepared {
     journal: Journal,
     staging: Staging,
     placement: Placement,
+    watches: Arc<Watches>,
 }
 
 /// Begins a `COPY` to `location`, with a level of directories for each of the `keys`.
@@ -76,6 +81,7 @@ pub(crate) fn begin_copy(
         Arc::new(layout),
         Intent::Copy,
         extension,
+        Default::default(),
     )))
 }
 
@@ -96,15 +102,20 @@ impl DirectoryTransaction {
         } else {
             chosen.clone()
         };
-        let mut transaction = Self::new(Arc::clone(&table.layout), intent, extension);
+        let mut transaction = Self::new(
+            Arc::clone(&table.layout),
+            intent,
+            extension,
+            Arc::clone(&table.known_writes),
+        );
         (transaction.table, transaction.origins) = (Some(table), origins);
         Ok(Arc::new(transaction))
     }
 
-    fn new(layout: Arc<Layout>, intent: Intent, extension: String) -> Self {
+    fn new(layout: Arc<Layout>, intent: Intent, extension: String, known: KnownWrites) -> Self {
         Self {
             id: WriteId::new(intent != Intent::Insert),
-            listing: Arc::new(TableListing::new(&layout)),
+            listing: Arc::new(TableListing::new(&layout, known)),
             table: None,
             origins: vec![],
             listed: Arc::default(),
@@ -125,7 +136,7 @@ impl DirectoryTransaction {
     }
 
     /// Fails if the location belongs to a table format, or if a `COPY` would add to data that is there.
-    async fn check_location(&self, lister: &Lister, context: &TaskContext) -> Result<()> {
+    async fn check_location(&self, lister: &Lister, context: &Arc<TaskContext>) -> Result<()> {
         let (layout, location) = (&self.layout, &self.layout.location);
         check_unmanaged(location, &context.runtime_env()).await?;
         // The option lets a managed table be read, and not written.
@@ -162,32 +173,67 @@ impl DirectoryTransaction {
         };
         replaced.retain(|file| is_chosen(&file.location));
         let paths = replaced.iter().map(|file| file.location.clone()).collect();
-        let extension = self.layout.choice.extension.clone();
-        *self.replacement.lock() = Replacement {
-            replaced,
-            spared,
-            extension,
-        };
+        let mut replacement = self.replacement.lock();
+        (replacement.replaced, replacement.spared) = (replaced, spared);
         Ok(paths)
     }
 
-    /// What the commit removes.
-    async fn replacement(&self) -> Result<Replacement> {
-        if self.intent == Intent::Overwrite {
-            let layout = &self.layout;
-            let files = self.listing.files(&self.prepared()?.context).await?;
-            let (written, mut old) = (std::mem::take(&mut *self.written.lock()), vec![]);
-            for file in files.below(layout.location.root()) {
-                if layout.is_data(file)?
-                    && let Some(values) = layout.values_of(&Position::default(), &file.location)?
-                    && written.contains(&values)
-                {
-                    old.push(file.clone());
-                }
-            }
-            self.replace(old, |_| true).await?;
+    /// Has an overwrite remove the files of each partition that it has written to or cleared.
+    async fn replace_partitions(&self) -> Result<()> {
+        let (layout, written) = (&self.layout, std::mem::take(&mut *self.written.lock()));
+        if self.intent != Intent::Overwrite || written.is_empty() {
+            return Ok(());
         }
-        Ok(std::mem::take(&mut *self.replacement.lock()))
+        let (files, mut old) = (self.listing.files(&self.prepared()?.context).await?, vec![]);
+        for file in files.below(layout.location.root()) {
+            if layout.is_data(file)?
+                && let Some(values) = layout.values_of(&Position::default(), &file.location)?
+                && written.contains(&values)
+            {
+                old.push(file.clone());
+            }
+        }
+        self.replace(old, |_| true).await.map(drop)
+    }
+
+    /// What the commit removes. Fails if the statement has read part of another write.
+    async fn replacement(&self) -> Result<Replacement> {
+        self.prepared()?.watches.confirm().await?;
+        let claims_table = self.intent == Intent::Merge && !self.written.lock().is_empty();
+        self.replace_partitions().await?;
+        Ok(Replacement {
+            extension: self.layout.choice.extension.clone(),
+            takes_partitions: !self.intent.changes_rows(),
+            claims_table,
+            read_elsewhere: std::mem::take(&mut *self.listing.read_elsewhere.lock()),
+            ..std::mem::take(&mut *self.replacement.lock())
+        })
+    }
+
+    /// Two merges of one new key may share no file, and even no directory. So the later must find that the rows which
+    /// it has matched against are no longer all.
+    async fn check_reading(&self) -> Result<()> {
+        let (
+            Prepared {
+                journal, watches, ..
+            },
+            Some(table),
+        ) = (self.prepared()?, &self.table)
+        else {
+            return Ok(());
+        };
+        if self.intent != Intent::Merge {
+            return Ok(());
+        }
+        let lister = Lister::new(Arc::clone(&journal.store), &journal.location);
+        watches
+            .table(&self.layout, &lister, &table.known_writes)
+            .check_again()
+            .await
+    }
+
+    fn next_stem(&self) -> String {
+        self.id.file_stem(self.files_begun.fetch_add(1, Relaxed))
     }
 }
 
@@ -197,14 +243,28 @@ impl Transaction for DirectoryTransaction {
         self.id.to_string()
     }
 
-    fn files_to_read(&self, scanned: &dyn FileSet) -> Option<Arc<dyn FileSet>> {
-        let files = (scanned as &dyn std::any::Any).downcast_ref::<DirectoryFiles>()?;
-        let source = match self.intent {
-            Intent::Overwrite => ListingSource::Overwrite(Arc::clone(&self.listing)),
-            Intent::Delete => ListingSource::Recorded(Arc::clone(&self.listed)),
-            Intent::Insert | Intent::Copy => return None,
+    fn owns(&self, scanned: &dyn FileSet) -> bool {
+        self.listing.overlaps(&scanned.metadata().location)
+    }
+
+    fn files_to_read(&self, scanned: &dyn FileSet) -> Result<Option<Arc<dyn FileSet>>> {
+        let Some(files) = (scanned as &dyn std::any::Any).downcast_ref::<DirectoryFiles>() else {
+            return Ok(None);
         };
-        (self.listing.overlaps(&scanned.metadata().location)).then(|| files.listed_from(source))
+        let location = &scanned.metadata().location;
+        if files.is_vacant() && location.resolved() != self.layout.location.resolved() {
+            let cause = plan_datafusion_err!(
+                "The write reads {location}, which has no files. If that is misspelt, it would pass for an empty table"
+            );
+            return Err(ErrorKind::TableNotFound.at(location, cause));
+        }
+        Ok(match self.intent {
+            Intent::Insert | Intent::Copy => None,
+            Intent::Overwrite => {
+                Some(files.listed_from(ListingSource::Overwrite(Arc::clone(&self.listing))))
+            }
+            _ => Some(files.listed_from(ListingSource::Recorded(Arc::clone(&self.listed)))),
+        })
     }
 
     async fn prepare(
@@ -213,11 +273,15 @@ impl Transaction for DirectoryTransaction {
         bytes_written: Count,
     ) -> Result<Arc<dyn ObjectStore>> {
         let location = &self.layout.location;
-        let journal = Journal::try_new(location, context)?;
+        let (journal, watches) = (
+            Journal::try_new(location, context)?,
+            Watches::awaited(context),
+        );
         let lister = Lister::new(Arc::clone(&journal.store), location);
         (self.check_location(&lister, context).await).map_err(for_writing)?;
         let prepared = self.prepared.get_or_init(|| Prepared {
             context: Arc::clone(context),
+            watches,
             staging: Staging::new(
                 Arc::clone(&journal.store),
                 location,
@@ -233,7 +297,7 @@ impl Transaction for DirectoryTransaction {
     async fn start(&self) -> Result<()> {
         // One file is put in place in one step, and needs no commit.
         if self.layout.location.file().is_none() {
-            let replaces = matches!(self.intent, Intent::Overwrite | Intent::Delete);
+            let replaces = self.intent == Intent::Overwrite || self.intent.changes_rows();
             let commit =
                 Commit::begin(self.prepared()?.journal.clone(), self.id.clone(), replaces).await?;
             *self.commit.lock() = Some(commit);
@@ -245,7 +309,7 @@ impl Transaction for DirectoryTransaction {
         if let Some(file) = self.layout.location.file() {
             return Ok(file.clone());
         }
-        let stem = self.id.file_stem(self.files_begun.fetch_add(1, Relaxed));
+        let stem = self.next_stem();
         let (directory, values) = self.prepared()?.placement.find(values).await?;
         let file = child_path(directory, &format!("{stem}{}", self.extension))?;
         if !self.layout.covers(&file) {
@@ -253,6 +317,12 @@ impl Transaction for DirectoryTransaction {
         }
         self.written.lock().insert(values);
         Ok(file)
+    }
+
+    async fn clear_partition(&self, values: &[ScalarValue]) -> Result<()> {
+        let (_, values) = self.prepared()?.placement.find(values).await?;
+        self.written.lock().insert(values);
+        Ok(())
     }
 
     async fn remove(&self, paths: &[&str]) -> Result<Vec<PartitionedFile>> {
@@ -276,6 +346,59 @@ impl Transaction for DirectoryTransaction {
         Ok(files)
     }
 
+    fn copy_of(&self, original: &Path, mark: &str) -> Result<Path> {
+        // Two endings are enough for `.csv.gz`.
+        let name = original.filename().unwrap_or_default();
+        let endings = name
+            .rmatch_indices('.')
+            .take(2)
+            .last()
+            .map_or("", |(at, _)| &name[at..]);
+        let endings = if endings.ends_with(&self.layout.choice.extension) {
+            endings
+        } else {
+            &self.extension
+        };
+        let path = child_path(
+            original.parent().unwrap_or_default(),
+            &format!("{}{mark}{endings}", self.next_stem()),
+        )?;
+        self.replacement
+            .lock()
+            .originals
+            .insert(path.clone(), original.clone());
+        Ok(path)
+    }
+
+    async fn last_file(&self) -> Result<Option<ObjectMeta>> {
+        let Some(table) = self
+            .table
+            .as_ref()
+            .filter(|_| self.files_begun.load(Relaxed) == 0)
+        else {
+            return Ok(None);
+        };
+        self.replace_partitions().await?;
+        let replaced = self.replacement.lock().replaced.clone();
+        let paths = HashSet::<_>::from_iter(replaced.iter().map(|file| &file.location));
+        let Some(smallest) = replaced.iter().min_by_key(|file| file.size) else {
+            return Ok(None);
+        };
+        let (store, location) = (&self.prepared()?.journal.store, &self.layout.location);
+        let mut pages = Lister::new(Arc::clone(store), location).descendants(location.root());
+        while let Some(page) = pages.try_next().await? {
+            for file in page {
+                if !paths.contains(&file.location) && self.layout.is_data(&file)? {
+                    return Ok(None);
+                }
+            }
+        }
+        if table.metadata.format.magic().is_none() {
+            keep_columns(store, &self.layout, table.metadata.schema.file_schema()).await?;
+        }
+        Ok(Some(smallest.clone()))
+    }
+
     async fn end(&self, written: Result<()>) -> Result<()> {
         let Prepared {
             journal, staging, ..
@@ -286,11 +409,22 @@ impl Transaction for DirectoryTransaction {
         };
         let commit = self.commit.lock().take();
         let outcome = match commit {
-            Some(commit) => commit.finish(staging.close().await, replacement).await,
-            None => replace_file(journal, staging.close().await, replacement.map(drop)).await,
+            Some(commit) => {
+                commit
+                    .finish(staging.close().await, replacement, self.check_reading())
+                    .await
+            }
+            None => replace_file(journal, staging.close().await, replacement.map(drop))
+                .await
+                .map(|()| None),
         };
-        self.table.iter().for_each(|table| table.note_change());
-        outcome.map_err(for_writing)
+        if let Some(table) = &self.table {
+            table.note_change();
+            if let Ok(Some(records)) = &outcome {
+                *table.known_writes.lock() = Arc::new(records.decided());
+            }
+        }
+        outcome.map(drop).map_err(for_writing)
     }
 }
 

@@ -21,7 +21,7 @@ use object_store::{ClientConfigKey, ClientOptions, CredentialProvider, Error};
 
 use super::connections::Connections;
 use super::renewed::Renewed;
-use crate::error::with_causes;
+use crate::error::{Retold, with_causes};
 
 pub(super) const PROFILE: &str = "aws_profile";
 
@@ -233,6 +233,8 @@ impl AwsLogin {
             .settings
             .clone()
             .with_bucket_name(name)
+            // We delete one file at a time, and some stores have no request for many.
+            .with_disable_bulk_delete(true)
             .with_http_connector(Connections);
         if let Some(chain) = &self.chain {
             chain.get_credential().await?;
@@ -282,7 +284,7 @@ struct Chain {
     /// A profile that an option names. It is then the only source.
     profile: Option<String>,
     region: String,
-    current: Renewed<Arc<AwsCredential>, String>,
+    current: Renewed<Arc<AwsCredential>, Retold>,
 }
 
 impl fmt::Debug for Chain {
@@ -313,17 +315,17 @@ fn selected_profile(option: Option<&str>) -> String {
         .unwrap_or_else(|| "default".to_owned())
 }
 
-pub(super) fn not_logged_in(cause: String) -> Error {
+pub(super) fn not_logged_in(cause: impl Into<Retold>) -> Error {
     Error::Unauthenticated {
         path: "AWS".to_owned(),
-        source: cause.into(),
+        source: Box::new(cause.into()),
     }
 }
 
 async fn fetch(
     profile: Option<String>,
     region: Region,
-) -> Result<(Arc<AwsCredential>, Option<Duration>), String> {
+) -> Result<(Arc<AwsCredential>, Option<Duration>), Retold> {
     let client =
         aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
     let config = ProviderConfig::without_region()
@@ -351,18 +353,21 @@ async fn fetch(
     };
     let found = match tokio::time::timeout(PATIENCE, Box::pin(ask)).await {
         Ok(Ok(found)) => found,
-        Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => return Err(NO_CREDENTIALS.to_owned()),
+        Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => {
+            return Err(NO_CREDENTIALS.to_owned().into());
+        }
         Ok(Err(error)) => {
             let cause = with_causes(&error);
             // The machine's role is the last resort, and other clouds answer at its address too.
-            let lead = if cause.contains("IMDS") {
-                NO_CREDENTIALS
-            } else {
-                "Cannot log in to AWS"
-            };
-            return Err(format!("{lead}: {cause}"));
+            return Err(match cause.contains("IMDS") {
+                true => format!("{NO_CREDENTIALS}: {cause}").into(),
+                false => Retold::of(&error, format!("Cannot log in to AWS: {cause}")),
+            });
         }
-        Err(_) => return Err(format!("Logging in to AWS timed out after {PATIENCE:?}")),
+        Err(late) => {
+            let text = format!("Logging in to AWS timed out after {PATIENCE:?}");
+            return Err(Retold::of(&std::io::Error::from(late), text));
+        }
     };
     let lifetime = found
         .expiry()
@@ -379,7 +384,9 @@ async fn fetch(
         .chain([&credential.key_id])
         .any(|part| part.contains(char::is_control))
     {
-        return Err("The AWS credentials contain a control character".to_owned());
+        return Err("The AWS credentials contain a control character"
+            .to_owned()
+            .into());
     }
     Ok((
         Arc::new(credential),

@@ -15,6 +15,7 @@ use object_store::{
 
 use super::aws::{AwsLogin, not_logged_in};
 use super::renewed::Renewed;
+use crate::error::Retold;
 use crate::io::wide_levels::list_in_ranges;
 
 /// The options of a registry, and the login that all its buckets share.
@@ -66,7 +67,7 @@ impl Bucket {
         self.store.get(build).await.map_err(|error| match &*error {
             Error::Unauthenticated { source, .. } => Error::Unauthenticated {
                 path: format!("s3://{}", self.name),
-                source: source.to_string().into(),
+                source: Box::new(Retold::of(source.as_ref(), source.to_string())),
             },
             _ => Error::Generic {
                 store: "S3",

@@ -3,14 +3,16 @@
 //! The two words are parsed as the column list `("BY NAME")`. Once the query has been planned, the names of its
 //! columns replace that list.
 
-use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Ident, Insert, ObjectName};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::writes::table_of;
 use crate::names::same_name;
+use crate::sql::syntax::innermost;
 
 const MARK: &str = "BY NAME";
 
@@ -46,12 +48,8 @@ pub(crate) fn mark_by_name(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 
 /// The insert in `statement`, if it is by name.
 pub(crate) fn insert_by_name(statement: &mut Statement) -> Option<&mut Insert> {
-    match statement {
-        Statement::Explain(explain) => insert_by_name(&mut explain.statement),
-        Statement::Statement(inner) => match &mut **inner {
-            ast::Statement::Insert(insert) if insert.columns == [column(MARK)] => Some(insert),
-            _ => None,
-        },
+    match innermost(statement)? {
+        ast::Statement::Insert(insert) if insert.columns == [column(MARK)] => Some(insert),
         _ => None,
     }
 }
@@ -62,12 +60,7 @@ pub(crate) async fn list_columns(
     names: &[String],
     state: &SessionState,
 ) -> Result<()> {
-    let normalizes = state.config_options().sql_parser.enable_ident_normalization;
-    let name = TableReference::parse_str_normalized(&insert.table.to_string(), !normalizes);
-    let schema = state.schema_for_ref(name.clone())?;
-    let Some(table) = schema.table(name.table()).await? else {
-        return plan_err!("table '{name}' not found");
-    };
+    let (name, table) = table_of(&insert.table, state).await?;
     let schema = table.schema();
     let known = Vec::from_iter(schema.fields().iter().map(|field| field.name()));
     insert.columns.clear();

@@ -20,6 +20,7 @@ use super::substring::FROM_EITHER_END;
 use super::sum_overflow::checked_sum;
 use super::typed::{CorrectBeforeCoercion, CorrectTypedPlan};
 use super::zones::{WITHOUT_OFFSET, ZoneInstants};
+use crate::write::STORED_EXACTLY;
 
 /// Marks a session that has them.
 #[derive(Debug)]
@@ -49,6 +50,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         &UNSIGNED_NAN,
         &FLOAT_KEY,
         &COMPARE_NESTED,
+        &STORED_EXACTLY,
     ]
     .map(|function| &**function);
     builder

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
@@ -27,6 +28,8 @@ pub(super) struct Request {
     pub(super) actor: usize,
     pub(super) writes: bool,
     pub(super) text: String,
+    /// The same request, for it to arrive again later.
+    pub(super) again: Option<BoxFuture<'static, ()>>,
     /// Takes the fate, and a sender that is dropped once the request has ended.
     pub(super) turn: oneshot::Sender<(Fate, oneshot::Sender<()>)>,
 }
@@ -43,12 +46,37 @@ pub(super) struct Gate {
 
 impl Gate {
     async fn step<T>(&self, text: String, request: impl Future<Output = Result<T>>) -> Result<T> {
+        self.step_or_later(text, request, None).await
+    }
+
+    /// A step whose request a network can delay or repeat.
+    async fn repeatable<T, F>(
+        &self,
+        text: String,
+        request: impl Fn(Arc<dyn ObjectStore>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+        T: 'static,
+    {
+        let again = (!self.is_disk).then(|| request(Arc::clone(&self.inner)).map(drop).boxed());
+        self.step_or_later(text, request(Arc::clone(&self.inner)), again)
+            .await
+    }
+
+    async fn step_or_later<T>(
+        &self,
+        text: String,
+        request: impl Future<Output = Result<T>>,
+        again: Option<BoxFuture<'static, ()>>,
+    ) -> Result<T> {
         let (actor, (turn, waiting)) = (self.actor, oneshot::channel());
         let writes = !text.starts_with("get") && !text.starts_with("list");
         let _ = self.requests.send(Request {
             actor,
             writes,
             text,
+            again,
             turn,
         });
         match waiting.await {
@@ -123,8 +151,11 @@ impl ObjectStore for Gate {
         options: PutOptions,
     ) -> Result<PutResult> {
         let text = format!("put {path} {:.20?}", bytes.iter().next());
-        self.step(text, self.inner.put_opts(path, bytes, options))
-            .await
+        self.repeatable(text, |store| {
+            let (path, bytes, options) = (path.clone(), bytes.clone(), options.clone());
+            async move { store.put_opts(&path, bytes, options).await }
+        })
+        .await
     }
 
     async fn put_multipart_opts(
@@ -145,8 +176,11 @@ impl ObjectStore for Gate {
         let delete = move |path: Path| {
             let this = this.clone();
             async move {
-                this.step(format!("delete {path}"), this.inner.delete(&path))
-                    .await?;
+                this.repeatable(format!("delete {path}"), |store| {
+                    let path = path.clone();
+                    async move { store.delete(&path).await }
+                })
+                .await?;
                 Ok(path)
             }
         };
@@ -154,10 +188,10 @@ impl ObjectStore for Gate {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.step(
-            format!("copy to {to}"),
-            self.inner.copy_opts(from, to, options),
-        )
+        self.repeatable(format!("copy to {to}"), |store| {
+            let (from, to, options) = (from.clone(), to.clone(), options.clone());
+            async move { store.copy_opts(&from, &to, options).await }
+        })
         .await
     }
 

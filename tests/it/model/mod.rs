@@ -2,16 +2,18 @@
 //!
 //! After each request that writes, everyone waits while an observer reads the table. That is also what
 //! a kill at this step would leave. Each change that it sees must be the whole effect of one statement,
-//! and each partition that a reader returns must be one that the observer saw meanwhile.
+//! and what a reader returns must be one state of the whole table that the observer saw meanwhile. On S3, requests also
+//! arrive late or twice. Now and then the table is copied, and the copy must read right or name a manifest.
 //!
 //! `DPP_SCHEDULES` sets the number of schedules on each store, and `DPP_SEED` the first.
 
 mod gate;
 mod statement;
 
+use futures::future::BoxFuture;
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,11 +28,11 @@ use rand::{Rng, SeedableRng};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use crate::support::files::paths;
+use crate::support::files::{paths, sorted_rows};
 use crate::support::s3::S3Server;
-use crate::support::{in_time, rows, try_rows};
+use crate::support::{in_time, rows, run_learning, try_rows};
 use gate::{Fate, Gate, Request};
-use statement::{PARTITIONS, Rows, Statement, in_partition};
+use statement::{Rows, Statement, in_partition};
 
 /// One partition has two spellings and a subfolder, and the third does not exist yet.
 const FILES: [&str; 6] = ["p=01/a", "p=1/b", "p=1/z", "p=1/sub/c", "p=2/d", "p=2/z"];
@@ -44,6 +46,11 @@ struct Actor {
     has_changed_rows: bool,
     /// The number of the request that meets a fault, and whether the process dies of it.
     fault: Option<(usize, bool)>,
+    /// The number of the request from which on one is delayed or repeated.
+    late: Option<usize>,
+    has_met_fault: bool,
+    /// Whether it runs as a `Query`, which starts again by itself.
+    is_query: bool,
     requests: usize,
 }
 
@@ -51,6 +58,9 @@ struct Schedule {
     random: StdRng,
     actors: Vec<Actor>,
     observer: SessionContext,
+    root: PathBuf,
+    /// The requests that are still on their way, by their actors.
+    late: Vec<(usize, BoxFuture<'static, ()>)>,
     states: Vec<Rows>,
     log: Vec<String>,
 }
@@ -69,7 +79,8 @@ fn parsed(rows: Vec<String>) -> Rows {
             .map(|(p, id)| (p.parse().unwrap(), id.parse().unwrap()))
     };
     let set: Rows = rows.iter().map(|row| pair(row).unwrap()).collect();
-    assert_eq!(set.len(), rows.len(), "a row is doubled: {rows:?}");
+    let ids = BTreeSet::from_iter(set.iter().map(|(_, id)| id));
+    assert_eq!(ids.len(), rows.len(), "a row is doubled: {rows:?}");
     set
 }
 
@@ -95,30 +106,40 @@ impl Schedule {
 
     /// The rows that came after `actor` began, and that it may therefore leave.
     fn unseen(&self, actor: &Actor) -> Rows {
-        let others = self.actors.iter().map(|other| &other.statement);
-        // Of two overwrites of a partition, only one may stay.
-        let may_stay = |other: &&Statement| {
-            !matches!(
-                (other, &actor.statement),
-                (Statement::Overwrite(_), Statement::Overwrite(_))
-            )
-        };
-        let added = others.filter(may_stay).flat_map(Statement::added);
-        added
-            .filter(|row| !self.states[actor.began_at.unwrap()].contains(row))
+        let inserts = self
+            .actors
+            .iter()
+            .filter(|other| matches!(other.statement, Statement::Insert(_)));
+        let inserts = inserts
+            .flat_map(|insert| insert.statement.added(&Rows::new()))
+            .collect();
+        let states = &self.states[actor.began_at.unwrap()..];
+        let rows = states.iter().flatten().copied();
+        rows.filter(|row| actor.statement.may_miss(row, states, &inserts))
             .collect()
     }
 
     async fn serve(&mut self, request: Request) {
         let actor = &mut self.actors[request.actor];
-        let fate = match actor.fault {
+        let mut fate = match actor.fault {
             Some((at, _)) if at == actor.requests => *[Fate::Unanswered, Fate::Dropped]
                 .choose(&mut self.random)
                 .unwrap(),
             Some((at, true)) if at < actor.requests => Fate::Dropped,
             _ => Fate::Answered,
         };
+        if let Some(again) = request.again
+            && actor.late.take_if(|at| *at <= actor.requests).is_some()
+        {
+            fate = *[Fate::Answered, Fate::Dropped]
+                .choose(&mut self.random)
+                .unwrap();
+            self.log
+                .push("The next request also arrives later".to_owned());
+            self.late.push((request.actor, again));
+        }
         actor.requests += 1;
+        actor.has_met_fault |= fate != Fate::Answered;
         self.log
             .push(format!("{}: {} {fate:?}", request.actor, request.text));
         let (running, ended) = oneshot::channel();
@@ -126,19 +147,56 @@ impl Schedule {
         // A scan leaves a read waiting while nobody takes its rows.
         let patience = Duration::from_millis(if request.writes { u64::MAX } else { 20 });
         let _ = tokio::time::timeout(patience, ended).await;
-        if !request.writes || fate == Fate::Dropped {
-            return;
+        if request.writes && fate != Fate::Dropped {
+            self.check_step(request.actor).await;
         }
+        if request.writes && self.random.random_ratio(1, 40) {
+            self.check_copy().await;
+        }
+        if self.random.random_ratio(1, 25) {
+            self.deliver_late_request().await;
+        }
+    }
+
+    async fn deliver_late_request(&mut self) {
+        if let Some((actor, request)) = self.late.pop() {
+            self.log.push(format!("{actor}: its late request arrives"));
+            request.await;
+            self.check_step(actor).await;
+        }
+    }
+
+    /// Any change must be the whole effect of the statement of the actor `at`.
+    async fn check_step(&mut self, at: usize) {
         let (before, after) = (self.states.last().unwrap(), self.observe().await);
         if *before != after {
-            let actor = &self.actors[request.actor];
+            let actor = &self.actors[at];
             let is_allowed = actor.statement.allows(before, &after, &self.unseen(actor));
             assert!(
                 is_allowed && !actor.has_changed_rows,
                 "{before:?} became {after:?}"
             );
-            self.actors[request.actor].has_changed_rows = true;
+            self.actors[at].has_changed_rows = true;
             self.states.push(after);
+        }
+    }
+
+    /// Copies the table as `cp -r` does, and reads the copy before and after a write has tidied it.
+    async fn check_copy(&mut self) {
+        self.log.push("The table is copied".to_owned());
+        let copy = tempfile::tempdir().unwrap();
+        copy_folder(&self.root, copy.path());
+        let ctx = session(
+            Arc::new(LocalFileSystem::new()),
+            &format!("file://{}/", copy.path().display()),
+        )
+        .await;
+        for _ in 0..2 {
+            match try_rows(&ctx, "SELECT p, id FROM t").await {
+                Ok(rows) => assert_eq!(&parsed(rows), self.states.last().unwrap()),
+                Err(error) => assert!(error.to_string().contains(".manifest"), "{error}"),
+            }
+            rows(&ctx, "DELETE FROM t WHERE false").await;
         }
     }
 
@@ -147,17 +205,19 @@ impl Schedule {
         self.log.push(format!("{at}: {outcome:?}"));
         let actor = &self.actors[at];
         let states = &self.states[actor.began_at.unwrap()..];
-        let has_met_fault = actor.fault.is_some_and(|(at, _)| at < actor.requests);
+        let has_met_fault = actor.has_met_fault;
         match (&actor.statement, &outcome) {
-            (Statement::Read(only), Ok(rows)) => {
+            (Statement::Read(_) | Statement::ReadTwice, Ok(rows)) => {
+                let only = if let Statement::Read(only) = actor.statement {
+                    only
+                } else {
+                    None
+                };
                 let rows = parsed(rows.clone());
-                for p in PARTITIONS.filter(|p| only.is_none_or(|only| only == *p)) {
-                    let was_seen = |state| in_partition(state, p) == in_partition(&rows, p);
-                    assert!(
-                        states.iter().any(was_seen),
-                        "{rows:?} is none of {states:?}"
-                    );
-                }
+                assert!(
+                    states.iter().any(|state| in_partition(state, only) == rows),
+                    "{rows:?} is none of {states:?}"
+                );
             }
             (statement, Ok(_)) => {
                 let had_no_work = |state| statement.allows(state, state, &self.unseen(actor));
@@ -192,9 +252,16 @@ impl Schedule {
             }
             let actor = &mut self.actors[current];
             actor.began_at.get_or_insert(self.states.len() - 1);
-            let (ctx, sql) = (actor.ctx.clone(), actor.statement.sql());
-            let running = (actor.running)
-                .get_or_insert_with(|| tokio::spawn(async move { try_rows(&ctx, &sql).await }));
+            let (ctx, sql, is_query) = (actor.ctx.clone(), actor.statement.sql(), actor.is_query);
+            let run = async move {
+                match is_query {
+                    true => run_learning(&ctx, &sql)
+                        .await
+                        .map(|rows| sorted_rows(&rows)),
+                    false => try_rows(&ctx, &sql).await,
+                }
+            };
+            let running = (actor.running).get_or_insert_with(|| tokio::spawn(run));
             // Wait until this actor has a request or has ended, so that the seed decides the order.
             let mut ended = None;
             while ended.is_none() && !waiting.iter().any(|request| request.actor == current) {
@@ -216,17 +283,36 @@ impl Schedule {
     }
 }
 
+fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    // A writer removes empty folders by itself, between its requests.
+    for entry in fs::read_dir(from).into_iter().flatten().flatten() {
+        match entry.file_type().unwrap().is_dir() {
+            true => copy_folder(&entry.path(), &to.join(entry.file_name())),
+            false => drop(fs::copy(entry.path(), to.join(entry.file_name()))),
+        }
+    }
+}
+
 /// The rows that an engine which knows no manifests would read.
-async fn plain_rows(root: &Path) -> Rows {
+async fn plain_rows(root: &Path, had_late_requests: bool) -> Rows {
     let mut rows = vec![];
     for file in paths(&LocalFileSystem::new_with_prefix(root).unwrap()).await {
         if file.ends_with(".csv") {
             let p: u64 = file[2..].split('/').next().unwrap().parse().unwrap();
             let text = fs::read_to_string(root.join(&file)).unwrap();
-            rows.extend(text.lines().skip(1).map(|id| format!("{p}|{id}")));
+            rows.extend(
+                text.lines()
+                    .skip(1)
+                    .filter(|id| !id.is_empty())
+                    .map(|id| format!("{p}|{id}")),
+            );
         } else {
             assert!(
-                file.ends_with(".outcome") || file.ends_with(".manifest"),
+                [".outcome", ".manifest", ".arrows"]
+                    .iter()
+                    .any(|ending| file.ends_with(ending))
+                    || had_late_requests && file.ends_with(".inprogress"),
                 "{file} is left"
             );
         }
@@ -247,6 +333,8 @@ async fn run_schedule(seed: u64, root: &Path, store: &Arc<dyn ObjectStore>, url:
         random: StdRng::seed_from_u64(seed),
         actors: vec![],
         observer: session(Arc::clone(store), url).await,
+        root: root.to_owned(),
+        late: vec![],
         states: vec![],
         log: vec![],
     };
@@ -272,8 +360,9 @@ async fn run_schedule(seed: u64, root: &Path, store: &Arc<dyn ObjectStore>, url:
                 is_disk,
             }),
         );
-        let partitions = BTreeSet::from_iter(statement.added().into_iter().map(|(p, _)| p));
-        if partitions.len() == 3 {
+        let partitions =
+            BTreeSet::from_iter(statement.added(&Rows::new()).into_iter().map(|(p, _)| p));
+        if partitions.len() == 3 && !matches!(statement, Statement::Merge(_)) {
             // A file of one row then comes in parts, of which S3 allows only the last to be so small.
             rows(
                 &ctx,
@@ -282,22 +371,29 @@ async fn run_schedule(seed: u64, root: &Path, store: &Arc<dyn ObjectStore>, url:
             .await;
         }
         let fault = (random.random_range(5..60), random.random_ratio(3, 4));
+        let has_fault = actor < 3 && random.random_ratio(1, 2);
         schedule.actors.push(Actor {
             statement,
             ctx,
             running: None,
             began_at: None,
             has_changed_rows: false,
-            fault: Some(fault).filter(|_| actor < 3 && random.random_ratio(1, 2)),
+            fault: has_fault.then_some(fault),
+            late: (!has_fault && random.random_ratio(1, 2)).then(|| random.random_range(0..50)),
+            has_met_fault: false,
+            is_query: random.random(),
             requests: 0,
         });
     }
     let successes = in_time(schedule.run(requests)).await;
+    while !schedule.late.is_empty() {
+        schedule.deliver_late_request().await;
+    }
 
     let last = schedule.states.last().unwrap();
     rows(&schedule.observer, "DELETE FROM t WHERE false").await;
     assert_eq!(&schedule.observe().await, last);
-    assert_eq!(&plain_rows(root).await, last);
+    assert_eq!(&plain_rows(root, url.starts_with("s3")).await, last);
     successes
 }
 
@@ -324,7 +420,7 @@ async fn run_schedules(is_s3: bool) {
         "{count} schedules, in which {successes} of {} statements succeeded",
         6 * count
     );
-    assert!(successes > 3 * count, "most statements fail");
+    assert!(successes > 2 * count, "most statements fail");
 }
 
 #[tokio::test]

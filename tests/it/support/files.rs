@@ -144,11 +144,13 @@ pub(crate) fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
     rows
 }
 
+/// Without the traces that commits leave.
 pub(crate) async fn paths(store: &dyn ObjectStore) -> Vec<String> {
     let paths = store
         .list(None)
         .map_ok(|object| object.location.to_string());
     let mut paths: Vec<_> = paths.try_collect().await.unwrap();
+    paths.retain(|path| !path.contains(".trace-"));
     paths.sort();
     paths
 }

@@ -18,6 +18,8 @@ use parking_lot::Mutex;
 pub(crate) struct Log {
     /// The prefix of each listing.
     pub(crate) listings: Vec<String>,
+    /// The listings of the records of writes, which are not among the others.
+    pub(crate) looks_at_records: usize,
     /// Each file that a listing showed.
     pub(crate) listed_files: Vec<String>,
     pub(crate) reads: Vec<String>,
@@ -112,10 +114,10 @@ impl ObjectStore for Spy {
 
     /// Fails on reaching a faulty file, which may be on any page.
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.log
-            .lock()
-            .listings
-            .push(prefix.cloned().unwrap_or_default().to_string());
+        match prefix.cloned().unwrap_or_default() {
+            folder if folder.filename() == Some(".dpp") => self.log.lock().looks_at_records += 1,
+            folder => self.log.lock().listings.push(folder.to_string()),
+        }
         let (log, fault) = (Arc::clone(&self.log), self.faults.lock().listing);
         let record = move |object: Result<ObjectMeta>| {
             let object = object?;

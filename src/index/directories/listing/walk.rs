@@ -90,6 +90,18 @@ impl Walker {
         .boxed()
     }
 
+    /// A walker that asks the store itself, and counts no directory.
+    pub(crate) fn afresh(&self) -> Arc<Self> {
+        Arc::new(Self {
+            layout: Arc::clone(&self.layout),
+            lister: self.lister.afresh(),
+            filter: Arc::clone(&self.filter),
+            options: self.options.clone(),
+            sizes: self.sizes.clone(),
+            metrics: Arc::default(),
+        })
+    }
+
     fn enter(&self, directory: Directory, listing: Option<Arc<ListResult>>) -> Step {
         if self.is_selective(&directory) {
             Step::Descend(directory, listing)
@@ -185,14 +197,7 @@ impl Walker {
 
     /// A write may come between the listings of one partition, so walk them until two walks agree.
     async fn files_of_twins(self: &Arc<Self>, twins: &[Directory]) -> Result<Vec<DataFile>> {
-        let again = Arc::new(Self {
-            layout: Arc::clone(&self.layout),
-            lister: self.lister.afresh(),
-            filter: Arc::clone(&self.filter),
-            options: self.options.clone(),
-            sizes: self.sizes.clone(),
-            metrics: Arc::default(),
-        });
+        let again = self.afresh();
         let paths = |files: &[DataFile]| files.iter().map(|f| f.object.location.clone()).collect();
         let mut previous: Option<Vec<DataFile>> = None;
         for walks in 0..MAX_LISTINGS {

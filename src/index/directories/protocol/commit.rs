@@ -3,26 +3,29 @@
 //! 1. Each directory that the write touches gets a manifest, which hides the new files from readers.
 //! 2. Unless it is an insert, the write ends any rival whose manifest it then finds. Of two writes, the
 //!    one that looks last is sure to see the other. It checks that the files are still those it read.
-//! 3. The new files get their names.
-//! 4. The outcome is recorded, if there is none. That is the commit.
-//! 5. The files that do not count are removed, then the manifests, then the records.
+//! 3. The new files get their names, and are seen to be whole.
+//! 4. The outcome is recorded, if there is none. That is the commit. A trace of it follows, which stays.
+//! 5. The files that do not count are removed, then the manifests, then the outcome and the lease.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::time::SystemTime;
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use futures::future::{OptionFuture, join};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
 use super::disk;
 use super::journal::{Journal, OUTCOME_LIFE, Outcome};
 use super::lease::Lease;
-use super::manifest::{Manifest, WriteId, beside};
+use super::manifest::{Manifest, beside};
+use super::records::Records;
 use super::recovery::{end_dead_writes, end_rivals};
 use super::staging::StagedFile;
+use super::write_id::WriteId;
 use crate::error::ErrorKind;
-use crate::io::FileVersion;
+use crate::io::{FileIdentity, FileVersion};
 
 /// The error of a write that has lost a race for `path`, after any `finding` that shows it.
 fn lost(path: impl Display, finding: &str) -> DataFusionError {
@@ -41,6 +44,14 @@ pub(crate) struct Replacement {
     pub(crate) spared: HashSet<Path>,
     /// The table's `dpp.file_extension`. The write could not see files with another ending.
     pub(crate) extension: String,
+    /// Whether the write replaces whole partitions, and so loses to a rival's new file in any of them.
+    pub(crate) takes_partitions: bool,
+    /// Whether its rivals are also those in other directories that claim the table, as a `MERGE` that inserts does.
+    pub(crate) claims_table: bool,
+    /// The files that the statement has read under other locations, which may be other spellings of this one.
+    pub(crate) read_elsewhere: HashSet<FileIdentity>,
+    /// For each new file that has the spared rows of an old one, that old one.
+    pub(crate) originals: HashMap<Path, Path>,
 }
 
 pub(crate) struct Commit {
@@ -75,40 +86,62 @@ impl Commit {
         })
     }
 
-    /// Commits the `files` if all were `written`, and otherwise takes them back.
+    /// Commits the `files` if all were `written` and, once no rival can commit, the statement's reading is still
+    /// `valid`. Otherwise takes them back. Returns the table's records after a commit, if it has seen them.
     pub(crate) async fn finish(
         self,
         mut files: Vec<StagedFile>,
         written: Result<Replacement>,
-    ) -> Result<()> {
+        valid: impl Future<Output = Result<()>>,
+    ) -> Result<Option<Records>> {
+        let (journal, id) = (&self.journal, &self.id);
+        let written: Result<_> =
+            async { Ok((written?, journal.records().await?.newest_trace())) }.await;
         let manifests = self.manifests(&files, written.as_ref().ok());
-        let revealed = async { self.reveal(&mut files, &manifests, &written?).await };
+        let revealed = async {
+            self.reveal(&mut files, &manifests, &written?.0, valid)
+                .await
+        };
         let (outcome, failure) = match revealed.await {
             Ok(()) => match self.commit().await {
                 Ok(decided) => decided,
                 Err(error) => {
+                    let error = in_doubt(error, UNKNOWN, journal);
                     self.lease.give_up().await;
-                    return Err(warn(error, UNKNOWN));
+                    return Err(error);
                 }
             },
-            // Nobody else can commit this write, so its failure needs no record.
-            Err(error) => match self.journal.outcome_of(&self.id).await {
-                Ok(Some(_)) => (Outcome::Aborted, None),
-                _ => (Outcome::Aborted, Some(error)),
-            },
+            // Nobody else can commit this write. It needs a record only if a late manifest could not be judged by its files.
+            Err(error) => {
+                let was_aborted = matches!(journal.outcome_of(id).await, Ok(Some(_)));
+                if manifests
+                    .values()
+                    .any(|m| m.added.is_empty() && !m.replaced.is_empty())
+                {
+                    let _ = journal.decide(id, Outcome::Aborted, PutMode::Create).await;
+                }
+                (Outcome::Aborted, (!was_aborted).then_some(error))
+            }
         };
         let replaces = manifests.values().any(|m| !m.replaced.is_empty());
-        let failure = failure.unwrap_or_else(|| lost(&self.journal.location, ""));
+        let failure = failure.unwrap_or_else(|| lost(&journal.location, ""));
+        let journal = journal.clone();
         match (outcome, self.clean_up(files, manifests, outcome).await) {
-            (Outcome::Aborted, Ok(())) => Err(failure),
+            (Outcome::Aborted, Ok(_)) => Err(failure),
             (Outcome::Aborted, Err(_)) => Err(warn(failure, NOT_UNDONE)),
-            (Outcome::Committed, Err(error)) if replaces => Err(warn(error, NOT_FINISHED)),
-            // An error would make people insert the rows again.
-            (Outcome::Committed, _) => Ok(()),
+            (Outcome::Committed, Err(error)) if replaces => {
+                Err(in_doubt(error, NOT_FINISHED, &journal))
+            }
+            // What an insert has left is hidden from every engine.
+            (Outcome::Committed, records) => Ok(records.unwrap_or_default()),
         }
     }
 
-    fn manifests(&self, files: &[StagedFile], replacement: Option<&Replacement>) -> Manifests {
+    fn manifests(&self, files: &[StagedFile], written: Option<&(Replacement, u64)>) -> Manifests {
+        let (replacement, after) = (
+            written.map(|(r, _)| r),
+            written.map_or(0, |(_, after)| *after),
+        );
         let Journal { root, location, .. } = &self.journal;
         let mut manifests = Manifests::new();
         let mut change = |file: &Path, change: &dyn Fn(&mut Manifest, String)| {
@@ -116,7 +149,10 @@ impl Commit {
             let depth = directory.parts().count() - root.parts().count();
             let manifest = manifests.entry(self.id.manifest_in(&directory));
             let name = file.filename().unwrap_or_default().to_owned();
-            change(manifest.or_insert_with(|| Manifest::new(depth)), name);
+            change(
+                manifest.or_insert_with(|| Manifest::new(depth, after)),
+                name,
+            );
         };
         for file in files {
             change(&file.visible, &|manifest, name| {
@@ -129,6 +165,12 @@ impl Commit {
                 (manifest.replaced).insert(name, FileVersion::of(file, location));
             });
         }
+        if replacement.is_some_and(|r| r.claims_table) {
+            manifests.insert(
+                self.id.manifest_in(&self.journal.folder()),
+                Manifest::new(1, after),
+            );
+        }
         manifests
     }
 
@@ -137,6 +179,7 @@ impl Commit {
         files: &mut [StagedFile],
         manifests: &Manifests,
         replacement: &Replacement,
+        valid: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         let (journal, start) = (&self.journal, SystemTime::now());
         self.lease.begin_commit(journal, &self.id).await?;
@@ -146,6 +189,9 @@ impl Commit {
             Ok(())
         });
         journal.each(claims).await?;
+        if journal.location.is_local() {
+            pass_on_access(journal, files, replacement).await?;
+        }
         let hidden = files.iter().filter_map(|file| file.hidden().cloned());
         (journal.sync(Vec::from_iter(hidden.chain(manifests.keys().cloned())))).await?;
         if self.id.is_exclusive() {
@@ -154,9 +200,16 @@ impl Commit {
                 return Err(lost(&journal.location, ""));
             }
             let checks = (manifests.iter()).map(|(path, m)| self.check(path, m, replacement));
+            valid.await?;
             journal.each(checks).await?;
         }
-        (journal.each(files.iter_mut().map(|file| file.reveal(&journal.store)))).await?;
+        let is_local = journal.location.is_local();
+        (journal.each(
+            files
+                .iter_mut()
+                .map(|file| file.reveal(&journal.store, is_local)),
+        ))
+        .await?;
         let folders = manifests.keys().flat_map(|path| {
             let above = std::iter::successors(path.parent(), Path::parent);
             above.take_while(|folder| folder.prefix_matches(&journal.root))
@@ -186,15 +239,21 @@ impl Commit {
                 return Err(lost(&path, &format!("{path} is not as it was read. ")));
             }
         }
-        let is_of_a_rival = |path: &&Path| {
-            !seen.spared.contains(*path)
+        let is_of_a_rival = |path: &Path| {
+            (seen.takes_partitions || !manifest.replaced.is_empty())
                 && path.as_ref().ends_with(&seen.extension)
                 && WriteId::of_file(path).is_some_and(|id| id.is_exclusive())
         };
+        // Rows that were read and are not replaced would be there twice.
+        let is_in_the_way = |file: &&ObjectMeta| {
+            !seen.spared.contains(&file.location)
+                && (is_of_a_rival(&file.location)
+                    || seen.read_elsewhere.contains(&FileIdentity::of(file)))
+        };
         match files
-            .into_keys()
-            .find(is_of_a_rival)
-            .map(|path| location.describe(path))
+            .into_values()
+            .find(is_in_the_way)
+            .map(|file| location.describe(&file.location))
         {
             Some(path) => Err(lost(&path, &format!("{path} is new. "))),
             None => Ok(()),
@@ -225,29 +284,75 @@ impl Commit {
         mut files: Vec<StagedFile>,
         manifests: Manifests,
         outcome: Outcome,
-    ) -> Result<()> {
+    ) -> Result<Option<Records>> {
         let (journal, id) = (&self.journal, &self.id);
+        let is_traced = outcome == Outcome::Committed && !manifests.is_empty();
+        let records = OptionFuture::from(is_traced.then(|| journal.leave_trace(id)))
+            .await
+            .transpose();
         let aborted = journal.each(files.iter_mut().map(StagedFile::abort)).await;
+        let copied = files
+            .iter()
+            .filter(|file| file.is_left_over)
+            .filter_map(StagedFile::hidden);
         let endings = manifests.iter().map(|(path, manifest)| async move {
             journal.remove_dead_files(path, manifest, outcome).await?;
             journal.remove_with_folders(path).await
         });
-        let ended = journal.each(endings).await;
-        if ended.is_ok() {
-            // While the lease is there, a kill leaves the rest to the next write.
-            let removed = journal.remove(&id.outcome_in(&journal.root)).await;
-            self.lease.give_up().await;
-            removed?;
-            journal.remove_with_folders(&journal.lease_of(id)).await?;
-        } else {
-            self.lease.give_up().await;
+        let (ended, removed) = join(
+            journal.each(endings),
+            journal.each(copied.map(|path| journal.remove(path))),
+        )
+        .await;
+        // While the lease is there, the rest is left to the next write. The record of an abort stays, since a request
+        // to commit could still arrive.
+        let mut is_done = ended.is_ok() && removed.is_ok() && records.is_ok();
+        if is_done && outcome == Outcome::Committed {
+            is_done = journal.remove(&id.outcome_in(&journal.root)).await.is_ok();
+        }
+        self.lease.give_up().await;
+        if is_done {
+            let _ = journal.remove_with_folders(&journal.lease_of(id)).await;
         }
         if self.has_made_root {
             let above = journal.root.parent().unwrap_or_default();
             disk::remove_empty(journal.root.clone(), above).await;
         }
-        ended.and(aborted)
+        ended.and(aborted).map(|()| records.unwrap_or_default())
     }
+}
+
+/// A copy of a file's spared rows gets that file's mode. Any other new file may have rows of all the replaced ones.
+async fn pass_on_access(
+    journal: &Journal,
+    files: &mut [StagedFile],
+    replacement: &Replacement,
+) -> Result<()> {
+    let (mut steps, mut others) = (vec![], vec![]);
+    for file in files {
+        let hidden = Vec::from_iter(file.hidden().cloned());
+        match replacement.originals.get(&file.visible) {
+            Some(original) => steps.push((vec![original.clone()], hidden)),
+            None => others.extend(hidden),
+        }
+    }
+    if !others.is_empty() {
+        steps.push((
+            replacement
+                .replaced
+                .iter()
+                .map(|file| file.location.clone())
+                .collect(),
+            others,
+        ));
+    }
+    journal
+        .each(
+            steps
+                .into_iter()
+                .map(|(old, new)| disk::pass_on_access(old, new)),
+        )
+        .await
 }
 
 /// Puts the one file of a `COPY` in place, which takes a single step and so needs no manifest.
@@ -260,8 +365,16 @@ pub(crate) async fn replace_file(
     for file in &mut files {
         let replacing = async {
             outcome?;
+            if journal.location.is_local() {
+                disk::pass_on_access(
+                    vec![file.visible.clone()],
+                    Vec::from_iter(file.hidden().cloned()),
+                )
+                .await?;
+            }
             journal.sync(file.hidden().cloned()).await?;
-            file.reveal(&journal.store).await?;
+            file.reveal(&journal.store, journal.location.is_local())
+                .await?;
             journal.sync([journal.root.clone()]).await
         };
         outcome = replacing.await;
@@ -292,4 +405,8 @@ const NOT_FINISHED: &str = "The write has taken effect, so do not run it again. 
 fn warn(error: DataFusionError, news: &str) -> DataFusionError {
     log::warn!("{news}: {error}");
     error.context(news)
+}
+
+fn in_doubt(error: DataFusionError, news: &str, journal: &Journal) -> DataFusionError {
+    ErrorKind::WriteInDoubt.instead(&journal.location, warn(error, news))
 }

@@ -26,6 +26,57 @@ pub(super) fn exists(path: &Path) -> bool {
     on_disk(path).is_ok_and(|path| path.exists())
 }
 
+/// The store's listing would pass over a name that goes while it is read, and miss one that comes in its place.
+pub(super) async fn names_in(folder: Path) -> Result<Vec<String>> {
+    blocking(move || match fs::read_dir(on_disk(&folder)?) {
+        Ok(entries) => entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect(),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(vec![])
+        }
+        Err(error) => Err(error),
+    })
+    .await
+}
+
+/// Lets nobody read the `new` files who could not read all the `old` ones. With one old file, they get its mode.
+#[cfg(unix)]
+pub(super) async fn pass_on_access(old: Vec<Path>, new: Vec<Path>) -> Result<()> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+    const OF_GROUP: u32 = 0o070;
+    blocking(move || {
+        // If a file is gone, the commit will fail for it.
+        let old = Vec::from_iter(old.iter().flat_map(|path| fs::metadata(on_disk(path)?)));
+        let Some(first) = old.first() else {
+            return Ok(());
+        };
+        let mode = old.iter().fold(0o777, |mode, file| mode & file.mode());
+        let has_one_group = old.iter().all(|file| file.gid() == first.gid());
+        for path in new {
+            let path = on_disk(&path)?;
+            // Only the superuser can give a file away, and only a member can give it to a group.
+            let _ = chown(&path, Some(first.uid()), None);
+            let keeps_group = chown(&path, None, Some(first.gid())).is_ok() && has_one_group;
+            let mode = if keeps_group {
+                mode
+            } else {
+                mode & (!OF_GROUP | mode << 3)
+            };
+            if fs::metadata(&path)?.mode() & 0o777 != mode {
+                fs::set_permissions(&path, fs::Permissions::from_mode(mode))?;
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+#[cfg(not(unix))]
+pub(super) async fn pass_on_access(_old: Vec<Path>, _new: Vec<Path>) -> Result<()> {
+    Ok(())
+}
+
 /// Makes a file's bytes, or a folder's names, outlast a loss of power.
 pub(super) async fn sync(path: Path) -> Result<()> {
     use ErrorKind::{InvalidInput, NotFound, PermissionDenied, Unsupported};

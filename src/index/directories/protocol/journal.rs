@@ -1,5 +1,6 @@
 //! The records of the writes below one root, and the step that ends a write in one directory.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,18 @@ use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 
 use super::disk;
-use super::manifest::{COMMITTED, JOURNAL, Manifest, WriteId, beside, read_if_there};
+use super::evidence::{Standing, live_files};
+use super::manifest::{COMMITTED, Manifest, beside, read_if_there};
+use super::records::Records;
 use super::staging::hidden_name;
+use super::write_id::{JOURNAL, WriteId};
 use crate::io::Location;
 use crate::settings::DppOptions;
 
 /// How often a write polls for the end of another write.
 pub(super) const POLL: Duration = Duration::from_millis(50);
+/// How often a record is asked for while another write changes it.
+const ATTEMPTS: usize = 8;
 /// An outcome that its writer has not removed is kept this long, in case that writer wakes.
 pub(super) const OUTCOME_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -65,6 +71,82 @@ impl Journal {
         }))
     }
 
+    pub(super) async fn records(&self) -> Result<Records> {
+        Records::read(&self.store, &self.location, &self.root).await
+    }
+
+    pub(super) async fn standing_of(&self, id: &WriteId) -> Result<Standing> {
+        for _ in 0..ATTEMPTS {
+            if let Some(standing) =
+                Standing::of(id, &self.records().await?, &self.store, &self.root).await?
+            {
+                return Ok(standing);
+            }
+        }
+        exec_err!(
+            "Cannot read {}",
+            self.location.describe(&id.outcome_in(&self.root))
+        )
+    }
+
+    /// Aborts another's write, unless it has committed.
+    pub(super) async fn abort(&self, id: &WriteId) -> Result<Outcome> {
+        let outcome = self.decide(id, Outcome::Aborted, PutMode::Create).await?;
+        let has_finished =
+            outcome == Outcome::Aborted && self.records().await?.traces.contains_key(id);
+        Ok(if has_finished {
+            Outcome::Committed
+        } else {
+            outcome
+        })
+    }
+
+    /// Leaves the trace of a commit, and removes a few old ones. Returns the records as they then are.
+    pub(super) async fn leave_trace(&self, id: &WriteId) -> Result<Records> {
+        let mut records = self.records().await?;
+        let number = records.newest_trace().saturating_add(1);
+        let trace = id.trace_in(&self.root, number);
+        self.store.put(&trace, "".into()).await?;
+        self.sync([self.folder()]).await?;
+        records.traces.insert(id.clone(), number);
+        let old = records
+            .traces
+            .iter()
+            .filter(|(_, number)| records.has_outlived(**number));
+        let old = Vec::from_iter(
+            old.take(4)
+                .map(|(id, number)| id.trace_in(&self.root, *number)),
+        );
+        // An old trace does no harm.
+        let _ = self.each(old.iter().map(|path| self.remove(path))).await;
+        Ok(records)
+    }
+
+    /// Fails where a reader could not tell which files count beside the `manifest`. None may be removed there.
+    pub(super) async fn check_is_clear(&self, manifest: &Path) -> Result<()> {
+        let (directory, mut committed) = (manifest.parent().unwrap_or_default(), HashSet::new());
+        for _ in 0..ATTEMPTS {
+            let mut files = self
+                .store
+                .list_with_delimiter(Some(&directory))
+                .await?
+                .objects;
+            files.retain(|file| {
+                file.location == *manifest || WriteId::of_manifest(&file.location).is_none()
+            });
+            if live_files(&self.store, &self.location, files, &mut committed)
+                .await?
+                .is_some()
+            {
+                return Ok(());
+            }
+        }
+        exec_err!(
+            "Cannot read the manifest {}",
+            self.location.describe(manifest)
+        )
+    }
+
     /// Records the `wanted` outcome unless there is one, and returns the one that stands.
     pub(super) async fn decide(
         &self,
@@ -78,7 +160,7 @@ impl Journal {
             Outcome::Aborted => "aborted",
         };
         // S3 also refuses while another request for the key is under way, and that one may fail.
-        for _ in 0..8 {
+        for _ in 0..ATTEMPTS {
             let put = self.store.put_opts(&path, text.into(), mode.clone().into());
             let standing = match put.await {
                 Ok(_) => Some(wanted),

@@ -12,7 +12,8 @@ use tokio::sync::mpsc;
 
 use super::disk;
 use super::journal::{Journal, POLL};
-use super::manifest::{WriteId, read_if_there};
+use super::manifest::read_if_there;
+use super::write_id::WriteId;
 
 const BEAT: Duration = Duration::from_millis(1500);
 

@@ -7,14 +7,17 @@ use datafusion::common::Result;
 use futures::TryStreamExt;
 use futures::future::ready;
 use object_store::path::Path;
-use object_store::{ObjectMeta, PutMode};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use parking_lot::Mutex;
 
 use super::disk;
+use super::evidence::Standing;
 use super::journal::{Journal, OUTCOME_LIFE, Outcome, POLL};
 use super::lease::Lease;
-use super::manifest::{Manifest, WriteId};
+use super::manifest::Manifest;
 use super::staging::is_hidden_name_of;
+use super::write_id::WriteId;
+use crate::error::is_denied;
 use crate::index::common::is_awaited_here;
 
 /// How sure we are that a writer will send no further request.
@@ -29,6 +32,19 @@ enum Writer {
 pub(super) async fn end_dead_writes(journal: &Journal, own: &WriteId) -> Result<()> {
     let records = journal.store.list(Some(&journal.folder()));
     let records: Vec<ObjectMeta> = records.try_collect().await?;
+    let is_another_s = |record: &ObjectMeta| {
+        record.location.extension() == Some("lease") && record.location != journal.lease_of(own)
+    };
+    // Without the right to delete, every earlier write has left its lease, and none can be ended.
+    if records.iter().any(is_another_s)
+        && journal
+            .store
+            .delete(&own.trace_in(&journal.root, 0))
+            .await
+            .is_err_and(|error| is_denied(&error))
+    {
+        return Ok(());
+    }
     // Ages are by the store's own clock.
     let now = records.iter().map(|record| record.last_modified).max();
     let endings = records.iter().filter_map(|record| {
@@ -107,17 +123,26 @@ async fn end_rival(
             ..journal.clone()
         };
         let is_late = rival < own && start.elapsed() >= journal.timeout;
-        let outcome = match is_late || own < rival {
-            true => Some(
+        let outcome = match theirs.standing_of(rival).await? {
+            Standing::Committed => Outcome::Committed,
+            Standing::Aborted => Outcome::Aborted,
+            Standing::Undecided if !is_late && rival < own => {
+                tokio::time::sleep(POLL).await;
+                continue;
+            }
+            Standing::Undecided => {
                 theirs
-                    .decide(rival, Outcome::Aborted, PutMode::Create)
-                    .await?,
-            ),
-            false => theirs.outcome_of(rival).await?,
-        };
-        let Some(outcome) = outcome else {
-            tokio::time::sleep(POLL).await;
-            continue;
+                    .each(manifests.iter().map(|path| theirs.check_is_clear(path)))
+                    .await?;
+                theirs.abort(rival).await?
+            }
+            // It hides nothing, so it can simply go.
+            Standing::Unknown => {
+                theirs.check_is_clear(path).await?;
+                theirs.remove(path).await?;
+                manifests = others;
+                continue;
+            }
         };
         let end = |path| end_in_directory(theirs, path, outcome, Writer::PerhapsRunning);
         theirs.each(manifests.iter().map(end)).await?;
@@ -133,15 +158,29 @@ async fn end_rival(
 ///
 /// The outcome stays. Without it, a writer that was merely slow could still commit.
 async fn end_everywhere(journal: &Journal, id: &WriteId, writer: Writer) -> Result<()> {
-    let outcome = journal
-        .decide(id, Outcome::Aborted, PutMode::Create)
-        .await?;
-    let is_left = |path: &Path| {
-        WriteId::of_manifest(path).as_ref() == Some(id) || is_hidden_name_of(path, id)
+    let find_left = async || -> Result<Vec<Path>> {
+        let is_left = |path: &Path| {
+            WriteId::of_manifest(path).as_ref() == Some(id) || is_hidden_name_of(path, id)
+        };
+        let files = journal
+            .store
+            .list(Some(&journal.root))
+            .map_ok(|file| file.location);
+        Ok(files
+            .try_filter(|path| ready(is_left(path)))
+            .try_collect()
+            .await?)
     };
-    let files = journal.store.list(Some(&journal.root));
-    let left = files.map_ok(|file| file.location);
-    let left: Vec<_> = left.try_filter(|f| ready(is_left(f))).try_collect().await?;
+    // The lease may be part of a copy, in which an abort would be false evidence.
+    if journal.standing_of(id).await? == Standing::Undecided {
+        let left = find_left().await?;
+        let manifests = left.iter().filter(|path| !is_hidden_name_of(path, id));
+        journal
+            .each(manifests.map(|path| journal.check_is_clear(path)))
+            .await?;
+    }
+    let outcome = journal.abort(id).await?;
+    let left = find_left().await?;
     if journal.location.is_local() {
         disk::remove_unfinished(journal.root.clone(), id.to_string()).await?;
     }
@@ -155,8 +194,8 @@ async fn end_everywhere(journal: &Journal, id: &WriteId, writer: Writer) -> Resu
     journal.remove(&journal.lease_of(id)).await
 }
 
-/// The manifest must be read after the `outcome` is known. A write that had finished has no record, so
-/// it can be "aborted" though it committed, and only the absence of its manifest tells.
+/// The manifest must be read after the `outcome` is known. A write of format 2 leaves no trace, so it can be
+/// "aborted" though it has finished, and only the absence of its manifest tells.
 async fn end_in_directory(
     journal: &Journal,
     path: &Path,
@@ -166,6 +205,9 @@ async fn end_in_directory(
     let Some(manifest) = Manifest::read(&journal.store, &journal.location, path).await? else {
         return Ok(());
     };
+    if outcome == Outcome::Committed && !manifest.replaced.is_empty() {
+        journal.check_is_clear(path).await?;
+    }
     journal.remove_dead_files(path, &manifest, outcome).await?;
     // An object store's copy may be under way, and an upload can be completed at any time. Then only
     // the manifest hides the file.

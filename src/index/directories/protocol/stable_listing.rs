@@ -10,7 +10,8 @@ use datafusion::common::{DataFusionError, Result};
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta};
 
-use super::manifest::{WriteId, live_files};
+use super::evidence::live_files;
+use super::write_id::WriteId;
 use crate::error::table_changed;
 use crate::index::directories::layout::Layout;
 use crate::io::Lister;

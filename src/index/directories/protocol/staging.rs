@@ -5,6 +5,7 @@
 //! long as its upload is not completed.
 
 use std::fmt;
+use std::io::{self, ErrorKind::ConnectionAborted};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -22,7 +23,8 @@ use object_store::{
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
-use super::manifest::WriteId;
+use super::write_id::WriteId;
+use crate::error::ErrorKind;
 use crate::io::Location;
 
 pub(crate) struct StagedFile {
@@ -31,6 +33,9 @@ pub(crate) struct StagedFile {
     hidden: Option<Path>,
     upload: Option<Box<dyn MultipartUpload>>,
     bytes: Option<PutPayload>,
+    size: u64,
+    /// Whether the hidden file is still there after its copy.
+    pub(super) is_left_over: bool,
 }
 
 impl StagedFile {
@@ -42,13 +47,46 @@ impl StagedFile {
         self.hidden.is_none()
     }
 
-    pub(super) async fn reveal(&mut self, store: &dyn ObjectStore) -> Result<(), DataFusionError> {
+    /// Gives the file its name.
+    pub(super) async fn reveal(
+        &mut self,
+        store: &dyn ObjectStore,
+        is_local: bool,
+    ) -> Result<(), DataFusionError> {
         match (&self.hidden, &mut self.upload, self.bytes.take()) {
-            (Some(hidden), ..) => store.rename(hidden, &self.visible).await?,
+            (Some(hidden), ..) if is_local => {
+                return Ok(store.rename(hidden, &self.visible).await?);
+            }
+            (Some(hidden), ..) => store.copy(hidden, &self.visible).await?,
             (_, Some(upload), _) => drop(upload.complete().await?),
-            (.., bytes) => drop(store.put(&self.visible, bytes.unwrap_or_default()).await?),
+            (.., bytes) => {
+                return Ok(store
+                    .put(&self.visible, bytes.unwrap_or_default())
+                    .await
+                    .map(drop)?);
+            }
         }
-        self.upload = None;
+        // S3 answers with 200 before it knows whether a copy or an upload has succeeded.
+        match store.head(&self.visible).await {
+            Ok(file) if file.size == self.size => self.upload = None,
+            // A login that may only write cannot look.
+            Err(Error::PermissionDenied { .. }) if self.hidden.is_none() => self.upload = None,
+            Ok(_) | Err(Error::NotFound { .. }) => {
+                let text = format!(
+                    "The store took {}, and does not have it whole",
+                    self.visible
+                );
+                return Err(ErrorKind::Store.at(
+                    &self.visible,
+                    io::Error::new(ConnectionAborted, text).into(),
+                ));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        // A repeat of the copy that arrives late then finds nothing. If this fails, the clean-up tries again.
+        if let Some(hidden) = &self.hidden {
+            self.is_left_over = store.delete(hidden).await.is_err();
+        }
         Ok(())
     }
 
@@ -143,6 +181,8 @@ impl Staging {
             hidden,
             upload: None,
             bytes: None,
+            size: 0,
+            is_left_over: false,
         });
         files.len() - 1
     }
@@ -196,7 +236,8 @@ impl ObjectStore for Staging {
                 this.0.files.lock()[file].bytes = Some(data);
                 return Ok(untagged());
             }
-            this.begin(visible, Some(hidden.clone()));
+            let file = this.begin(visible, Some(hidden.clone()));
+            this.0.files.lock()[file].size = data.content_length() as u64;
             this.0.store.put_opts(&hidden, data, options).await
         };
         self.clone().run(request).await
@@ -272,9 +313,10 @@ impl MultipartUpload for StagedUpload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         self.staging.0.bytes_written.add(data.content_length());
         let mut files = self.staging.0.files.lock();
-        let upload = files
-            .get_mut(self.file)
-            .and_then(|file| file.upload.as_mut());
+        let upload = files.get_mut(self.file).and_then(|file| {
+            file.size += data.content_length() as u64;
+            file.upload.as_mut()
+        });
         let part = upload.map(|upload| upload.put_part(data));
         self.staging
             .clone()
