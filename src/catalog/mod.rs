@@ -22,7 +22,7 @@ pub(crate) use convert::convert_all;
 #[cfg(feature = "catalogs")]
 pub use external::Catalog;
 #[cfg(feature = "catalogs")]
-pub(crate) use external::attach_catalog;
+pub(crate) use external::{CatalogView, ViewDialect, WithDatabases, attach_catalog};
 pub(crate) use factory::install_table_factories;
 pub(crate) use lake::register_lake;
 pub(crate) use listing::Listing;

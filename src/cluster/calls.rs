@@ -1,7 +1,9 @@
 //! The calling side: a coordinator's, and a worker's when it reads from another.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::io;
+use std::iter::successors;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -20,6 +22,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use url::{Host, Url};
 
 use super::access::{Cluster, PATIENCE, PING_INTERVAL, SECRET_HEADER};
+use super::greeting::Greeter;
 use crate::error::with_causes;
 
 /// Far below the engine's default, since a pruned scan is mostly small files, which cost a
@@ -89,7 +92,14 @@ impl Cluster {
                     .ca_certificates(self.identity.iter().map(|(_, own)| own.clone())),
             })?;
         }
-        endpoint.connect().await
+        match url.scheme() == "https" || self.trusts_network {
+            true => endpoint.connect().await,
+            false => {
+                endpoint
+                    .connect_with_connector(Greeter(self.secret.clone()))
+                    .await
+            }
+        }
     }
 }
 
@@ -130,7 +140,7 @@ impl ChannelResolver for Connections {
                     .cluster
                     .channel(url)
                     .await
-                    .map_err(|error| unreachable_worker(url, &with_causes(&error)))?;
+                    .map_err(|error| unreachable_worker(url, &error))?;
                 self.channels
                     .lock()
                     .entry(url.clone())
@@ -146,13 +156,14 @@ impl ChannelResolver for Connections {
     }
 }
 
-fn unreachable_worker(url: &Url, cause: &str) -> DataFusionError {
-    // A certificate that is refused will be refused again.
-    let kind = if cause.contains("certificate") {
-        io::ErrorKind::InvalidData
-    } else {
-        io::ErrorKind::ConnectionRefused
-    };
+fn unreachable_worker(url: &Url, error: &(dyn Error + 'static)) -> DataFusionError {
+    // A certificate or a secret that is refused will be refused again.
+    let mut kinds = successors(Some(error), |error| (*error).source())
+        .filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+    let kind = kinds
+        .find(|kind| *kind == io::ErrorKind::InvalidData)
+        .unwrap_or(io::ErrorKind::ConnectionRefused);
+    let cause = with_causes(error);
     io::Error::new(kind, format!("Cannot reach the worker {url}: {cause}")).into()
 }
 

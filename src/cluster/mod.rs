@@ -2,6 +2,7 @@
 
 mod access;
 mod calls;
+mod greeting;
 mod secret;
 mod versions;
 mod worker;

@@ -1,5 +1,7 @@
 //! The serving side.
 
+use std::future::ready;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -10,8 +12,10 @@ use datafusion_distributed::{
     DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse,
     WorkerQueryContext,
 };
+use futures::StreamExt;
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, lookup_host};
+use tokio::time::timeout;
 use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Server, ServerTlsConfig};
@@ -19,6 +23,7 @@ use tonic::{Request, Status};
 
 use super::access::{Cluster, PATIENCE, PING_INTERVAL, SECRET_HEADER};
 use super::calls::Connections;
+use super::greeting::answer;
 use super::versions::with_listed_versions;
 use crate::error::with_causes;
 
@@ -120,9 +125,25 @@ impl WorkerServer {
                 Some(given) if given.as_bytes().ct_eq(secret.as_bytes()).into() => Ok(request),
                 _ => Err(Status::unauthenticated(&refusal)),
             };
+        // A caller that stalls in its greeting must hold up no other.
+        let greet = |caller: io::Result<_>| {
+            let secret = self.cluster.secret.clone();
+            async move {
+                timeout(PATIENCE, answer(caller.ok()?, secret))
+                    .await
+                    .ok()?
+                    .ok()
+                    .map(Ok::<_, io::Error>)
+            }
+        };
+        let callers = TcpIncoming::from(self.listener).with_nodelay(Some(true));
+        let callers = callers
+            .map(greet)
+            .buffer_unordered(usize::MAX)
+            .filter_map(ready);
         (self.cluster.server()?.layer(InterceptorLayer::new(admit)))
             .add_service(worker.with_runtime_env(runtime).into_worker_server())
-            .serve_with_incoming(TcpIncoming::from(self.listener).with_nodelay(Some(true)))
+            .serve_with_incoming(callers)
             .await
             .map_err(|error| {
                 exec_datafusion_err!("The worker at {url} stopped: {}", with_causes(&error))

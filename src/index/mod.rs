@@ -10,7 +10,7 @@ mod open;
 
 pub use common::{FileIndex, TableVersion, WriteCounts, stop_writes, wait_for_cancelled_writes};
 pub(crate) use common::{
-    Intent, KeyOrigins, Transaction, WriteTally, cancel_writes_of, register,
+    Inquiry, Intent, KeyOrigins, Transaction, WriteTally, cancel_writes_of, register,
     wait_for_cancelled_writes_of,
 };
 #[cfg(feature = "delta")]

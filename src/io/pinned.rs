@@ -121,6 +121,23 @@ impl PinnedFile {
         Ok(())
     }
 
+    /// The same file with the size that its store gives it, if that is not the one that it was pinned with.
+    pub(crate) async fn with_stored_size(&self) -> Option<Arc<Self>> {
+        let size = self.inner.head(&self.object.location).await.ok()?.size;
+        let store = FileStore {
+            inner: Arc::clone(&self.inner),
+            location: Arc::clone(&self.location),
+            cache: self.cache.clone(),
+            bytes_read: self.bytes_read.clone(),
+        };
+        (size != self.object.size).then(|| {
+            store.pin(&ObjectMeta {
+                size,
+                ..self.object.clone()
+            })
+        })
+    }
+
     /// The store's own error, if that is what lies behind `error`.
     pub(crate) fn cause_of(&self, error: DataFusionError) -> DataFusionError {
         let path = || self.describe();

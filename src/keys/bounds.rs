@@ -16,7 +16,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, UInt64Array, make_comparator, new_empty_array,
 };
-use datafusion::arrow::compute::{SortOptions, concat, partition, sort, take};
+use datafusion::arrow::compute::kernels::cmp::gt;
+use datafusion::arrow::compute::{SortOptions, concat, nullif, partition, sort, take};
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
@@ -74,14 +75,23 @@ impl Bounds {
                 columns().map(|known| exact(end(known?)).filter(|v| v.data_type() == *data_type));
             ScalarValue::iter_to_array(ends.map(|end| end.unwrap_or(&unknown).clone())).ok()
         };
-        Some(Self {
+        Self {
             mins: ends(|known| &known.min_value)?,
             maxes: ends(|known| &known.max_value)?,
             null_counts: columns()
                 .map(|known| Some(*exact(&known?.null_count)? as u64))
                 .collect(),
             row_counts: vec![None; statistics.len()],
-        })
+        }
+        .without_reversed()
+    }
+
+    /// Forgets the bounds whose minimum is above their maximum. Their writer has gone by another order.
+    pub(crate) fn without_reversed(mut self) -> Option<Self> {
+        let is_reversed = gt(&self.mins, &self.maxes).ok()?;
+        self.mins = nullif(&self.mins, &is_reversed).ok()?;
+        self.maxes = nullif(&self.maxes, &is_reversed).ok()?;
+        Some(self)
     }
 
     pub(crate) fn may_have_null(&self, unit: usize) -> bool {

@@ -14,7 +14,6 @@ use datafusion::execution::TaskContext;
 use super::estimate::Estimate;
 use super::metadata::TableMetadata;
 use super::partition::Partition;
-use crate::error::with_path;
 use crate::io::PinnedFile;
 use crate::keys::Bounds;
 use crate::metrics::ScanMetrics;
@@ -74,10 +73,16 @@ pub trait FileSet: Any + Debug + Send + Sync {
         false
     }
 
+    /// Whether writers are known to record wrong sizes. A file that fails to open is then tried with its store's.
+    #[doc(hidden)]
+    fn may_misstate_sizes(&self) -> bool {
+        false
+    }
+
     /// Adds the path of a `file` that could not be read to `error`, with any advice.
     #[doc(hidden)]
     fn explain_failure(&self, file: &PinnedFile, error: DataFusionError) -> DataFusionError {
-        with_path(error, file.describe()).context(format!("Cannot read {}", file.describe()))
+        self.metadata().explain_failure(file, error)
     }
 }
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Fields, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::table_schema::TableSchema;
 
 use crate::derived::DerivedPartitions;
+use crate::error::with_path;
 use crate::format::{Format, Samples, for_stock_format};
-use crate::io::Location;
+use crate::io::{Location, PinnedFile};
 
 /// Where a table is, what its columns are, and how its files are read.
 #[derive(Debug)]
@@ -23,6 +24,12 @@ pub struct TableMetadata {
     pub(crate) columns: SchemaRef,
     pub(crate) derived: DerivedPartitions,
     pub(crate) inferred: Inferred,
+    /// The columns that fail any scan which reads them, each with what it has that stands in the way.
+    pub(crate) unreadable: Vec<(String, String)>,
+    /// The columns of `char(n)`, whose trailing spaces are no part of their values.
+    pub(crate) padded: Vec<String>,
+    /// Whether a Hive catalog declares the table, so that its user can set no table option.
+    pub(crate) is_in_catalog: bool,
 }
 
 /// What was inferred of a table, because nobody declared it.
@@ -49,6 +56,8 @@ pub(crate) enum Lookalike {
     Fractions,
     /// Text such as `2024-03-04 17:30:00`. All of one form, it sorts as the times do.
     Timestamps { are_uniform: bool },
+    /// Text of `char(n)`, which compares without trailing spaces.
+    Padded,
 }
 
 impl TableMetadata {
@@ -89,11 +98,28 @@ impl TableMetadata {
         Self {
             derived: DerivedPartitions::none(&schema),
             inferred: Inferred::default(),
+            unreadable: vec![],
+            padded: vec![],
+            is_in_catalog: false,
             location,
             format,
             schema,
             columns,
         }
+    }
+
+    pub(crate) fn explain_failure(
+        &self,
+        file: &PinnedFile,
+        error: DataFusionError,
+    ) -> DataFusionError {
+        let path = file.describe();
+        let how = if self.is_in_catalog {
+            " as its catalog declares it"
+        } else {
+            ""
+        };
+        with_path(error, &path).context(format!("Cannot read {path}{how}"))
     }
 
     /// The number of columns in the files, which the partition columns follow.
@@ -109,6 +135,7 @@ impl TableMetadata {
     /// Whether a query that was planned for `other` can run on this table.
     pub(crate) fn has_columns_of(&self, other: &Self) -> bool {
         self.columns == other.columns
+            && (&self.padded, &self.unreadable) == (&other.padded, &other.unreadable)
             && self.schema.table_partition_cols() == other.schema.table_partition_cols()
     }
 }

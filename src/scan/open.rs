@@ -8,7 +8,7 @@ use datafusion::common::{Result, not_impl_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::execution::TaskContext;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
 use super::file_set::FileSet;
 use super::spec::ScanSpec;
@@ -60,6 +60,33 @@ impl FileOpener {
         file: PartitionedFile,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (this, pinned) = (Arc::clone(self), self.pin(&file));
+        if !self.files.may_misstate_sizes() {
+            return self.read(file, pinned);
+        }
+        let opening = async move {
+            let (first, rest) = this
+                .read(file.clone(), Arc::clone(&pinned))
+                .into_future()
+                .await;
+            if matches!(first, Some(Err(_)))
+                && let Some(resized) = pinned.with_stored_size().await
+            {
+                return this.read(with_size(file, resized.object().size), resized);
+            }
+            match first {
+                Some(first) => stream::iter([first]).chain(rest).boxed(),
+                None => stream::empty().boxed(),
+            }
+        };
+        opening.flatten_stream().boxed()
+    }
+
+    fn read(
+        self: &Arc<Self>,
+        file: PartitionedFile,
+        pinned: Arc<PinnedFile>,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let this = Arc::clone(self);
         let opening = {
             let (this, pinned) = (Arc::clone(self), Arc::clone(&pinned));
             async move {
@@ -84,6 +111,12 @@ impl FileOpener {
         }
         let pinned = self.pin(file);
         let fit = self.reader.fit_for_workers(file, &pinned).await;
+        if fit.is_err()
+            && self.files.may_misstate_sizes()
+            && pinned.with_stored_size().await.is_some()
+        {
+            return Ok(WorkerFit::Wrong("its table misstates its size"));
+        }
         fit.map_err(|error| self.files.explain_failure(&pinned, pinned.cause_of(error)))
     }
 
@@ -110,4 +143,17 @@ impl FileOpener {
     pub(super) async fn prefetch(&self, file: &PartitionedFile) {
         let _ = self.pin(file).fill_cache().await;
     }
+}
+
+/// The last range of a file that has been split goes on to its true end.
+fn with_size(mut file: PartitionedFile, size: u64) -> PartitionedFile {
+    let stated = std::mem::replace(&mut file.object_meta.size, size);
+    if let Some(range) = file
+        .range
+        .as_mut()
+        .filter(|range| range.end >= stated.cast_signed())
+    {
+        range.end = range.end.max(size.cast_signed());
+    }
+    file
 }

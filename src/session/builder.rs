@@ -23,7 +23,7 @@ use crate::rule::{DynamicPartitionPruning, find_scan};
 use crate::scan::OpenFiles;
 use crate::settings::DppOptions;
 use crate::sql::{CompareByMeaning, Definitions, PreparedStatements, install_strict_sql};
-use crate::table::PartitionsFunction;
+use crate::table::InquiryFunction;
 use crate::write::PlanWrites;
 
 /// Installs dynamic partition pruning while a session is built.
@@ -144,14 +144,13 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         install_table_factories(self.table_factories().get_or_insert_default());
         install_arrow_format(self.file_formats().get_or_insert_default());
 
-        let function = TableFunction::new(
-            PartitionsFunction::NAME.to_owned(),
-            Arc::new(PartitionsFunction),
-        );
-        let functions = self.table_functions().get_or_insert_default();
-        functions
-            .entry(function.name().to_owned())
-            .or_insert(Arc::new(function));
+        for function in InquiryFunction::ALL {
+            let function = TableFunction::new(function.name.to_owned(), Arc::new(function));
+            let functions = self.table_functions().get_or_insert_default();
+            functions
+                .entry(function.name().to_owned())
+                .or_insert(Arc::new(function));
+        }
         // It must see the types of a comparison before they are coerced.
         let analyzer = &mut self.analyzer().get_or_insert_default().rules;
         if !analyzer

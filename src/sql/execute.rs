@@ -98,12 +98,14 @@ pub(crate) async fn execute_statement(
 
 /// The plan, the statement itself if the session is to keep it, and a state that has its tables.
 async fn open_and_plan(
-    state: &SessionState,
+    session: &SessionState,
     mut statement: Statement,
     variables: Option<Arc<Variables>>,
 ) -> Result<(LogicalPlan, Option<BoundStatement>, SessionState)> {
-    let mut state = state.clone();
+    let mut state = session.clone();
     let tables = open(&mut state, &mut statement).boxed().await?;
+    #[cfg(feature = "catalogs")]
+    super::catalog_views::plan_views(&tables, session, &[]).await?;
     let bound = BoundStatement {
         statement,
         variables,

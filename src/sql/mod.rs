@@ -9,6 +9,8 @@
 //! 5. `execute` carries out a `CREATE` or a `SET`, and returns any other statement as a data frame.
 //! 6. `query` runs that frame, and starts again if a table learns a column or loses a file meanwhile.
 
+#[cfg(feature = "catalogs")]
+mod catalog_views;
 mod chains;
 mod comparisons;
 mod copies;

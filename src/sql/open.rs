@@ -13,11 +13,11 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableF
 use futures::future::try_join_all;
 
 use super::definitions::successor;
-use super::rewrite::{TimeTravel, expand_show, name_versions};
+use super::rewrite::{Earlier, TimeTravel, expand_show, name_versions};
 use super::syntax::visit;
 use crate::catalog::{OpenTable, open_tables, with_unregistered};
 use crate::error::ErrorKind;
-use crate::table::{PartitionedListingTable, PartitionsFunction};
+use crate::table::{InquiryFunction, PartitionedListingTable};
 
 /// Opens the tables of `statement`, and gives `state` a catalog that has them and opens no path by itself.
 pub(super) async fn open(
@@ -48,11 +48,11 @@ pub(super) async fn open(
 /// The tables that `statement` names.
 fn references(state: &SessionState, statement: &Statement) -> Result<Vec<TableReference>> {
     let mut references = state.resolve_table_references(statement)?;
-    let arguments = arguments_of_partitions(statement);
+    let arguments = arguments_of_inquiries(statement);
     references.extend(
         arguments
             .iter()
-            .map(|name| PartitionsFunction::reference(name, state)),
+            .map(|name| InquiryFunction::reference(name, state)),
     );
     references.sort();
     references.dedup();
@@ -78,7 +78,10 @@ async fn earlier_version(
     };
     Ok(OpenTable {
         name: TableReference::bare(travel.name.as_str()),
-        table: Arc::new(table.at_version(state, travel.version).await?),
+        table: Arc::new(match &travel.to {
+            Earlier::Version(version) => table.at_version(state, *version).await?,
+            Earlier::Reference(name) => table.at_reference(state, name).await?,
+        }),
         home: None,
     })
 }
@@ -100,7 +103,7 @@ fn made_or_dropped(statement: &Statement) -> Vec<TableReference> {
         .collect()
 }
 
-fn arguments_of_partitions(statement: &Statement) -> Vec<String> {
+fn arguments_of_inquiries(statement: &Statement) -> Vec<String> {
     struct Names(Vec<String>);
     impl Visitor for Names {
         type Break = ();
@@ -111,9 +114,9 @@ fn arguments_of_partitions(statement: &Statement) -> Vec<String> {
                 args: Some(call),
                 ..
             } = factor
-                && name
-                    .to_string()
-                    .eq_ignore_ascii_case(PartitionsFunction::NAME)
+                && InquiryFunction::ALL
+                    .iter()
+                    .any(|function| name.to_string().eq_ignore_ascii_case(function.name))
                 && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Value(name)))] =
                     &call.args[..]
             {

@@ -1,8 +1,9 @@
-//! The one `TableProvider`, over any index, and what SQL knows of its partitions.
+//! The one `TableProvider`, over any index, and what SQL knows of its partitions and its history.
 
+mod inquiries;
 mod partitions;
 mod provider;
 
-pub(crate) use partitions::PartitionsFunction;
+pub(crate) use inquiries::InquiryFunction;
 pub(crate) use provider::Declaration;
 pub use provider::PartitionedListingTable;

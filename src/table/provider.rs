@@ -1,16 +1,23 @@
 //! The table provider.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraints, Result, not_impl_err, plan_datafusion_err};
+use datafusion::common::{
+    Constraints, Result, not_impl_datafusion_err, not_impl_err, plan_datafusion_err,
+};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::provider_as_source;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::functions::string::expr_fn::rtrim;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, SortExpr, TableProviderFilterPushDown, TableType, ident,
+};
 
 use crate::async_method::async_method;
 use crate::error::ErrorKind;
@@ -45,12 +52,14 @@ use crate::write::TableWrite;
 /// ```
 #[derive(Debug, Clone)]
 pub struct PartitionedListingTable {
-    index: Arc<dyn FileIndex>,
+    pub(super) index: Arc<dyn FileIndex>,
     pub(crate) declaration: Declaration,
     /// The least that any scan wants of its files.
     wanted: Wanted,
     /// Whether the columns end with the two that tell each row's file and position.
     has_row_ids: bool,
+    /// Whether a `char(n)` column gives its trailing spaces.
+    keeps_padding: bool,
     key_origins: KeyOrigins,
     /// Set if an overwrite names its partition. It has the values of that, once they are known.
     pub(crate) named_partition: Option<Vec<Expr>>,
@@ -90,6 +99,7 @@ impl PartitionedListingTable {
             declaration: Declaration::default(),
             wanted: Wanted::Named,
             has_row_ids: false,
+            keeps_padding: false,
             key_origins: vec![],
             named_partition: None,
         }
@@ -127,6 +137,13 @@ impl PartitionedListingTable {
     ) -> Result<Self> {
         self.index
             .at_version(session, version)
+            .await
+            .map(Self::from_index)
+    }
+
+    pub(crate) async fn at_reference(&self, session: &dyn Session, name: &str) -> Result<Self> {
+        self.index
+            .at_reference(session, name)
             .await
             .map(Self::from_index)
     }
@@ -202,6 +219,35 @@ impl PartitionedListingTable {
             .collect()
     }
 
+    /// The table as a view of its stored rows. No statistic of a padded value is then taken for one of the column.
+    fn without_padding(&self) -> Result<LogicalPlan> {
+        let stored = Self {
+            keeps_padding: true,
+            ..self.clone()
+        };
+        let (schema, padded) = (self.schema(), &self.metadata().padded);
+        let columns = schema.fields().iter().map(|field| match field.name() {
+            name if padded.contains(name) => rtrim(vec![ident(name)]).alias(name),
+            name => ident(name),
+        });
+        LogicalPlanBuilder::scan("stored", provider_as_source(Arc::new(stored)), None)?
+            .project(columns)?
+            .build()
+    }
+
+    fn check_readable(&self, projection: &[usize]) -> Result<()> {
+        let (table, schema) = (self.metadata(), self.schema());
+        let is_read = |name: &String| projection.iter().any(|at| schema.field(*at).name() == name);
+        let Some((name, obstacle)) = table.unreadable.iter().find(|(name, _)| is_read(name)) else {
+            return Ok(());
+        };
+        let location = &table.location;
+        let cause = not_impl_datafusion_err!(
+            "Column '{name}' of {location} has {obstacle}. Leave it out, as with * EXCLUDE (\"{name}\")"
+        );
+        Err(ErrorKind::Unsupported.at(location, cause))
+    }
+
     async fn plan_scan(
         &self,
         session: &dyn Session,
@@ -211,6 +257,7 @@ impl PartitionedListingTable {
     ) -> Result<Plan> {
         let all = Vec::from_iter(0..self.schema().fields().len());
         let projection = projection.unwrap_or(&all);
+        self.check_readable(projection)?;
         let wanted = match self.wanted {
             Wanted::Named if projection.len() == all.len() => Wanted::EveryColumn,
             wanted => wanted,
@@ -267,6 +314,11 @@ impl TableProvider for PartitionedListingTable {
 
     fn get_table_definition(&self) -> Option<&str> {
         self.declaration.sql.as_deref()
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        let is_padded = !self.keeps_padding && !self.metadata().padded.is_empty();
+        is_padded.then(|| self.without_padding().ok().map(Cow::Owned))?
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {

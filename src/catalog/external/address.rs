@@ -11,19 +11,20 @@ use url::Url;
 use super::glue::Glue;
 use super::metastore::Metastore;
 use super::rest::Rest;
+use super::rest_login::HEADER;
 use super::schemas::WithDatabases;
 use super::service::Connected;
 use crate::io::CloudStores;
 
-const SECRET_OPTIONS: [&str; 2] = ["token", "credential"];
+const SECRET_OPTIONS: [&str; 3] = ["token", "credential", "header.authorization"];
 
 /// A catalog of tables, for [`attach_catalog`](crate::SessionContextExt::attach_catalog).
 ///
 /// | URL | catalog | options |
 /// | --- | --- | --- |
-/// | `glue://`, or `glue://<account id>` | AWS Glue | `region`, `endpoint` |
+/// | `glue://`, `glue://<account id>` or `glue://<account id>:<catalog>` | AWS Glue | `region`, `endpoint` |
 /// | `thrift://<host>:9083` | a Hive Metastore | |
-/// | `https://…`, `http://…` | Iceberg's REST protocol | `warehouse`, `prefix`, `token`, `credential`, `scope`, `oauth2-server-uri` |
+/// | `https://…`, `http://…` | Iceberg's REST protocol | `warehouse`, `prefix`, `token`, `credential`, `scope`, `oauth2-server-uri`, `sigv4`, `signing-name`, `signing-region`, `header.<name>` |
 ///
 /// An option can also come from a variable such as `DPP_CATALOG_TOKEN` or, unless it is a secret, from the URL's query.
 ///
@@ -46,7 +47,17 @@ impl Catalog {
             url.scheme() == "glue"
                 || (url.has_host() && ["thrift", "http", "https"].contains(&url.scheme()))
         };
-        let mut url = Url::parse(url).ok().filter(known).ok_or_else(|| {
+        // In Glue's own spelling, a catalog's name stands where a URL has its port.
+        let url = match url
+            .strip_prefix("glue://")
+            .and_then(|rest| rest.split_once(':'))
+        {
+            Some((account, catalog)) if account.bytes().all(|c| c.is_ascii_digit()) => {
+                format!("glue://{account}/{catalog}")
+            }
+            _ => url.to_owned(),
+        };
+        let mut url = Url::parse(&url).ok().filter(known).ok_or_else(|| {
             plan_datafusion_err!(
                 "A catalog's URL must be glue://, thrift://HOST:PORT or https://HOST/PATH"
             )
@@ -67,17 +78,14 @@ impl Catalog {
             options: BTreeMap::new(),
             stores: Arc::default(),
         };
-        for key in catalog.known_options() {
-            let variable = std::env::var(format!(
-                "DPP_CATALOG_{}",
-                key.to_uppercase().replace('-', "_")
-            ));
-            catalog.options.extend(
-                variable
-                    .ok()
-                    .filter(|value| !value.is_empty())
-                    .map(|value| ((*key).to_owned(), value)),
-            );
+        for (name, value) in std::env::vars_os() {
+            let key = name
+                .to_str()
+                .and_then(|name| name.strip_prefix("DPP_CATALOG_"));
+            let key = key.and_then(|key| catalog.option_named(&key.replacen("HEADER_", HEADER, 1)));
+            catalog
+                .options
+                .extend(key.zip(value.into_string().ok().filter(|value| !value.is_empty())));
         }
         query
             .into_iter()
@@ -88,13 +96,13 @@ impl Catalog {
 
     /// Sets an option, which wins over its variable. Fails if this kind of catalog has none of that name.
     pub fn with_option(mut self, key: &str, value: impl Into<String>) -> Result<Self> {
-        let (name, known) = (key.to_lowercase().replace('_', "-"), self.known_options());
-        if !known.contains(&name.as_str()) {
+        let Some(name) = self.option_named(key) else {
             return plan_err!(
-                "The catalog {} has no option '{key}'. Its options are {known:?}",
-                self.url
+                "The catalog {} has no option '{key}'. Its options are {:?}",
+                self.url,
+                self.known_options()
             );
-        }
+        };
         self.options.insert(name, value.into());
         Ok(self)
     }
@@ -104,6 +112,16 @@ impl Catalog {
     pub fn with_stores(mut self, stores: Arc<CloudStores>) -> Self {
         self.stores = stores;
         self
+    }
+
+    fn option_named(&self, key: &str) -> Option<String> {
+        let name = key.to_lowercase().replace('_', "-");
+        let kind = if name.starts_with(HEADER) {
+            "header.<name>"
+        } else {
+            &name
+        };
+        self.known_options().contains(&kind).then_some(name)
     }
 
     fn known_options(&self) -> &'static [&'static str] {
@@ -117,6 +135,10 @@ impl Catalog {
                 "credential",
                 "scope",
                 "oauth2-server-uri",
+                "sigv4",
+                "signing-name",
+                "signing-region",
+                "header.<name>",
             ],
         }
     }

@@ -18,6 +18,7 @@ use super::glue_filter::expressions;
 use super::hive_table::{Partition, Partitions, Table};
 use super::http::{Http, Reply};
 use super::service::{Service, TableName};
+use super::view::CatalogView;
 use crate::error::{ErrorKind, is_transient};
 use crate::index::FileIndex;
 use crate::index::{RegisteredPartition, Registry};
@@ -33,8 +34,8 @@ pub(super) struct Glue {
     http: Http,
     endpoint: String,
     region: String,
-    /// The account whose catalog it is, unless that is the caller's own.
-    account: Option<String>,
+    /// Unless it is the caller's own catalog: an account, and perhaps a catalog within it.
+    catalog_id: Option<String>,
     credentials: AwsCredentialProvider,
 }
 
@@ -69,7 +70,7 @@ impl Glue {
         options: &BTreeMap<String, String>,
         stores: &CloudStores,
     ) -> Result<Self> {
-        let login = stores.aws_login().await?;
+        let login = stores.signing_login().await?;
         let endpoint = options
             .get("endpoint")
             .cloned()
@@ -92,12 +93,20 @@ impl Glue {
         {
             return plan_err!("Glue's endpoint or region is not valid");
         }
+        let parts = [
+            url.host_str().unwrap_or_default(),
+            url.path().trim_matches('/'),
+        ]
+        .into_iter();
         Ok(Self {
             http: Http::new(&endpoint, login.client_options(), stores.secrets())?,
-            account: url
-                .host_str()
-                .filter(|host| !host.is_empty())
-                .map(str::to_owned),
+            catalog_id: Some(
+                parts
+                    .filter(|part| !part.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(":"),
+            )
+            .filter(|id| !id.is_empty()),
             credentials: login.credentials()?,
             endpoint,
             region,
@@ -105,8 +114,8 @@ impl Glue {
     }
 
     async fn call(&self, action: &str, mut arguments: Json) -> Result<Reply> {
-        if let Some(account) = &self.account {
-            arguments["CatalogId"] = json!(account);
+        if let Some(id) = &self.catalog_id {
+            arguments["CatalogId"] = json!(id);
         }
         let mut request = http::Request::post(&self.endpoint)
             .header("content-type", "application/x-amz-json-1.1")
@@ -142,11 +151,16 @@ impl Glue {
     }
 
     /// Most pruned scans need one page. A longer list is asked for again, in segments that come concurrently.
-    async fn partitions(&self, name: &TableName, expression: String) -> Result<Vec<Partition>> {
+    async fn partitions(
+        &self,
+        name: &TableName,
+        table: &Table,
+        expression: String,
+    ) -> Result<Vec<Partition>> {
         let mut arguments = json!({
             "DatabaseName": name.database,
             "TableName": name.table,
-            "ExcludeColumnSchema": true,
+            "ExcludeColumnSchema": !table.goes_by_position(),
             "MaxResults": PARTITIONS_IN_A_PAGE,
         });
         if !expression.is_empty() {
@@ -209,6 +223,10 @@ impl Service for Glue {
         }
     }
 
+    fn view(name: &TableName, table: &Table) -> Result<Option<CatalogView>> {
+        CatalogView::of(name, table)
+    }
+
     async fn open(
         self: Arc<Self>,
         name: &TableName,
@@ -229,7 +247,7 @@ impl Registry for Partitions<Glue> {
         let expressions = expressions(&self.table.partition_keys, filter);
         let is_filtered = expressions.iter().any(|expression| !expression.is_empty());
         let each = stream::iter(expressions)
-            .map(|expression| self.service.partitions(&self.name, expression));
+            .map(|expression| self.service.partitions(&self.name, &self.table, expression));
         let mut partitions = match each.buffered(CONCURRENT_EXPRESSIONS).try_concat().await {
             // Glue refuses an expression if a key's name is a reserved word, or a value does not fit its type.
             Err(error)
@@ -237,7 +255,9 @@ impl Registry for Partitions<Glue> {
                     && ErrorKind::of(&error) == Some(ErrorKind::Store)
                     && !is_transient(&error) =>
             {
-                self.service.partitions(&self.name, String::new()).await?
+                self.service
+                    .partitions(&self.name, &self.table, String::new())
+                    .await?
             }
             partitions => partitions?,
         };

@@ -43,7 +43,7 @@ pub(super) struct Reply {
     sent: Vec<String>,
     /// The name of the error, and its explanation.
     pub(super) code: String,
-    message: String,
+    pub(super) message: String,
 }
 
 impl Http {
@@ -175,9 +175,17 @@ impl Http {
 
 impl Reply {
     fn is_busy(&self) -> bool {
-        matches!(self.status.as_u16(), 429 | 500 | 502..=504)
-            || ["Throttl", "OperationTimeout"]
-                .iter()
-                .any(|word| self.code.contains(word))
+        matches!(self.status.as_u16(), 408 | 429 | 500 | 502..=504)
+            || [
+                "Throttl",
+                "OperationTimeout",
+                "Retryable",
+                "InternalService",
+                "TooManyRequests",
+                "RequestLimitExceeded",
+                "ServiceUnavailable",
+            ]
+            .iter()
+            .any(|word| self.code.contains(word))
     }
 }

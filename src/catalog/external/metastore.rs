@@ -6,9 +6,11 @@
 use std::collections::HashMap;
 use std::io::ErrorKind::{ConnectionRefused, InvalidData, InvalidInput};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
+use datafusion::common::instant::Instant;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use percent_encoding::percent_decode_str;
@@ -18,15 +20,21 @@ use serde_json::Value as Json;
 use url::Url;
 
 use super::hive_table::{Partitions, Table};
-use super::service::{Service, TableName, catalog_error, within_deadline};
+use super::service::{DEADLINE, Service, TableName, catalog_error, within_deadline};
 use super::thrift::Argument::{self, Short, Struct, Text, Texts};
 use super::thrift::call;
+use super::view::CatalogView;
 use crate::error::table_changed;
 use crate::index::FileIndex;
 use crate::index::{DEFAULT_PARTITION, Details, RegisteredPartition, Registry};
 use crate::scan::PartitionFilter;
 
 const DEFAULT_PORT: u16 = 9083;
+const PAUSES: [Duration; 3] = [
+    Duration::from_millis(50),
+    Duration::from_millis(200),
+    Duration::from_millis(800),
+];
 /// The field of `get_table_req`'s result that holds a `NoSuchObjectException`.
 const NO_SUCH_TABLE: &str = "2";
 
@@ -50,8 +58,20 @@ impl Metastore {
     }
 
     async fn call(&self, method: &'static str, arguments: Vec<Argument>) -> Result<Json> {
-        let host = self.host.clone();
-        let calling = SpawnedTask::spawn_blocking(move || call(&host, method, arguments));
+        let (host, arguments, start) = (self.host.clone(), Struct(arguments), Instant::now());
+        let calling = SpawnedTask::spawn_blocking(move || {
+            // Each call only reads, so one whose connection is dropped can be made again.
+            let attempt = || call(&host, method, &arguments);
+            PAUSES
+                .iter()
+                .fold(attempt(), |outcome, pause| match outcome {
+                    Err(thrift::Error::Transport(_)) if start.elapsed() < DEADLINE / 2 => {
+                        std::thread::sleep(*pause);
+                        attempt()
+                    }
+                    outcome => outcome,
+                })
+        });
         let outcome = async {
             calling
                 .join()
@@ -134,6 +154,10 @@ impl Service for Metastore {
             Some(_) => Ok(None),
             None => Ok(Some(self.value_of::<Found>(result)?.table)),
         }
+    }
+
+    fn view(name: &TableName, table: &Table) -> Result<Option<CatalogView>> {
+        CatalogView::of(name, table)
     }
 
     async fn open(

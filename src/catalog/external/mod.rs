@@ -11,10 +11,15 @@ mod hive_types;
 mod http;
 mod metastore;
 mod rest;
+mod rest_login;
 mod schemas;
 mod service;
+mod spark;
 mod thrift;
+mod vended;
+mod view;
 
 pub use address::Catalog;
 pub(crate) use address::attach_catalog;
-pub(super) use schemas::WithDatabases;
+pub(crate) use schemas::WithDatabases;
+pub(crate) use view::{CatalogView, ViewDialect};

@@ -1,40 +1,35 @@
 //! Iceberg's REST protocol.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::common::{Result, not_impl_err, plan_datafusion_err};
+use futures::FutureExt;
 use http::StatusCode;
-use object_store::ClientOptions;
-use object_store::client::HttpRequestBody;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use url::{Url, form_urlencoded};
+use url::Url;
 
-use super::http::{Http, Reply};
+use super::hive_table::Properties;
+use super::rest_login::{HEADER, Login};
 use super::service::{Service, TableName};
+use super::vended::{Grant, StorageCredential, VendedStores};
 use crate::index::FileIndex;
 use crate::index::open_described_iceberg;
-use crate::io::{CloudStores, Location, Renewed, Secrets};
-
-type Properties = BTreeMap<String, String>;
-
-/// What stands between the levels of a namespace.
-const LEVEL_SEPARATOR: &str = "\u{1f}";
+use crate::io::{CloudStores, Location};
 
 pub(super) struct Rest {
-    http: Arc<Http>,
-    /// It ends in `v1` and, once that is known, the catalog's prefix.
+    login: Login,
+    /// It ends in `v1` and the catalog's prefix.
     base: Url,
-    options: Properties,
-    token: Renewed<String, Arc<DataFusionError>>,
-    token_url: String,
+    config: Config,
+    /// What stands between the levels of a namespace.
+    separator: String,
     /// The namespaces at the top, in whose names a dot divides nothing.
     top_level: Mutex<Vec<String>>,
     stores: Arc<CloudStores>,
@@ -46,18 +41,19 @@ impl fmt::Debug for Rest {
     }
 }
 
+/// The catalog's settings for its clients: those that yield to the user's, and those that do not.
+#[derive(Deserialize)]
+struct Config {
+    defaults: Option<Properties>,
+    overrides: Option<Properties>,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct LoadedTable {
     metadata: Box<RawValue>,
     config: Option<Properties>,
     storage_credentials: Option<Vec<StorageCredential>>,
-}
-
-#[derive(Deserialize, PartialEq)]
-struct StorageCredential {
-    prefix: String,
-    config: Properties,
 }
 
 impl PartialEq for LoadedTable {
@@ -102,126 +98,87 @@ impl Rest {
         options: Properties,
         stores: Arc<CloudStores>,
     ) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Config {
-            defaults: Option<Properties>,
-            overrides: Option<Properties>,
-        }
-        let client_secret = options.get("credential").map(|both| {
-            both.split_once(':')
-                .map_or(both.as_str(), |(_, secret)| secret)
-        });
-        let secrets = client_secret
-            .into_iter()
-            .chain(options.get("token").map(String::as_str));
-        let secrets = Secrets::among(&Vec::from_iter(
-            secrets.map(|secret| ("secret".to_owned(), secret.to_owned())),
-        ));
-        let base = below(&url, ["v1"]);
-        let mut rest = Self {
-            http: Arc::new(Http::new(url.as_str(), ClientOptions::new(), secrets)?),
-            token_url: options
-                .get("oauth2-server-uri")
-                .cloned()
-                .unwrap_or_else(|| below(&base, ["oauth", "tokens"]).into()),
-            token: Renewed::default(),
-            top_level: Mutex::default(),
-            base,
+        let mut login = Login::at(
+            &url,
+            below(&url, ["v1", "oauth", "tokens"]),
             options,
-            stores,
-        };
-        let mut url = below(&rest.base, ["config"]);
-        if let Some(warehouse) = rest.options.get("warehouse") {
-            url.query_pairs_mut().append_pair("warehouse", warehouse);
+            &stores,
+        )
+        .await?;
+        let mut settings = below(&url, ["v1", "config"]);
+        if let Some(warehouse) = login.options.get("warehouse") {
+            settings
+                .query_pairs_mut()
+                .append_pair("warehouse", warehouse);
         }
-        let Config {
-            defaults,
-            overrides,
-        } = rest.http.parse(&rest.get(url).await?)?;
-        let sources = [overrides.as_ref(), Some(&rest.options), defaults.as_ref()]
+        let config: Config = login.http.parse(&login.get(&settings, false).await?)?;
+        let layers = [
+            config.defaults.as_ref(),
+            Some(&login.options),
+            config.overrides.as_ref(),
+        ];
+        let all = layers
             .into_iter()
-            .flatten();
-        // The prefix is a piece of a URL, and so escaped already.
-        let prefix = sources
-            .filter_map(|source| source.get("prefix"))
-            .find(|prefix| !prefix.is_empty());
-        let path = format!(
-            "{}/{}",
-            rest.base.path(),
-            prefix.map_or("", |prefix| prefix.trim_matches('/'))
+            .flatten()
+            .flatten()
+            .filter(|(_, value)| !value.is_empty());
+        let all =
+            Properties::from_iter(all.map(|(key, value)| (key.to_lowercase(), value.clone())));
+        login.options.extend(
+            all.clone()
+                .into_iter()
+                .filter(|(key, _)| key.starts_with(HEADER)),
         );
-        rest.base.set_path(&path);
-        Ok(rest)
+
+        // A catalog may send its clients elsewhere, but not out of TLS.
+        let moved = config
+            .overrides
+            .as_ref()
+            .and_then(|overrides| Url::parse(overrides.get("uri")?).ok());
+        let moved =
+            moved.filter(|moved| moved.scheme() == url.scheme() && moved.password().is_none());
+        let mut base = below(&moved.unwrap_or(url), ["v1"]);
+        // The prefix and the separator are pieces of a URL, and so escaped already.
+        base.set_path(&format!(
+            "{}/{}",
+            base.path(),
+            all.get("prefix")
+                .map_or("", |prefix| prefix.trim_matches('/'))
+        ));
+        let separator =
+            percent_decode_str(all.get("namespace-separator").map_or("%1F", String::as_str));
+        Ok(Self {
+            separator: separator.decode_utf8_lossy().into_owned(),
+            top_level: Mutex::default(),
+            login,
+            base,
+            config,
+            stores,
+        })
     }
 
-    async fn token(&self) -> Result<Option<String>> {
-        #[derive(Deserialize)]
-        struct Granted {
-            access_token: String,
-            expires_in: Option<u64>,
+    /// What the catalog hands out for the stores of `table`.
+    fn grant(&self, table: &LoadedTable) -> Grant {
+        let layers = [&self.config.overrides, &table.config]
+            .into_iter()
+            .flatten()
+            .flatten();
+        Grant {
+            defaults: self.config.defaults.clone().unwrap_or_default(),
+            config: layers
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+            credentials: table.storage_credentials.clone().unwrap_or_default(),
         }
-        let Some(credential) = self.options.get("credential") else {
-            return Ok(self
-                .options
-                .get("token")
-                .map(|token| token.trim().to_owned()));
-        };
-        let ask = || {
-            let (id, secret) = credential
-                .trim()
-                .split_once(':')
-                .unwrap_or(("", credential));
-            let scope = self.options.get("scope").map_or("catalog", String::as_str);
-            let pairs = [
-                ("grant_type", "client_credentials"),
-                ("client_id", id),
-                ("client_secret", secret),
-                ("scope", scope),
-            ];
-            let form = form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(pairs.iter().filter(|(_, v)| !v.is_empty()))
-                .finish();
-            let request = http::Request::post(&self.token_url)
-                .header("content-type", "application/x-www-form-urlencoded")
-                .body(form.into());
-            let http = Arc::clone(&self.http);
-            async move {
-                let reply = http
-                    .send(request.map_err(|error| http.invalid_request(error))?)
-                    .await?;
-                let granted: Granted = http.parse(&reply)?;
-                Ok((
-                    granted.access_token,
-                    granted.expires_in.map(Duration::from_secs),
-                ))
-            }
-        };
-        self.token
-            .get(ask)
-            .await
-            .map(Some)
-            .map_err(DataFusionError::Shared)
-    }
-
-    async fn get(&self, url: Url) -> Result<Reply> {
-        let mut request = http::Request::get(url.as_str())
-            .header("x-iceberg-access-delegation", "vended-credentials");
-        if let Some(token) = self.token().await? {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        self.http
-            .send(
-                request
-                    .body(HttpRequestBody::empty())
-                    .map_err(|error| self.http.invalid_request(error))?,
-            )
-            .await
     }
 
     async fn names(&self, url: Url) -> Result<Vec<String>> {
         let (mut names, mut tokens, mut next) = (vec![], HashSet::new(), url.clone());
         loop {
-            let page: Page = self.http.parse(&self.get(next).await?)?;
+            let page: Page = self
+                .login
+                .http
+                .parse(&self.login.get(&next, false).await?)?;
             names.extend(
                 page.namespaces
                     .into_iter()
@@ -237,7 +194,7 @@ impl Rest {
             next = url.clone();
             match page.next_page_token.filter(|token| !token.is_empty()) {
                 Some(token) if !tokens.insert(token.clone()) => {
-                    return Err(self.http.endless_pages());
+                    return Err(self.login.http.endless_pages());
                 }
                 Some(token) => next.query_pairs_mut().append_pair("pageToken", &token),
                 None => return Ok(names),
@@ -247,7 +204,7 @@ impl Rest {
 
     fn tables_of(&self, database: &str) -> Url {
         let is_at_top = self.top_level.lock().iter().any(|known| known == database);
-        let namespace = database.replace('.', if is_at_top { "." } else { LEVEL_SEPARATOR });
+        let namespace = database.replace('.', if is_at_top { "." } else { &self.separator });
         below(&self.base, ["namespaces", &namespace, "tables"])
     }
 }
@@ -267,23 +224,46 @@ impl Service for Rest {
     }
 
     async fn definition(&self, name: &TableName) -> Result<Option<LoadedTable>> {
-        let reply = self
-            .get(below(
-                &self.tables_of(&name.database),
-                [name.table.as_str()],
-            ))
-            .await?;
+        let url = below(&self.tables_of(&name.database), [name.table.as_str()]);
+        let mut reply = self.login.get(&url, true).await?;
+        // Some catalogs refuse the table if they have no credentials to hand out with it.
+        if matches!(reply.status.as_u16(), 400 | 403 | 406 | 422 | 501) {
+            reply = self.login.get(&url, false).await?;
+        }
         (reply.status != StatusCode::NOT_FOUND)
-            .then(|| self.http.parse(&reply))
+            .then(|| self.login.http.parse(&reply))
             .transpose()
     }
 
     async fn open(
         self: Arc<Self>,
-        _name: &TableName,
+        name: &TableName,
         table: &LoadedTable,
         session: &dyn Session,
     ) -> Result<Arc<dyn FileIndex>> {
+        let grant = self.grant(table);
+        if grant
+            .get("scan-planning-mode")
+            .is_some_and(|mode| mode.eq_ignore_ascii_case("server"))
+        {
+            return not_impl_err!(
+                "Only its catalog may plan its scans, which may hide rows or columns. Read it with an engine that asks for that"
+            );
+        }
+        let (this, name) = (Arc::downgrade(&self), name.clone());
+        let renew = move || {
+            let (this, name) = (this.upgrade(), name.clone());
+            async move {
+                let gone = || {
+                    plan_datafusion_err!(
+                        "The credentials for {name} have expired, and its catalog no longer has it"
+                    )
+                };
+                let this = this.ok_or_else(gone)?;
+                Ok(this.grant(&this.definition(&name).await?.ok_or_else(gone)?))
+            }
+            .boxed()
+        };
         // The catalog may know its store by a name that only its own network has, so the user's endpoint wins.
         let has_endpoint = self
             .stores
@@ -291,53 +271,15 @@ impl Service for Rest {
             .await
             .is_ok_and(|login| login.endpoint("s3").is_some());
         let locate = |address: &str| {
-            let mut options = table.store_options(address);
-            options.retain(|(key, _)| !has_endpoint || key != "aws_endpoint");
-            let is_needed = options.iter().any(|(key, _)| key != "aws_region");
-            Location::at_address(
+            let stores = VendedStores::of(
                 address,
-                is_needed.then(|| {
-                    Arc::new(self.stores.with_vended(options)) as Arc<dyn ObjectStoreRegistry>
-                }),
-            )
+                grant,
+                Box::new(renew),
+                Arc::clone(&self.stores),
+                has_endpoint,
+            );
+            Location::at_address(address, stores)
         };
         open_described_iceberg(session, table.metadata.get().as_bytes(), locate).await
-    }
-}
-
-impl LoadedTable {
-    /// What the catalog hands out for the table at `address`, as options of [`CloudStores`].
-    fn store_options(&self, address: &str) -> Vec<(String, String)> {
-        let below_scheme =
-            |address: &str| address.split_once("://").unwrap_or_default().1.to_owned();
-        let credentials = self.storage_credentials.iter().flatten();
-        let covering = credentials.filter(|one| {
-            format!("{}/", below_scheme(address)).starts_with(&below_scheme(&one.prefix))
-        });
-        let closest = covering
-            .max_by_key(|one| one.prefix.len())
-            .map(|one| &one.config);
-        let option = |(key, value): (&String, &String)| {
-            let name = match key.as_str() {
-                "s3.access-key-id" => "aws_access_key_id",
-                "s3.secret-access-key" => "aws_secret_access_key",
-                "s3.session-token" => "aws_session_token",
-                "s3.endpoint" => "aws_endpoint",
-                "s3.region" | "client.region" => "aws_region",
-                "gcs.oauth2.token" => "google_oauth_token",
-                _ if address.contains(&format!("@{}", key.strip_prefix("adls.sas-token.")?)) => {
-                    "azure_storage_sas_token"
-                }
-                _ => return None,
-            };
-            (!value.is_empty() && !value.contains(char::is_control))
-                .then(|| (name.to_owned(), value.clone()))
-        };
-        self.config
-            .iter()
-            .chain(closest)
-            .flatten()
-            .filter_map(option)
-            .collect()
     }
 }

@@ -1,7 +1,6 @@
 //! A catalog's databases, as further schemas of the session's default catalog.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io;
 use std::sync::Arc;
 
 use datafusion::catalog::{
@@ -23,7 +22,7 @@ use crate::catalog::listing::Listing;
 use crate::catalog::paths::{looks_like_a_path, named_tables};
 use crate::catalog::unopened::UnopenedTable;
 use crate::catalog::weak_session::WeakSession;
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, is_denied};
 use crate::plan::Provider;
 
 const CONCURRENT_LISTINGS: usize = 8;
@@ -46,7 +45,7 @@ struct Fetched {
 }
 
 #[derive(Debug, Clone)]
-pub(in crate::catalog) struct WithDatabases {
+pub(crate) struct WithDatabases {
     /// The catalog that was here before. Its schemas win over databases of the same names.
     local: Arc<dyn CatalogProvider>,
     attached: Arc<Attached>,
@@ -125,7 +124,7 @@ impl WithDatabases {
                 .any(|name| name.database == database)
     }
 
-    pub(in crate::catalog) fn is_asked_for(table: &TableReference, state: &SessionState) -> bool {
+    pub(crate) fn is_asked_for(table: &TableReference, state: &SessionState) -> bool {
         Self::of(state).is_some_and(|this| this.name_of(table, state).is_some())
     }
 
@@ -199,10 +198,6 @@ impl WithDatabases {
         );
         Ok(Arc::new(copy))
     }
-}
-
-fn is_denied(error: &DataFusionError) -> bool {
-    matches!(error.find_root(), DataFusionError::IoError(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
 }
 
 fn read_only(database: &str) -> DataFusionError {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use parking_lot::Mutex;
 
+use super::view::CatalogView;
 use crate::error::{ErrorKind, TableError, with_path};
 use crate::index::{Definitions, FileIndex, Followed};
 use crate::plan::Provider;
@@ -41,6 +42,11 @@ pub(super) trait Service: Debug + Send + Sync + 'static {
 
     /// `None` if there is no such table or database.
     async fn definition(&self, name: &TableName) -> Result<Option<Self::Definition>>;
+
+    /// The view that a definition stands for, unless it is a table's.
+    fn view(_name: &TableName, _definition: &Self::Definition) -> Result<Option<CatalogView>> {
+        Ok(None)
+    }
 
     async fn open(
         self: Arc<Self>,
@@ -127,14 +133,26 @@ impl<S: Service> Tables for Connected<S> {
         let is_missing = |error: &TableError| {
             error.kind() == ErrorKind::TableNotFound && error.path() == name.to_string()
         };
-        match followed.index(session).await {
+        let definition = match followed.definition(session).await {
             Err(error) if TableError::of(&error).is_some_and(is_missing) => {
                 self.followed.lock().remove(&name);
-                Ok(None)
+                return Ok(None);
             }
-            index => Ok(Some(Arc::new(PartitionedListingTable::from_index(index?)))),
-        }
+            definition => definition?,
+        };
+        Ok(Some(
+            match S::view(&name, &definition).map_err(|error| cannot_open(&name, error))? {
+                Some(view) => Arc::new(view),
+                None => Arc::new(PartitionedListingTable::from_index(
+                    followed.index(session).await?,
+                )),
+            },
+        ))
     }
+}
+
+fn cannot_open(name: &TableName, error: DataFusionError) -> DataFusionError {
+    with_path(error, name).context(format!("Cannot open {name}"))
 }
 
 #[derive(Debug)]
@@ -161,11 +179,12 @@ impl<S: Service> Definitions for Entry<S> {
         definition: &S::Definition,
         session: &dyn Session,
     ) -> Result<Arc<dyn FileIndex>> {
+        if S::view(&self.name, definition)?.is_some() {
+            return plan_err!("{} has become a view. Run the statement again", self.name);
+        }
         let opened = Arc::clone(&self.service)
             .open(&self.name, definition, session)
             .await;
-        opened.map_err(|error| {
-            with_path(error, &self.name).context(format!("Cannot open {}", self.name))
-        })
+        opened.map_err(|error| cannot_open(&self.name, error))
     }
 }

@@ -27,11 +27,11 @@ pub(super) enum Argument {
 }
 
 /// The result of `method`, in which field 0 is the value and any other an exception. It blocks.
-pub(super) fn call(host: &str, method: &str, arguments: Vec<Argument>) -> Result<Json> {
+pub(super) fn call(host: &str, method: &str, arguments: &Argument) -> Result<Json> {
     let mut request = vec![];
     let mut output = TBinaryOutputProtocol::new(&mut request, true);
     output.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 1))?;
-    write(&mut output, &Argument::Struct(arguments))?;
+    write(&mut output, arguments)?;
 
     let mut outcome = Err(std::io::ErrorKind::AddrNotAvailable.into());
     for address in host.to_socket_addrs()? {

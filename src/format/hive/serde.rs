@@ -49,9 +49,9 @@ impl Serde {
                     ignores_case,
                     is_on(properties, "dots.in.keys"),
                 );
-                Self::Json(Arc::new(
-                    keys.ok_or("two 'mapping.' properties for one key")?,
-                ))
+                let mut keys = keys.ok_or("two 'mapping.' properties for one key")?;
+                keys.ignores_malformed = is_on(properties, "ignore.malformed.json");
+                Self::Json(Arc::new(keys))
             }
             ("OrcSerde", _) => return Err("ORC files".to_owned()),
             _ => {

@@ -9,6 +9,8 @@ pub(crate) struct HiveKeys {
     columns: BTreeMap<String, String>,
     ignores_case: bool,
     replaces_dots: bool,
+    /// Whether a line that is no record is a row of NULLs.
+    pub(crate) ignores_malformed: bool,
 }
 
 impl HiveKeys {
@@ -35,6 +37,7 @@ impl HiveKeys {
             columns,
             ignores_case,
             replaces_dots,
+            ignores_malformed: false,
         })
     }
 

@@ -10,6 +10,7 @@ use datafusion::datasource::listing::FileRange;
 use datafusion_datasource_json::utils::JsonArrayToNdjsonReader;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 
 use super::check::Check;
 use crate::format::text::{Chunks, TextFile};
@@ -51,6 +52,30 @@ impl Pieces {
             lines: (starts_file && !is_array).then_some(0),
             is_plain,
             is_array,
+            compression,
+        })
+    }
+
+    /// Each line is a record, and a malformed one has no keys.
+    pub(super) async fn open_ignoring_malformed(
+        file: &Arc<PinnedFile>,
+        range: Option<&FileRange>,
+    ) -> Result<Self> {
+        let text = TextFile::open(file).await?;
+        let compression = text.compression;
+        let chunks = match range {
+            Some(range) if !compression.is_compressed() && !text.has_byte_order_mark => {
+                TextFile::lines_in(file, range, b'\n').await?
+            }
+            Some(range) if range.start > 0 => stream::empty().boxed(),
+            _ => text.into_chunks(),
+        };
+        Ok(Self {
+            chunks: Some(with_malformed_emptied(chunks)),
+            buffer: BytesMut::new(),
+            lines: range.is_none_or(|range| range.start == 0).then_some(0),
+            is_plain: false,
+            is_array: false,
             compression,
         })
     }
@@ -101,6 +126,36 @@ impl Pieces {
             )
         }
     }
+}
+
+/// Puts `{}` in place of each line that is no object, or is cut short. A line with a lesser fault, such as single
+/// quotes, stays an error, since Athena would find values in it.
+fn with_malformed_emptied(chunks: Chunks) -> Chunks {
+    let is_malformed = |line: &[u8]| match line.trim_ascii() {
+        [] => false,
+        record @ [b'{', ..] => {
+            serde_json::from_slice::<IgnoredAny>(record).is_err_and(|error| error.is_eof())
+        }
+        _ => true,
+    };
+    let mut rest = BytesMut::new();
+    let mend = move |chunk: Result<Bytes>| {
+        let chunk = chunk?;
+        let end = chunk
+            .iter()
+            .rposition(|c| *c == b'\n')
+            .map_or(0, |at| rest.len() + at + 1);
+        rest.extend_from_slice(&chunk);
+        let whole = rest.split_to(end);
+        let lines = whole
+            .split_inclusive(|c| *c == b'\n')
+            .map(|line| if is_malformed(line) { b"{}\n" } else { line });
+        Ok(Vec::from_iter(lines).concat().into())
+    };
+    chunks
+        .chain(stream::iter([Ok(Bytes::from("\n"))]))
+        .map(mend)
+        .boxed()
 }
 
 /// The input of DataFusion's converter, which cannot wait for more. It stops when this is empty, and keeps its place.

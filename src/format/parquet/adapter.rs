@@ -17,13 +17,13 @@ use datafusion::physical_expr_adapter::{
 use super::calendar::LegacyCalendar;
 use super::conform::Conversion;
 use super::defaults::Defaults;
-use super::widening::{check_readable, needs_own_cast};
+use super::widening::{Types, check_not_shredded, check_readable, needs_own_cast};
 use crate::format::schema::{check_none_is_new, children, find_field};
 
 #[derive(Debug, Clone)]
 pub(super) struct ByNameAdapterFactory {
     pub(super) table: TableSchema,
-    pub(super) is_inferred: bool,
+    pub(super) types: Types,
     pub(super) takes_every_column: bool,
     pub(super) defaults: Defaults,
 }
@@ -40,9 +40,14 @@ impl ByNameAdapterFactory {
                 .get(position)
                 .filter(|f| f.name() == wanted.name());
             let found = in_place.map(|stored| (position, stored));
-            let Some((at, stored)) = found.or_else(|| find_field(physical, wanted.name(), logical))
+            let found = found.or_else(|| find_field(physical, wanted.name(), logical));
+            let Some((at, stored)) =
+                found.filter(|_| !self.defaults.overriding.contains(wanted.name()))
             else {
-                let default = self.defaults.0.get(std::slice::from_ref(wanted.name()));
+                let default = self
+                    .defaults
+                    .values
+                    .get(std::slice::from_ref(wanted.name()));
                 absent.extend(default.map(|value| (wanted.name().clone(), value.clone())));
                 continue;
             };
@@ -51,7 +56,7 @@ impl ByNameAdapterFactory {
             let is_legacy = calendar.affects(file);
             if is_legacy || table != file || stored.name() != wanted.name() {
                 let is_converted = is_legacy
-                    || needs_own_cast(table, file, self.is_inferred)
+                    || needs_own_cast(table, file, self.types)
                     || self.defaults.are_within(wanted.name());
                 columns.push(Difference {
                     at,
@@ -59,20 +64,23 @@ impl ByNameAdapterFactory {
                     stored: Arc::clone(stored),
                     conversion: is_converted.then(|| Conversion {
                         wanted: Arc::clone(wanted),
-                        is_inferred: self.is_inferred,
+                        types: self.types,
                         calendar,
                         defaults: self.defaults.clone(),
                     }),
                 });
             }
         }
-        if self.is_inferred && self.takes_every_column && matched < physical.fields().len() {
+        if self.types == Types::Inferred
+            && self.takes_every_column
+            && matched < physical.fields().len()
+        {
             check_none_is_new(physical, &self.table)?;
         }
         Ok(Differences {
             columns,
             absent,
-            is_inferred: self.is_inferred,
+            types: self.types,
         })
     }
 }
@@ -105,7 +113,7 @@ pub(super) struct Differences {
     columns: Vec<Difference>,
     /// The defaults of the columns that the file lacks.
     absent: HashMap<String, ScalarValue>,
-    is_inferred: bool,
+    types: Types,
 }
 
 #[derive(Debug)]
@@ -131,6 +139,9 @@ impl Differences {
         };
         // `line['qty']` is not harmed by a new member beside `qty`.
         let (mut table, mut file) = (column.wanted.data_type(), column.stored.data_type());
+        if self.types == Types::Recorded {
+            check_not_shredded(name, table, file)?;
+        }
         for member in members {
             let find = |parent| children(parent).iter().find(|m| m.name() == member);
             match (table, find(table), find(file)) {
@@ -140,7 +151,7 @@ impl Differences {
                 _ => break,
             }
         }
-        check_readable(name, table, file, self.is_inferred)?;
+        check_readable(name, table, file, self.types)?;
         Ok(column.conversion.is_none() && column.stored.name() == name)
     }
 }

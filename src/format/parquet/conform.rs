@@ -7,14 +7,14 @@ use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{cast, cast_with_options, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::Result;
 use datafusion::common::format::DEFAULT_CAST_OPTIONS;
+use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::calendar::LegacyCalendar;
 use super::defaults::Defaults;
-use super::widening::depends_on_values;
+use super::widening::Types;
 use crate::format::schema::{children, is_list, map_children};
 use crate::format::unsampled::unsampled;
 
@@ -22,7 +22,7 @@ use crate::format::unsampled::unsampled;
 #[derive(Debug, Clone)]
 pub(super) struct Conversion {
     pub(super) wanted: FieldRef,
-    pub(super) is_inferred: bool,
+    pub(super) types: Types,
     pub(super) calendar: LegacyCalendar,
     pub(super) defaults: Defaults,
 }
@@ -89,7 +89,7 @@ impl Conversion {
     ) -> Result<ArrayRef> {
         let columns = members.iter().zip(sources).map(|(member, source)| {
             let path = [path, std::slice::from_ref(member.name())].concat();
-            match (source, self.defaults.0.get(&path)) {
+            match (source, self.defaults.values.get(&path)) {
                 (Some(values), _) => self.convert(values, member.data_type(), &path),
                 (None, Some(default)) => Ok(nullif(
                     &default.to_array_of_size(stored.len())?,
@@ -109,19 +109,34 @@ impl Conversion {
     fn leaf(&self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let name = self.wanted.name();
         let values = self.calendar.to_gregorian(values, name)?;
-        if !self.is_inferred || !depends_on_values(to, values.data_type()) {
+        if !self.types.check_values(to, values.data_type()) {
             return Ok(cast_with_options(&values, to, &DEFAULT_CAST_OPTIONS)?);
         }
-        let converted = cast(&values, to)?;
-        let altered = distinct(&values, &cast(&converted, values.data_type())?)?;
-        match altered.values().set_indices().next() {
-            None => Ok(converted),
-            Some(row) => Err(unsampled(format_args!(
-                "Column '{name}' has {}, which {to} cannot hold",
-                array_value_to_string(&values, row)?
-            ))),
+        let (converted, stored) = (cast(&values, to)?, without_zone(&values)?);
+        let altered = distinct(
+            &stored,
+            &cast(&without_zone(&converted)?, stored.data_type())?,
+        )?;
+        let Some(row) = altered.values().set_indices().next() else {
+            return Ok(converted);
+        };
+        let finding = format!(
+            "Column '{name}' has {}, which {to} cannot hold",
+            array_value_to_string(&values, row)?
+        );
+        match self.types {
+            Types::Inferred => Err(unsampled(format_args!("{finding}"))),
+            _ => exec_err!("{finding}. Widen the table's type, or write the file again"),
         }
     }
+}
+
+/// A cast to another zone could shift the times.
+fn without_zone(values: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match values.data_type() {
+        DataType::Timestamp(unit, Some(_)) => cast(values, &DataType::Timestamp(*unit, None))?,
+        _ => Arc::clone(values),
+    })
 }
 
 /// The `lists` or maps with other `items`, as `data_type`.

@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 
-/// The extension of a `PartitionedFile`. The keys are paths of names through structs: `["line", "qty"]`.
-/// Lists add nothing to a path, and maps add `key` or `value`.
+/// The extension of a `PartitionedFile`.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Defaults(pub(crate) Arc<HashMap<Vec<String>, ScalarValue>>);
+pub(crate) struct Defaults {
+    /// The keys are paths of names through structs: `["line", "qty"]`. Lists add nothing to a path, and maps add
+    /// `key` or `value`.
+    pub(crate) values: Arc<HashMap<Vec<String>, ScalarValue>>,
+    /// The columns that have their default even if the file stores them.
+    pub(crate) overriding: Vec<String>,
+}
 
 impl Defaults {
     pub(super) fn are_within(&self, column: &str) -> bool {
-        self.0
+        self.values
             .keys()
             .any(|path| path.len() > 1 && path[0] == column)
     }

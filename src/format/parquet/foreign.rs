@@ -29,6 +29,7 @@ use futures::future::BoxFuture;
 
 use super::calendar::LegacyCalendar;
 use super::conform::Conversion;
+use super::widening::Types;
 use crate::compat::{Reliance, without_false_evidence};
 use crate::plan::{Plan, replace_nodes};
 use crate::prunable::stock_file_scan;
@@ -155,7 +156,7 @@ impl PhysicalExprAdapter for Checked<(Arc<dyn PhysicalExprAdapter>, SchemaRef, L
             let conversion = Conversion {
                 defaults: Default::default(),
                 wanted: Arc::clone(stored),
-                is_inferred: false,
+                types: Types::Declared,
                 calendar: *calendar,
             };
             Ok(Transformed::yes(conversion.of(part, stored.data_type())))

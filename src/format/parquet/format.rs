@@ -24,6 +24,7 @@ use super::evidence::Evidence;
 use super::footers::Footers;
 use super::reader::ParquetReader;
 use super::stored_names::StoredNames;
+use super::widening::Types;
 use crate::compat::{footers_of_version, forget_other_version};
 use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, FileStatistics, Format, FormatKind, Samples, Wanted};
@@ -69,7 +70,7 @@ pub(crate) fn parquet_format(
         stored_names: stored_names.map(Arc::new),
         largest_footer: AtomicUsize::new(0),
         blank_columns: vec![],
-        is_inferred: false,
+        types: Types::Recorded,
     })
 }
 
@@ -81,7 +82,7 @@ struct Parquet {
     largest_footer: AtomicUsize,
     pushes_filters_down: bool,
     stored_names: Option<Arc<StoredNames>>,
-    is_inferred: bool,
+    types: Types,
     blank_columns: Vec<String>,
 }
 
@@ -92,7 +93,11 @@ impl Format for Parquet {
     }
 
     async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
-        self.is_inferred = samples.declared.is_none();
+        self.types = if samples.declared.is_some() {
+            Types::Declared
+        } else {
+            Types::Inferred
+        };
         let runtime = samples.session.runtime_env();
         let forget = |file: &PinnedFile| forget_other_version(runtime, file.object());
         let schema = stock_columns(&self.stock, samples, forget).await?;
@@ -161,7 +166,11 @@ impl Format for Parquet {
         )?;
         let adapter = ByNameAdapterFactory {
             table: config.file_source.table_schema().clone(),
-            is_inferred: wanted.keeps_values(self.is_inferred),
+            types: if wanted == Wanted::Everything {
+                Types::Inferred
+            } else {
+                self.types
+            },
             takes_every_column: wanted >= Wanted::EveryColumn,
             defaults: Defaults::default(),
         };

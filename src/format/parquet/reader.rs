@@ -146,6 +146,16 @@ impl ParquetReader {
     }
 }
 
+/// The statistics in such a file's footer are not those of the values that it gives.
+fn has_overridden_columns(file: &PartitionedFile) -> bool {
+    file.extension::<Defaults>()
+        .is_some_and(|defaults| !defaults.overriding.is_empty())
+}
+
+fn keys_of(file: &PartitionedFile) -> Option<&Arc<KeyFilter>> {
+    file.extension().filter(|_| !has_overridden_columns(file))
+}
+
 #[async_trait]
 impl FileReader for ParquetReader {
     async fn read(&self, mut file: PartitionedFile, pinned: &Arc<PinnedFile>) -> Result<Batches> {
@@ -183,7 +193,10 @@ impl FileReader for ParquetReader {
             return no_columns(schema, live.map_or(rows, |live| live.row_count()));
         }
         file = file.with_extension(Fetch::plan(pinned, &self.footers));
-        if let Some(keys) = file.extension::<Arc<KeyFilter>>() {
+        if has_overridden_columns(&file) {
+            file.statistics = None;
+        }
+        if let Some(keys) = keys_of(&file) {
             let plan = self.access_plan(&file, keys, live, pinned).await?;
             if plan.row_group_index_iter().next().is_none() {
                 return Ok(stream::empty().boxed());
@@ -230,7 +243,7 @@ impl FileReader for ParquetReader {
     }
 
     async fn narrow(&self, file: PartitionedFile, pinned: &PinnedFile) -> Vec<PartitionedFile> {
-        let Some(keys) = file.extension::<Arc<KeyFilter>>().cloned() else {
+        let Some(keys) = keys_of(&file).cloned() else {
             return vec![file];
         };
         // If the footer cannot be read, the file's reader will say why.

@@ -28,8 +28,6 @@ pub(crate) enum StoredNames {
     List(Box<Self>),
     /// The key, and the value.
     Map(Box<[Self; 2]>),
-    /// A `metadata` and a `value`. A file that has shredded it into further members is refused.
-    Variant,
     Leaf,
 }
 
@@ -85,11 +83,6 @@ impl StoredNames {
             }
             (Self::List(item), [repeated]) => within(repeated, std::slice::from_ref(item)),
             (Self::Map(parts), [entry]) if entry.is_group() => within(entry, &parts[..]),
-            (Self::Variant, _) if fields.iter().any(|f| f.name() == "typed_value") => {
-                Err(ParquetError::NYI(format!(
-                    "Column '{name}' is a shredded variant (variantShredding)"
-                )))
-            }
             _ => Ok(fields.to_vec()),
         };
         rebuilt(stored, name, fields?)

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::catalog::Session;
-use datafusion::common::{Result, not_impl_datafusion_err};
+use datafusion::common::{Result, ScalarValue, not_impl_datafusion_err};
 
 use super::transaction::{Intent, KeyOrigins, Transaction};
 use crate::error::ErrorKind;
@@ -20,6 +21,41 @@ pub enum TableVersion {
     Number(u64),
     /// The last version that was committed at or before this time, as in `t TIMESTAMP AS OF '…'`.
     At(SystemTime),
+}
+
+/// What a table format's own records can tell of its table.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Inquiry {
+    History,
+    Partitions,
+}
+
+impl Inquiry {
+    /// The columns of every history.
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
+    pub(crate) fn history() -> Schema {
+        Schema::new(vec![
+            Field::new("version", DataType::Int64, true),
+            Field::new("committed_at", Self::time(), true),
+            Field::new("operation", DataType::Utf8, true),
+            Field::new("is_current", DataType::Boolean, true),
+            Field::new("names", DataType::Utf8, true),
+        ])
+    }
+
+    pub(crate) fn time() -> DataType {
+        DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+    }
+
+    /// The column for a total beside the partition `keys`, one of which may have its name.
+    pub(crate) fn total(name: &str, data_type: DataType, keys: &Schema) -> Field {
+        let prefix = if keys.fields().find(name).is_some() {
+            "partition_"
+        } else {
+            ""
+        };
+        Field::new(format!("{prefix}{name}"), data_type, true)
+    }
 }
 
 /// A kind of table: whatever says which files a table has.
@@ -51,6 +87,33 @@ pub trait FileIndex: Debug + Send + Sync {
     ) -> Result<Arc<dyn FileIndex>> {
         let reason = "keeps no history, which VERSION AS OF and TIMESTAMP AS OF need";
         refuse(self.metadata(), reason)
+    }
+
+    /// The table at the tag or branch `name`.
+    #[doc(hidden)]
+    async fn at_reference(&self, _session: &dyn Session, name: &str) -> Result<Arc<dyn FileIndex>> {
+        refuse(
+            self.metadata(),
+            &format!(
+                "has no tags or branches. VERSION AS OF takes the number of a version, not '{name}'"
+            ),
+        )
+    }
+
+    /// The columns of the answer to an `inquiry`, if the index has one.
+    #[doc(hidden)]
+    fn columns_for(&self, _inquiry: Inquiry) -> Option<Schema> {
+        None
+    }
+
+    /// The rows of that answer, whose values are then cast to those columns.
+    #[doc(hidden)]
+    async fn answer(
+        &self,
+        _session: &dyn Session,
+        _inquiry: Inquiry,
+    ) -> Result<Vec<Vec<ScalarValue>>> {
+        Ok(vec![])
     }
 
     /// Whether the table is all the data files below its root, and no others.

@@ -8,6 +8,7 @@ mod per_statement;
 mod running;
 mod transaction;
 
+pub(crate) use file_index::Inquiry;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 pub(crate) use file_index::refuse;
 pub use file_index::{FileIndex, TableVersion};

@@ -11,7 +11,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use futures::{StreamExt, stream};
 
 use super::estimate::estimate_from_log;
-use super::replay::Replay;
+use super::replay::{Replay, zone_of};
 use super::version::Version;
 use crate::error::{is_table_changed, with_path};
 use crate::io::PinnedFile;
@@ -46,7 +46,9 @@ impl DeltaFiles {
             Arc::ptr_eq(&known.version.listed, &version.listed)
                 && known.version.snapshot.version() <= version.snapshot.version()
         });
-        if let Some(same) = known.filter(|known| Arc::ptr_eq(&known.version, &version)) {
+        if let Some(same) = known.filter(|known| {
+            Arc::ptr_eq(&known.version, &version) && known.replay.zone == zone_of(session)
+        }) {
             return Ok(Arc::clone(same));
         }
         let replay = Replay::of(&version, known.map(|known| &known.replay), session).await?;

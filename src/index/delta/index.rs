@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::Session;
-use datafusion::common::Result;
-use tokio::sync::OnceCell;
+use datafusion::common::{Result, ScalarValue};
+use tokio::sync::Mutex;
 
 use super::files::DeltaFiles;
+use super::history::history;
 use super::log::Log;
 use super::version::Version;
-use crate::index::common::{FileIndex, TableVersion};
+use crate::index::common::{FileIndex, Inquiry, TableVersion};
 use crate::index::common::{Intent, KeyOrigins, Transaction, refuse};
 use crate::io::Location;
 use crate::scan::{FileSet, TableMetadata};
@@ -23,7 +25,7 @@ pub(crate) async fn open(
     if at.is_some() {
         let version = Version::read(session, &location, at).await?;
         let metadata = Arc::clone(&version.metadata);
-        let follows = Follows::OneVersion(version, OnceCell::new());
+        let follows = Follows::OneVersion(version, Mutex::default());
         return Ok(Arc::new(DeltaIndex { metadata, follows }));
     }
     let log = Log::of(session, location);
@@ -41,7 +43,7 @@ struct DeltaIndex {
 #[derive(Debug)]
 enum Follows {
     Newest(Arc<Log>),
-    OneVersion(Arc<Version>, OnceCell<Arc<DeltaFiles>>),
+    OneVersion(Arc<Version>, Mutex<Option<Arc<DeltaFiles>>>),
 }
 
 #[async_trait]
@@ -54,8 +56,9 @@ impl FileIndex for DeltaIndex {
         Ok(match &self.follows {
             Follows::Newest(log) => log.files(session).await?,
             Follows::OneVersion(version, files) => {
-                let read = || DeltaFiles::read(session, Arc::clone(version), None);
-                Arc::clone(files.get_or_try_init(read).await?) as _
+                let mut last = files.lock().await;
+                let files = DeltaFiles::read(session, Arc::clone(version), last.as_ref()).await?;
+                Arc::clone(last.insert(files)) as _
             }
         })
     }
@@ -76,6 +79,22 @@ impl FileIndex for DeltaIndex {
         version: TableVersion,
     ) -> Result<Arc<dyn FileIndex>> {
         open(session, self.metadata.location.clone(), Some(version)).await
+    }
+
+    fn columns_for(&self, inquiry: Inquiry) -> Option<Schema> {
+        (inquiry == Inquiry::History).then(Inquiry::history)
+    }
+
+    async fn answer(
+        &self,
+        session: &dyn Session,
+        _history: Inquiry,
+    ) -> Result<Vec<Vec<ScalarValue>>> {
+        let version = match &self.follows {
+            Follows::Newest(log) => log.version(session).await?,
+            Follows::OneVersion(version, _) => Arc::clone(version),
+        };
+        history(&self.metadata.location, version.snapshot.version(), session).await
     }
 
     fn begin(self: Arc<Self>, _: Intent, _: KeyOrigins) -> Result<Arc<dyn Transaction>> {

@@ -14,6 +14,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::{EnterGuard, Handle};
 use tokio::sync::oneshot;
+use url::Url;
 
 use super::log_store::{Listed, LogStore};
 use crate::error::ErrorKind;
@@ -38,6 +39,7 @@ impl Kernel {
             inner: location.store(session.runtime_env())?,
             files: FileStore::try_new(location, session.runtime_env(), session.config())?,
             listed: Arc::clone(listed),
+            root: root_url(location),
         };
         Ok(Self {
             store: Arc::new(store),
@@ -82,6 +84,17 @@ impl Kernel {
         };
         kind.at(&self.location, DataFusionError::External(Box::new(error)))
     }
+}
+
+/// The table's folder, without the parts of a URL that can hold credentials.
+pub(super) fn root_url(location: &Location) -> Url {
+    let mut url = location.url().get_url().clone();
+    let _ = url.set_password(None);
+    url.set_query(None);
+    if let Ok(mut names) = url.path_segments_mut() {
+        names.pop_if_empty().push("");
+    }
+    url
 }
 
 /// Runs the kernel's requests on the caller's runtime, which owns the store's connections.

@@ -6,12 +6,14 @@
 
 mod estimate;
 mod files;
+mod history;
 mod index;
 mod kernel;
 mod log;
 mod log_store;
 mod replay;
 mod schema;
+mod spellings;
 mod statistics;
 mod version;
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::DateTime;
+use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::internal_err;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err};
@@ -29,6 +32,8 @@ use crate::names::same_name;
 
 pub(super) struct Replay {
     version: u64,
+    /// The zone in which times without an offset have been read.
+    pub(super) zone: Option<String>,
     /// The kernel's row for each live file, with its statistics. A later version's replay starts from them.
     pub(super) rows: Vec<RecordBatch>,
     pub(super) partitions: Vec<LoggedPartition>,
@@ -67,6 +72,7 @@ impl Replay {
             .call(move |engine| live_files(engine, snapshot, earlier))
             .await?;
 
+        let zone = zone_of(session);
         let mode = version.snapshot.table_configuration().column_mapping_mode();
         let keys = partition_fields(&version.snapshot)?;
         let (mut by_text, mut counted) = (BTreeMap::<_, Vec<_>>::new(), (0u64, 0u64));
@@ -92,6 +98,10 @@ impl Replay {
                 .iter()
                 .map(|key| text_of(&file, key.physical_name(mode)).cloned());
             let mut readable = readable(&file, version, &kernel)?;
+            let spellings = version.listed.spellings.lock();
+            if !spellings.is_live(readable.path(), &file.path, version.snapshot.version()) {
+                continue;
+            }
             if let Some(statistics) = statistics {
                 readable = readable.with_extension(statistics);
             }
@@ -108,12 +118,13 @@ impl Replay {
                 .push(readable);
         }
         let partitions = by_text.into_iter().map(|(texts, mut files)| {
-            let values = partition_values(&texts, &keys, version).map_err(|error| {
-                let file = version.metadata.location.describe(files[0].path());
-                error.context(format!(
-                    "Cannot read the partition values that the log gives {file}"
-                ))
-            })?;
+            let values =
+                partition_values(&texts, &keys, version, zone.as_deref()).map_err(|error| {
+                    let file = version.metadata.location.describe(files[0].path());
+                    error.context(format!(
+                        "Cannot read the partition values that the log gives {file}"
+                    ))
+                })?;
             files
                 .iter_mut()
                 .for_each(|file| file.partition_values.clone_from(&values));
@@ -122,10 +133,20 @@ impl Replay {
         Ok(Self {
             version: version.snapshot.version(),
             partitions: partitions.collect::<Result<_>>()?,
+            zone,
             rows,
             counted,
         })
     }
+}
+
+pub(super) fn zone_of(session: &dyn Session) -> Option<String> {
+    session
+        .config_options()
+        .execution
+        .time_zone
+        .as_ref()
+        .map(|zone| zone.as_str().to_owned())
 }
 
 fn live_files(
@@ -176,15 +197,23 @@ fn partition_values(
     texts: &[Option<String>],
     keys: &[StructField],
     version: &Version,
+    zone: Option<&str>,
 ) -> Result<Vec<ScalarValue>> {
     let columns = keys
         .iter()
         .zip(version.metadata.schema.table_partition_cols());
     let values = texts.iter().zip(columns).map(|(text, (key, column))| {
-        let Some(text) = text else {
+        let Some(text) = text.as_ref().filter(|text| !text.is_empty()) else {
             return ScalarValue::try_new_null(column.data_type());
         };
-        // Empty text is NULL in any other type, but writers mean it as it is in these two.
+        // A time without an offset is in its writer's zone, which only the session can tell.
+        if let (DataType::Timestamp(_, Some(own)), Some(zone)) = (column.data_type(), zone) {
+            let time = string_to_datetime(&zone.parse::<Tz>()?, text)?;
+            return Ok(ScalarValue::TimestampMicrosecond(
+                Some(time.timestamp_micros()),
+                Some(Arc::clone(own)),
+            ));
+        }
         if column.data_type().is_string() || column.data_type().is_binary() {
             return ScalarValue::try_from_string(text.clone(), column.data_type());
         }

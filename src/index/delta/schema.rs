@@ -49,8 +49,7 @@ pub(super) fn table_metadata(
         .build();
 
     let mode = snapshot.table_configuration().column_mapping_mode();
-    let needs_names =
-        mode != ColumnMappingMode::None || delta.fields().any(|f| has_variant(f.data_type()));
+    let needs_names = mode != ColumnMappingMode::None;
     let format = parquet_format(options, needs_names.then(|| members(&delta, mode)));
     Ok(TableMetadata::declared(
         location.clone(),
@@ -109,17 +108,6 @@ fn stored_names(of: &DeltaType, mode: ColumnMappingMode) -> StoredNames {
         DeltaType::Map(map) => StoredNames::Map(Box::new(
             [map.key_type(), map.value_type()].map(|part| stored_names(part, mode)),
         )),
-        DeltaType::Variant(_) => StoredNames::Variant,
-        DeltaType::Primitive(_) => StoredNames::Leaf,
-    }
-}
-
-fn has_variant(of: &DeltaType) -> bool {
-    match of {
-        DeltaType::Struct(fields) => fields.fields().any(|field| has_variant(field.data_type())),
-        DeltaType::Array(list) => has_variant(list.element_type()),
-        DeltaType::Map(map) => has_variant(map.key_type()) || has_variant(map.value_type()),
-        DeltaType::Variant(_) => true,
-        DeltaType::Primitive(_) => false,
+        DeltaType::Variant(_) | DeltaType::Primitive(_) => StoredNames::Leaf,
     }
 }

@@ -87,12 +87,13 @@ pub(super) fn logged_bounds<'a>(
         let later = times.unary::<_, TimestampMicrosecondType>(|time| time.saturating_add(1000));
         maxes = Arc::new(later.with_data_type(data_type.clone()));
     }
-    Some(Bounds {
+    Bounds {
         mins: typed(mins)?,
         maxes,
         null_counts,
         row_counts,
-    })
+    }
+    .without_reversed()
 }
 
 /// The content of a JSON string. Any other value stays as it is written, unless the column `is_text`.

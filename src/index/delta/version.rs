@@ -11,9 +11,8 @@ use delta_kernel::table_features::Operation;
 use delta_kernel::{Snapshot, SnapshotRef};
 use futures::future::join;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use url::Url;
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, root_url};
 use super::log_store::Listed;
 use super::schema::table_metadata;
 use super::statistics::logged_bounds;
@@ -127,7 +126,7 @@ impl Version {
             .ensure_operation_supported(Operation::Scan);
         checked.map_err(|error| kernel.failed(error))?;
         let commit = {
-            let (name, mut files) = (format!("{:020}.", snapshot.version()), listed.lock());
+            let (name, mut files) = (format!("{:020}.", snapshot.version()), listed.files.lock());
             // Files before the checkpoint are never read again.
             let first = format!(
                 "{:020}",
@@ -156,17 +155,6 @@ fn extent(snapshot: &Snapshot) -> (Option<u64>, u64) {
         snapshot.log_segment().checkpoint_version,
         snapshot.version(),
     )
-}
-
-/// The table's folder, without the parts of a URL that can hold credentials.
-fn root_url(location: &Location) -> Url {
-    let mut url = location.url().get_url().clone();
-    let _ = url.set_password(None);
-    url.set_query(None);
-    if let Ok(mut names) = url.path_segments_mut() {
-        names.pop_if_empty().push("");
-    }
-    url
 }
 
 fn millis(time: SystemTime) -> i64 {

@@ -149,7 +149,10 @@ impl FileSet for DirectoryFiles {
             self.index.listings.clear();
         }
         let table = &self.index.metadata;
-        unreadable(&table.location, table.format.stock(), file.object(), error)
+        match table.is_in_catalog {
+            true => table.explain_failure(file, error),
+            false => unreadable(&table.location, table.format.stock(), file.object(), error),
+        }
     }
 }
 

@@ -276,6 +276,9 @@ impl SampledTable {
             location: self.layout.location.clone(),
             derived: DerivedPartitions::parse(definitions, &schema, session)?,
             columns: Arc::clone(schema.table_schema()),
+            unreadable: vec![],
+            padded: vec![],
+            is_in_catalog: false,
             format,
             schema,
         };

@@ -145,8 +145,8 @@ pub(crate) async fn check_enclosing_table(layout: &Layout, lister: &Lister) -> R
         table = table.parent().unwrap_or_default();
     }
     refuse_any(match table.filename() {
-        Some("data") => marked_beside(location, lister, &table).await,
-        _ if table != *location.root() => marked_unlisted(location, lister, &table, false).await,
+        Some("data") => marked_beside(location, lister, &table).await?,
+        _ if table != *location.root() => marked_unlisted(location, lister, &table, false).await?,
         _ => None,
     })
 }
@@ -203,7 +203,7 @@ impl Listed {
         };
         let mut found = self.managed.take().or_else(by_name);
         if found.is_none() && !self.is_whole && !layout.choice.ignore_table_format {
-            found = marked_unlisted(location, lister, location.root(), true).await;
+            found = marked_unlisted(location, lister, location.root(), true).await?;
         }
         // Only its files can show that a `metadata` folder is Iceberg's.
         if found.is_none()

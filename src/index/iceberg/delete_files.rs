@@ -70,14 +70,20 @@ impl Files {
         &self,
         entry: &Entry,
         format: &str,
-        read: impl FnOnce(Arc<PinnedFile>) -> F,
+        read: impl Fn(Arc<PinnedFile>) -> F,
     ) -> Result<T> {
         let (context, table) = (&self.context, &self.snapshot.table.location);
         let (object, elsewhere) = self.snapshot.locate(entry, format, context)?;
         let of_table =
             || FileStore::try_new(table, &context.runtime_env(), context.session_config());
-        let file = elsewhere.map_or_else(of_table, Ok)?.pin(&object);
-        let outcome = read(Arc::clone(&file)).await;
+        let mut file = elsewhere.map_or_else(of_table, Ok)?.pin(&object);
+        let mut outcome = read(Arc::clone(&file)).await;
+        if outcome.is_err()
+            && let Some(resized) = file.with_stored_size().await
+        {
+            file = resized;
+            outcome = read(Arc::clone(&file)).await;
+        }
         outcome.map_err(|error| {
             file.cause_of(error)
                 .context(format!("Cannot find deleted rows with {}", file.describe()))
@@ -109,13 +115,13 @@ impl Files {
             field_id: Some(id.into()),
             parts: StoredNames::Leaf,
         };
-        let names = StoredNames::Struct(
+        let names = &StoredNames::Struct(
             [("file_path", FILE_PATH_ID), ("pos", POSITION_ID)]
                 .map(member)
                 .into(),
         );
         let read = |file| async move {
-            let mut batches = read_columns(&file, &names, &["file_path", "pos"]).await?;
+            let mut batches = read_columns(&file, names, &["file_path", "pos"]).await?;
             let mut deleted = Positions::new();
             while let Some(batch) = batches.try_next().await? {
                 let paths = batch
@@ -195,8 +201,15 @@ impl Files {
                 "Equality deletes by the fields {ids:?}, which no schema of the table has"
             );
         };
-        let (mut defaults, mut columns) = (schema.defaults(&schema.to_arrow()?)?, vec![]);
+        let (mut defaults, mut columns) = (schema.defaults(&schema.to_arrow()), vec![]);
         for (path, field) in ids.iter().filter_map(|id| schema.find(*id)) {
+            if let Some((name, obstacle)) = schema
+                .unreadable()
+                .iter()
+                .find(|(name, _)| *name == path[0])
+            {
+                return not_impl_err!("Equality deletes by column '{name}', which has {obstacle}");
+            }
             let (id, data_type) = (field.id, field.data_type()?);
             columns.push(KeyColumn {
                 default: defaults.remove(&path),

@@ -40,10 +40,7 @@ pub(super) fn estimate(snapshot: &Snapshot, samples: &[Entry]) -> Result<Estimat
     let summarized = || {
         snapshot
             .described()?
-            .summary
-            .as_ref()?
-            .get("total-files-size")?
-            .as_str()?
+            .summarized("total-files-size")?
             .parse()
             .ok()
     };

@@ -26,7 +26,7 @@ use crate::scan::{FilePages, Partition, PartitionFilter};
 use crate::settings::DppOptions;
 
 /// A manifest can have many megabytes, which are all held until it is decoded.
-const CONCURRENT_MANIFESTS: usize = 32;
+pub(super) const CONCURRENT_MANIFESTS: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct WholeTable {
@@ -228,14 +228,18 @@ impl Selection {
             let mut file = PartitionedFile::new_from_meta(object)
                 .with_partition_values(values.clone())
                 .with_extension(entry.clone());
-            file = match self.deletes.of(entry, &partition.key, &identities)? {
-                Some(deletes) => file.with_extension(DeletedRows(Arc::new(deletes))),
-                None => file.with_extension(LiveRows(entry.count("record_count")? as usize)),
+            file = match (
+                self.deletes.of(entry, &partition.key, &identities)?,
+                entry.rows,
+            ) {
+                (Some(deletes), _) => file.with_extension(DeletedRows(Arc::new(deletes))),
+                (None, Some(rows)) => file.with_extension(LiveRows(rows as usize)),
+                (None, None) => file,
             };
             if let Some(store) = elsewhere {
                 file = file.with_extension(store);
             }
-            if !defaults.0.is_empty() {
+            if !defaults.values.is_empty() {
                 file = file.with_extension(defaults.clone());
             }
             files.push(file);
@@ -245,9 +249,9 @@ impl Selection {
 }
 
 /// What the files of a partition have in the columns that they lack. Those that came from a Hive table lack the
-/// columns that it was partitioned by.
+/// columns that it was partitioned by, or have stale ones of those names.
 fn defaults(snapshot: &Snapshot, identities: &Identities) -> Result<Defaults> {
-    let mut defaults = snapshot.defaults.clone();
+    let (mut defaults, mut overriding) = (snapshot.defaults.clone(), vec![]);
     for (id, value) in identities
         .iter()
         .filter(|(id, _)| !snapshot.key_ids.contains(id))
@@ -257,10 +261,16 @@ fn defaults(snapshot: &Snapshot, identities: &Identities) -> Result<Defaults> {
                 Some((_, column)) if path.len() == 1 => column.data_type().clone(),
                 _ => field.data_type()?,
             };
+            if snapshot.has_name_mapping && path.len() == 1 {
+                overriding.push(path[0].clone());
+            }
             defaults.insert(path, value.cast_to(&data_type)?);
         }
     }
-    Ok(Defaults(Arc::new(defaults)))
+    Ok(Defaults {
+        values: Arc::new(defaults),
+        overriding,
+    })
 }
 
 impl Partition for WholeTable {

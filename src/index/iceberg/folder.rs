@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_datafusion_err};
 use object_store::ObjectMeta;
+use uuid::Uuid;
 
 use super::index::{WHY_READ_ONLY, is_metadata_file, open_file};
 use crate::error::ErrorKind;
@@ -49,11 +50,24 @@ impl Definitions for Folder {
         };
         let mut files = listing.objects.clone();
         files.retain(|file| is_metadata_file(&name(file)) && !name(file).starts_with('.'));
+        // A writer without a catalog drafts each version as `<uuid>.metadata.json`, and a failed commit leaves that.
+        if files.iter().any(|file| version(file).is_some()) {
+            files.retain(|file| {
+                name(file)
+                    .split('.')
+                    .next()
+                    .is_none_or(|stem| Uuid::parse_str(stem).is_err())
+            });
+        }
         files.sort_by_cached_key(|file| (version(file), name(file)));
         match &files[..] {
             [] => Err(location.nothing_found()),
             [only] => Ok(only.clone()),
-            [first, .., last] if version(first).is_some() => Ok(last.clone()),
+            [.., before, last]
+                if version(&files[0]).is_some() && version(before) < version(last) =>
+            {
+                Ok(last.clone())
+            }
             [.., last] => {
                 let cause = plan_datafusion_err!(
                     "{location} holds an Apache Iceberg table whose current version only its catalog knows. Open \

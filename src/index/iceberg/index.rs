@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use async_compression::tokio::bufread::GzipDecoder;
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::Session;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::datasource::listing::PartitionedFile;
 use futures::future::join_all;
 use object_store::ObjectStoreExt;
@@ -14,12 +15,13 @@ use tokio::io::AsyncReadExt;
 
 use super::estimate::{estimate, samples};
 use super::files::WholeTable;
+use super::inquiries;
 use super::manifest::Entry;
-use super::metadata::Metadata;
+use super::metadata::{At, Metadata};
 use super::snapshot::Snapshot;
 use super::transform::Transform;
 use crate::error::{ErrorKind, is_table_changed, with_path};
-use crate::index::common::{FileIndex, TableVersion};
+use crate::index::common::{FileIndex, Inquiry, TableVersion};
 use crate::index::common::{Intent, KeyOrigins, Transaction, refuse};
 use crate::io::{Location, PinnedFile};
 use crate::keys::{Bounds, has_reliable_bounds};
@@ -75,7 +77,7 @@ pub(crate) async fn open_described(
 ) -> Result<Arc<dyn FileIndex>> {
     let metadata = Metadata::parse(json)?;
     let location = locate(&metadata.location)?;
-    IcebergIndex::open(session, Arc::new(metadata), location, None).await
+    IcebergIndex::open(session, Arc::new(metadata), location, At::Current).await
 }
 
 #[derive(Debug)]
@@ -90,7 +92,7 @@ impl IcebergIndex {
         session: &dyn Session,
         metadata: Arc<Metadata>,
         location: Location,
-        at: Option<TableVersion>,
+        at: At,
     ) -> Result<Arc<dyn FileIndex>> {
         let snapshot = Snapshot::read(session, metadata, location, at).await?;
         // Nearly any scan needs a table's only manifest. If one cannot be read, the scan that needs it says so.
@@ -122,8 +124,23 @@ impl IcebergIndex {
             .file_schema()
             .field(column)
             .data_type();
-        has_reliable_bounds(data_type).then_some(())?;
-        Entry::bounds(entries, self.snapshot.stored_field(column)?.id, data_type)
+        let field = self.snapshot.stored_field(column)?;
+        (has_reliable_bounds(data_type) && !field.is_spatial()).then_some(())?;
+        // An imported file may have a stale column, whose place its partition's value takes.
+        let is_overridden = |entry: &Entry| {
+            let spec = self.snapshot.metadata.spec(entry.spec_id);
+            self.snapshot.has_name_mapping
+                && spec.is_ok_and(|spec| spec.identity_of(field.id).is_some())
+        };
+        let entries = entries
+            .iter()
+            .map(|entry| entry.filter(|entry| !is_overridden(entry)));
+        Entry::bounds(&Vec::from_iter(entries), field.id, data_type)
+    }
+
+    async fn at(&self, session: &dyn Session, at: At) -> Result<Arc<dyn FileIndex>> {
+        let (metadata, location) = (&self.snapshot.metadata, &self.snapshot.table.location);
+        Self::open(session, Arc::clone(metadata), location.clone(), at).await
     }
 }
 
@@ -142,14 +159,32 @@ impl FileIndex for IcebergIndex {
         session: &dyn Session,
         version: TableVersion,
     ) -> Result<Arc<dyn FileIndex>> {
-        let (metadata, location) = (&self.snapshot.metadata, &self.snapshot.table.location);
-        Self::open(
-            session,
-            Arc::clone(metadata),
-            location.clone(),
-            Some(version),
-        )
-        .await
+        self.at(session, At::Version(version)).await
+    }
+
+    async fn at_reference(&self, session: &dyn Session, name: &str) -> Result<Arc<dyn FileIndex>> {
+        self.at(session, self.snapshot.metadata.reference(name)?)
+            .await
+    }
+
+    fn columns_for(&self, inquiry: Inquiry) -> Option<Schema> {
+        Some(match inquiry {
+            Inquiry::History => Inquiry::history(),
+            Inquiry::Partitions => inquiries::partition_columns(&self.snapshot),
+        })
+    }
+
+    async fn answer(
+        &self,
+        session: &dyn Session,
+        inquiry: Inquiry,
+    ) -> Result<Vec<Vec<ScalarValue>>> {
+        match inquiry {
+            Inquiry::History => Ok(inquiries::history(&self.snapshot)),
+            Inquiry::Partitions => {
+                inquiries::partitions(&self.snapshot, session.runtime_env()).await
+            }
+        }
     }
 
     fn begin(self: Arc<Self>, _: Intent, _: KeyOrigins) -> Result<Arc<dyn Transaction>> {
@@ -213,6 +248,10 @@ impl FileSet for IcebergIndex {
             "iceberg_snapshot",
             self.snapshot.described()?.snapshot_id.to_string(),
         ))
+    }
+
+    fn may_misstate_sizes(&self) -> bool {
+        true
     }
 
     fn explain_failure(&self, file: &PinnedFile, error: DataFusionError) -> DataFusionError {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, exec_err};
 use serde_json::Value as Json;
 use tokio::sync::OnceCell;
@@ -16,7 +16,7 @@ use crate::keys::Bounds;
 /// The status of an entry for a file that its snapshot removed.
 const DELETED: i64 = 2;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Manifest {
     pub(super) address: String,
     pub(super) spec_id: i32,
@@ -24,6 +24,9 @@ pub(super) struct Manifest {
     pub(super) sequence_number: i64,
     pub(super) files: Option<i64>,
     pub(super) rows: Option<i64>,
+    bytes: Option<i64>,
+    /// The snapshot that added it.
+    snapshot_id: Option<i64>,
     /// One for each field of the spec, or none.
     summaries: Vec<Record>,
     /// Set once it has been fetched. A manifest never changes.
@@ -54,6 +57,11 @@ pub(super) type PartitionKey = (i32, Vec<Option<Value>>);
 pub(super) struct Entry {
     pub(super) file: Record,
     pub(super) sequence_number: i64,
+    pub(super) spec_id: i32,
+    /// The snapshot that added it.
+    pub(super) snapshot_id: Option<i64>,
+    /// Its rows, deleted ones included, if their count can be believed.
+    pub(super) rows: Option<u64>,
 }
 
 fn lacks(field: &str) -> DataFusionError {
@@ -61,6 +69,15 @@ fn lacks(field: &str) -> DataFusionError {
 }
 
 impl Manifest {
+    /// A manifest of which only the address is known.
+    pub(super) fn unlisted(address: &str, spec_id: i32) -> Self {
+        Self {
+            address: address.to_owned(),
+            spec_id,
+            ..Self::default()
+        }
+    }
+
     /// The manifests in the manifest list `file` that have live files.
     pub(super) fn all_in(file: &[u8]) -> Result<Vec<Self>> {
         let manifest = |record: &Record| {
@@ -85,6 +102,8 @@ impl Manifest {
                 sequence_number: record.integer("sequence_number").unwrap_or(0),
                 files: count("files"),
                 rows: count("rows"),
+                bytes: record.integer("manifest_length"),
+                snapshot_id: record.integer("added_snapshot_id"),
                 summaries: record.records("partitions").unwrap_or_default(),
                 partitions: OnceCell::new(),
             })
@@ -102,15 +121,25 @@ impl Manifest {
     pub(super) fn summary(&self, field: usize, data_type: &DataType) -> Summary {
         let summary = self.summaries.get(field);
         let bound = |name| Value::of_bound(summary?.bytes(name)?, data_type);
+        let (low, high) = (bound("lower_bound"), bound("upper_bound"));
+        let is_in_order = low
+            .as_ref()
+            .zip(high.as_ref())
+            .is_none_or(|(low, high)| low <= high);
         Summary {
-            low: bound("lower_bound"),
-            high: bound("upper_bound"),
+            low: low.filter(|_| is_in_order),
+            high: high.filter(|_| is_in_order),
             has_null: summary.and_then(|summary| summary.flag("contains_null")) != Some(false),
         }
     }
 
     /// The live files in this manifest's `file`, by partition.
-    pub(super) fn read(&self, file: &[u8], spec: &Spec) -> Result<Vec<PartitionEntries>> {
+    pub(super) fn read(
+        &self,
+        file: &[u8],
+        spec: &Spec,
+        counts_add_up: bool,
+    ) -> Result<Vec<PartitionEntries>> {
         let (records, schema) = decode(file)?;
         let order = order_of_fields(&schema, spec);
         let (mut partitions, mut places) = (Vec::<PartitionEntries>::new(), HashMap::new());
@@ -148,19 +177,35 @@ impl Manifest {
                 .integer("sequence_number")
                 .unwrap_or(self.sequence_number);
             partitions[place].entries.push(Entry {
+                rows: file
+                    .integer("record_count")
+                    .and_then(|rows| rows.try_into().ok()),
+                snapshot_id: record.integer("snapshot_id").or(self.snapshot_id),
+                spec_id: spec.spec_id,
                 file,
                 sequence_number,
             });
         }
-        // A file that ends between two blocks looks whole.
-        let found: usize = partitions
-            .iter()
-            .map(|partition| partition.entries.len())
-            .sum();
-        match self.files.filter(|listed| *listed > found as i64) {
-            Some(listed) => exec_err!("It has {found} of the {listed} files that its list counts"),
-            None => Ok(partitions),
+        let entries = || partitions.iter().flat_map(|partition| &partition.entries);
+        // A file that ends between two blocks looks whole. But some writers count too many files.
+        let (found, is_short) = (
+            entries().count(),
+            self.bytes.is_none_or(|bytes| bytes > file.len() as i64),
+        );
+        if let Some(listed) = self
+            .files
+            .filter(|listed| is_short && *listed > found as i64)
+        {
+            return exec_err!("It has {found} of the {listed} files that its list counts");
         }
+        let rows: Option<i128> = entries().map(|entry| entry.rows.map(i128::from)).sum();
+        if !counts_add_up || self.rows.is_some_and(|listed| rows != Some(listed.into())) {
+            let entries = partitions
+                .iter_mut()
+                .flat_map(|partition| &mut partition.entries);
+            entries.for_each(|entry| entry.rows = None);
+        }
+        Ok(partitions)
     }
 }
 
@@ -215,10 +260,23 @@ impl Entry {
         id: i32,
         data_type: &DataType,
     ) -> Option<Bounds> {
+        // Some writers cut times to milliseconds, and some of those towards 1970.
+        let millisecond = match data_type {
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => 1_000_000,
+            DataType::Timestamp(..) => 1000,
+            _ => 1,
+        };
         let ends = |end| {
-            let bounds = entries
-                .iter()
-                .map(|entry| (*entry)?.bound(end, id, data_type));
+            let bounds = entries.iter().map(|entry| {
+                Some(match (*entry)?.bound(end, id, data_type)? {
+                    Value::Number(time) if time % millisecond == 0 => Value::Number(match end {
+                        "upper_bounds" => time + millisecond - 1,
+                        _ if time < 0 => time - millisecond + 1,
+                        _ => time,
+                    }),
+                    exact => exact,
+                })
+            });
             to_array(&Vec::from_iter(bounds), data_type)
         };
         let nulls = |entry: &Option<&Self>| {
@@ -229,14 +287,12 @@ impl Entry {
                 .try_into()
                 .ok()
         };
-        Some(Bounds {
+        Bounds {
             mins: ends("lower_bounds")?,
             maxes: ends("upper_bounds")?,
             null_counts: entries.iter().map(nulls).collect(),
-            row_counts: entries
-                .iter()
-                .map(|entry| (*entry)?.count("record_count").ok())
-                .collect(),
-        })
+            row_counts: entries.iter().map(|entry| (*entry)?.rows).collect(),
+        }
+        .without_reversed()
     }
 }

@@ -1,6 +1,6 @@
 //! The parts of a table's metadata file that a reader needs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::UNIX_EPOCH;
 
 use datafusion::common::{Result, exec_datafusion_err, not_impl_err, plan_datafusion_err};
@@ -23,13 +23,15 @@ pub(super) struct Metadata {
     schemas: Vec<Schema>,
     current_schema_id: Option<i32>,
     #[serde(default)]
-    partition_specs: Vec<Spec>,
+    pub(super) partition_specs: Vec<Spec>,
     #[serde(default)]
     pub(super) default_spec_id: i32,
     #[serde(default)]
     properties: HashMap<String, String>,
     current_snapshot_id: Option<i64>,
-    snapshots: Option<Vec<Snapshot>>,
+    pub(super) snapshots: Option<Vec<Snapshot>>,
+    /// The tags and branches.
+    pub(super) refs: Option<BTreeMap<String, Reference>>,
     snapshot_log: Option<Vec<LoggedSnapshot>>,
     /// Version 1 may have only these, in place of the lists.
     schema: Option<Schema>,
@@ -46,6 +48,8 @@ pub(super) struct Spec {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct PartitionField {
+    #[serde(default)]
+    pub(super) name: String,
     /// `None` for a transform of several columns.
     pub(super) source_id: Option<i32>,
     pub(super) field_id: Option<i64>,
@@ -56,9 +60,36 @@ pub(super) struct PartitionField {
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Snapshot {
     pub(super) snapshot_id: i64,
+    pub(super) timestamp_ms: Option<i64>,
     pub(super) manifest_list: Option<String>,
+    /// Version 1 may name the manifests here, in place of a list.
+    pub(super) manifests: Option<Vec<String>>,
     schema_id: Option<i32>,
-    pub(super) summary: Option<HashMap<String, serde_json::Value>>,
+    summary: Option<HashMap<String, serde_json::Value>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Reference {
+    pub(super) snapshot_id: i64,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+}
+
+/// Which snapshot is read.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum At {
+    Current,
+    /// It has the columns that the table had then.
+    Version(TableVersion),
+    /// The newest snapshot of a branch, which has the table's columns of today.
+    Branch(i64),
+}
+
+impl Snapshot {
+    pub(super) fn summarized(&self, key: &str) -> Option<&str> {
+        self.summary.as_ref()?.get(key)?.as_str()
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -108,23 +139,37 @@ impl Metadata {
         Ok(metadata)
     }
 
-    /// The snapshot `at` some version or else the current one, with the schema that it is read by.
+    pub(super) fn reference(&self, name: &str) -> Result<At> {
+        match self.refs.as_ref().and_then(|refs| refs.get(name)) {
+            Some(tag) if tag.kind.as_deref() == Some("tag") => Ok(At::Version(
+                TableVersion::Number(tag.snapshot_id.cast_unsigned()),
+            )),
+            Some(branch) => Ok(At::Branch(branch.snapshot_id)),
+            None if name == "main" => Ok(At::Current),
+            None => {
+                let cause = plan_datafusion_err!(
+                    "The table has no tag or branch '{name}'. history() lists their names"
+                );
+                Err(ErrorKind::TableNotFound.at(&self.location, cause))
+            }
+        }
+    }
+
+    /// The snapshot `at` some point, with the schema that it is read by.
     /// A table has no snapshot until its first write.
-    pub(super) fn snapshot(
-        &self,
-        at: Option<TableVersion>,
-    ) -> Result<(Option<&Snapshot>, &Schema)> {
+    pub(super) fn snapshot(&self, at: At) -> Result<(Option<&Snapshot>, &Schema)> {
         let missing = |what: String| {
             let cause = plan_datafusion_err!("The table has no {what}. It may have expired");
             ErrorKind::TableNotFound.at(&self.location, cause)
         };
         let id = match at {
-            None => self
+            At::Branch(id) => Some(id.into()),
+            At::Current => self
                 .current_snapshot_id
                 .filter(|id| *id != -1)
                 .map(i128::from),
-            Some(TableVersion::Number(id)) => Some(id.into()),
-            Some(TableVersion::At(time)) => {
+            At::Version(TableVersion::Number(id)) => Some(id.into()),
+            At::Version(TableVersion::At(time)) => {
                 let millis = time
                     .duration_since(UNIX_EPOCH)
                     .map_or(-1, |since| since.as_millis() as i128);
@@ -147,8 +192,8 @@ impl Metadata {
             found.ok_or_else(|| missing(format!("snapshot with the id {id}")))
         };
         let snapshot = id.map(find).transpose()?;
-        let schema_id = at
-            .and(snapshot)
+        let schema_id = snapshot
+            .filter(|_| matches!(at, At::Version(_)))
             .and_then(|s| s.schema_id)
             .or(self.current_schema_id);
         let schema = self

@@ -17,6 +17,7 @@ mod estimate;
 mod files;
 mod folder;
 mod index;
+mod inquiries;
 mod manifest;
 mod metadata;
 mod pruning;

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bigdecimal::BigDecimal;
 use datafusion::arrow::array::StructArray;
 use datafusion::arrow::datatypes::{self as arrow, DataType, Fields, TimeUnit};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err};
@@ -37,6 +38,7 @@ enum Type {
     Struct { fields: Vec<Field> },
     List { element: Box<Type> },
     Map { key: Box<Type>, value: Box<Type> },
+    Unknown(Json),
 }
 
 /// One field's entry in a name mapping.
@@ -65,8 +67,27 @@ impl Schema {
         among(&self.fields, id)
     }
 
-    pub(super) fn to_arrow(&self) -> Result<Fields> {
-        to_arrow(&self.fields)
+    /// A column of an unknown type is given as bytes, and is among the [`Self::unreadable`].
+    pub(super) fn to_arrow(&self) -> Fields {
+        let to_arrow = |field: &Field| {
+            arrow::Field::new(
+                &field.name,
+                field.data_type().unwrap_or(DataType::Binary),
+                true,
+            )
+        };
+        self.fields.iter().map(to_arrow).collect()
+    }
+
+    /// The columns whose type or default cannot be read, each with that type or default.
+    pub(super) fn unreadable(&self) -> Vec<(String, String)> {
+        let obstacle = |field: &Field| {
+            let checked = field
+                .data_type()
+                .and_then(|of| field.add_defaults(&of, &[], &mut HashMap::new()));
+            Some((field.name.clone(), checked.err()?.message().into_owned()))
+        };
+        self.fields.iter().filter_map(obstacle).collect()
     }
 
     pub(super) fn stored_names(&self, mapping: &[MappedName]) -> StoredNames {
@@ -80,19 +101,24 @@ impl Schema {
 
     /// The value that each field has in files from before it was added, where that is not NULL. The values
     /// have the types of `columns`, which are this schema's.
-    pub(super) fn defaults(&self, columns: &Fields) -> Result<HashMap<Vec<String>, ScalarValue>> {
+    pub(super) fn defaults(&self, columns: &Fields) -> HashMap<Vec<String>, ScalarValue> {
         let mut defaults = HashMap::new();
         for (field, column) in self.fields.iter().zip(columns) {
-            field.add_defaults(column.data_type(), &[], &mut defaults)?;
+            // A column that fails here is among the unreadable.
+            let _ = field.add_defaults(column.data_type(), &[], &mut defaults);
         }
-        Ok(defaults)
+        defaults
     }
 }
 
 impl Field {
     pub(super) fn data_type(&self) -> Result<DataType> {
-        (self.kind.to_arrow())
-            .map_err(|error| error.context(format!("Cannot read column '{}'", self.name)))
+        self.kind.to_arrow()
+    }
+
+    /// The bounds of a geometry are the corners of a box, and not the least and greatest of its bytes.
+    pub(super) fn is_spatial(&self) -> bool {
+        matches!(&self.kind, Type::Primitive(name) if name.starts_with("geo"))
     }
 
     fn add_defaults(
@@ -113,45 +139,70 @@ impl Field {
         let Some(json) = &self.initial_default else {
             return ScalarValue::try_new_null(data_type);
         };
-        let value = match (&self.kind, data_type, json) {
-            // A struct's default is that of each of its members.
-            (Type::Struct { fields }, DataType::Struct(members), Json::Object(given))
-                if given.is_empty() =>
-            {
-                let values = fields
-                    .iter()
-                    .zip(members)
-                    .map(|(f, m)| f.default_value(m.data_type())?.to_array());
-                let row =
-                    StructArray::try_new(members.clone(), values.collect::<Result<_>>()?, None)?;
-                Some(ScalarValue::Struct(Arc::new(row)))
-            }
-            (Type::Primitive(_), _, Json::String(digits)) if data_type.is_binary() => {
-                from_hex(&digits.replace('-', "")).map(|bytes| ScalarValue::Binary(Some(bytes)))
-            }
-            (Type::Primitive(_), _, Json::String(text)) => Some(text.as_str().into()),
-            (Type::Primitive(_), _, Json::Number(_) | Json::Bool(_)) => {
-                Some(json.to_string().into())
-            }
-            _ => None,
-        };
-        value
-            .and_then(|value| value.cast_to(data_type).ok())
-            .ok_or_else(|| {
-                not_impl_datafusion_err!("The default value {json} of column '{}'", self.name)
-            })
+        (self.kind.value(json, data_type))
+            .ok_or_else(|| not_impl_datafusion_err!("the default value {json}"))
     }
 }
 
 impl Type {
+    /// A value of this type, as the metadata spells it.
+    fn value(&self, json: &Json, data_type: &DataType) -> Option<ScalarValue> {
+        let value = match (self, data_type, json) {
+            (.., Json::Null) => ScalarValue::Null,
+            // A member that is not given has its own default.
+            (Self::Struct { fields }, DataType::Struct(members), Json::Object(given)) => {
+                let values = fields.iter().zip(members).map(|(field, member)| {
+                    let json = given
+                        .get(&field.id.to_string())
+                        .or(field.initial_default.as_ref());
+                    field
+                        .kind
+                        .value(json.unwrap_or(&Json::Null), member.data_type())?
+                        .to_array()
+                        .ok()
+                });
+                ScalarValue::Struct(Arc::new(
+                    StructArray::try_new(members.clone(), values.collect::<Option<_>>()?, None)
+                        .ok()?,
+                ))
+            }
+            (Self::List { element }, DataType::List(item), Json::Array(items)) => {
+                let items = items
+                    .iter()
+                    .map(|json| element.value(json, item.data_type()));
+                ScalarValue::List(ScalarValue::new_list_nullable(
+                    &items.collect::<Option<Vec<_>>>()?,
+                    item.data_type(),
+                ))
+            }
+            (Self::Primitive(_), _, Json::String(digits)) if data_type.is_binary() => {
+                ScalarValue::Binary(Some(from_hex(&digits.replace('-', ""))?))
+            }
+            // Arrow knows no exponent, as in `0E-8`.
+            (_, DataType::Decimal128(..), Json::String(text)) => {
+                let number = text
+                    .parse::<BigDecimal>()
+                    .ok()
+                    .filter(|number| number.fractional_digit_count().abs() <= 38)?;
+                number.to_plain_string().into()
+            }
+            (Self::Primitive(_), _, Json::String(text)) => text.as_str().into(),
+            (Self::Primitive(_), _, Json::Number(_) | Json::Bool(_)) => json.to_string().into(),
+            _ => return None,
+        };
+        value.cast_to(data_type).ok()
+    }
+
     fn to_arrow(&self) -> Result<DataType> {
         let part = |name: &str, of: &Self, is_nullable| {
             of.to_arrow()
                 .map(|of| arrow::Field::new(name, of, is_nullable))
         };
         Ok(match self {
-            Self::Primitive(name) => primitive(name)
-                .ok_or_else(|| not_impl_datafusion_err!("Iceberg's type '{name}'"))?,
+            Self::Primitive(name) => {
+                primitive(name).ok_or_else(|| not_impl_datafusion_err!("the type '{name}'"))?
+            }
+            Self::Unknown(json) => return Err(not_impl_datafusion_err!("the type {json}")),
             Self::Struct { fields } => DataType::Struct(to_arrow(fields)?),
             Self::List { element } => DataType::List(part("element", element, true)?.into()),
             Self::Map { key, value } => {
@@ -166,8 +217,7 @@ impl Type {
 
     fn stored_names(&self, mapped: &HashMap<i32, &[String]>) -> StoredNames {
         match self {
-            Self::Primitive(name) if name == "variant" => StoredNames::Variant,
-            Self::Primitive(_) => StoredNames::Leaf,
+            Self::Primitive(_) | Self::Unknown(_) => StoredNames::Leaf,
             Self::Struct { fields } => members(fields, mapped),
             Self::List { element } => StoredNames::List(Box::new(element.stored_names(mapped))),
             Self::Map { key, value } => {

@@ -18,45 +18,68 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::manifest::{Entry, Manifest, PartitionEntries};
-use super::metadata::{Metadata, Spec};
+use super::metadata::{At, Metadata, Spec};
 use super::schema::{Field, Schema};
 use crate::error::{ErrorKind, with_path};
 use crate::format::parquet_format;
-use crate::index::common::TableVersion;
 use crate::io::{FileStore, LOGGED, Location};
 use crate::scan::TableMetadata;
 
 #[derive(Debug)]
 pub(super) struct Snapshot {
     pub(super) metadata: Arc<Metadata>,
-    at: Option<TableVersion>,
+    at: At,
     pub(super) table: Arc<TableMetadata>,
     pub(super) manifests: Vec<Arc<Manifest>>,
     /// The field id of each partition column of `table`.
     pub(super) key_ids: Vec<i32>,
     pub(super) defaults: HashMap<Vec<String>, ScalarValue>,
+    /// Whether some files may have been imported, and so lack field ids.
+    pub(super) has_name_mapping: bool,
+    /// Whether the manifests' counts of rows agree with the summary's. Some writers give each file its whole commit's.
+    counts_add_up: bool,
 }
 
 impl Snapshot {
-    /// Reads the manifest list of the snapshot `at` some version, or else of the current one.
+    /// Reads the manifest list of the snapshot `at` some point.
     pub(super) async fn read(
         session: &dyn Session,
         metadata: Arc<Metadata>,
         location: Location,
-        at: Option<TableVersion>,
+        at: At,
     ) -> Result<Self> {
         let (snapshot, schema) = metadata.snapshot(at)?;
-        let manifests = match snapshot.map(|snapshot| &snapshot.manifest_list) {
+        let manifests = match snapshot.map(|s| {
+            (
+                &s.manifest_list,
+                &s.manifests,
+                &metadata.partition_specs[..],
+            )
+        }) {
             None => vec![],
-            Some(Some(address)) => {
+            Some((Some(address), ..)) => {
                 let list = |file: Bytes| Manifest::all_in(&file);
                 fetch(&location, address, session.runtime_env(), list).await?
             }
-            Some(None) => return not_impl_err!("An Iceberg snapshot without a manifest list"),
+            Some((_, Some(addresses), [spec])) => addresses
+                .iter()
+                .map(|address| Manifest::unlisted(address, spec.spec_id))
+                .collect(),
+            Some(_) => {
+                return not_impl_err!(
+                    "An Iceberg snapshot without a manifest list, unless its table has one partition spec"
+                );
+            }
         };
+        let listed: Option<i128> = manifests
+            .iter()
+            .filter(|m| !m.holds_deletes)
+            .map(|m| m.rows.map(i128::from))
+            .sum();
+        let summarized = snapshot.and_then(|s| s.summarized("total-records")?.parse().ok());
 
         let options = session.default_table_options().parquet;
-        let mut columns = arrow::Schema::new(schema.to_arrow()?);
+        let mut columns = arrow::Schema::new(schema.to_arrow());
         if options.global.schema_force_view_types {
             columns = transform_schema_to_view(&columns);
         }
@@ -65,17 +88,19 @@ impl Snapshot {
         let scanned = TableSchema::builder(Arc::new(columns.project(&Vec::from_iter(stored))?))
             .with_table_partition_cols(Fields::clone(columns.project(&keys)?.fields()))
             .build();
-        let names = schema.stored_names(&metadata.name_mapping()?);
-        let (format, columns) = (parquet_format(options, Some(names)), Arc::new(columns));
+        let mapping = metadata.name_mapping()?;
+        let format = parquet_format(options, Some(schema.stored_names(&mapping)));
+        let defaults = schema.defaults(columns.fields());
+        let mut table = TableMetadata::declared(location, format, scanned, Arc::new(columns));
+        table.unreadable = schema.unreadable();
         Ok(Self {
             key_ids: keys.iter().map(|at| schema.fields[*at].id).collect(),
-            defaults: schema.defaults(columns.fields())?,
-            table: Arc::new(TableMetadata::declared(
-                location,
-                format,
-                scanned,
-                Arc::clone(&columns),
-            )),
+            has_name_mapping: !mapping.is_empty(),
+            counts_add_up: listed
+                .zip(summarized)
+                .is_none_or(|(listed, summarized)| listed == summarized),
+            table: Arc::new(table),
+            defaults,
             manifests: manifests.into_iter().map(Arc::new).collect(),
             metadata,
             at,
@@ -121,9 +146,10 @@ impl Snapshot {
         runtime: &RuntimeEnv,
     ) -> Result<Arc<[PartitionEntries]>> {
         let (metadata, described) = (Arc::clone(&self.metadata), Arc::clone(manifest));
+        let counts_add_up = self.counts_add_up;
         let read = move |file: Bytes| {
             Ok(described
-                .read(&file, metadata.spec(described.spec_id)?)?
+                .read(&file, metadata.spec(described.spec_id)?, counts_add_up)?
                 .into())
         };
         let fetch = || fetch(&self.table.location, &manifest.address, runtime, read);

@@ -19,7 +19,7 @@ use object_store::aws::{
 };
 use object_store::{ClientConfigKey, ClientOptions, CredentialProvider, Error};
 
-use super::connections::Connections;
+use super::region::ToldRegion;
 use super::renewed::Renewed;
 use crate::error::{Retold, with_causes};
 
@@ -155,6 +155,13 @@ impl AwsLogin {
         Ok(login)
     }
 
+    #[cfg(feature = "catalogs")]
+    pub(super) fn is_anonymous(&self) -> bool {
+        self.settings
+            .get_config_value(&Key::SkipSignature)
+            .is_some_and(|value| value != "false")
+    }
+
     pub(crate) fn region(&self) -> Option<String> {
         self.settings
             .get_config_value(&Key::Region)
@@ -228,19 +235,22 @@ impl AwsLogin {
         }
     }
 
-    pub(super) async fn bucket(&self, name: &str) -> object_store::Result<AmazonS3> {
+    pub(super) async fn bucket(
+        &self,
+        name: &str,
+        told: &ToldRegion,
+    ) -> object_store::Result<AmazonS3> {
         let mut builder = self
             .settings
             .clone()
             .with_bucket_name(name)
             // We delete one file at a time, and some stores have no request for many.
-            .with_disable_bulk_delete(true)
-            .with_http_connector(Connections);
+            .with_disable_bulk_delete(true);
         if let Some(chain) = &self.chain {
             chain.get_credential().await?;
             builder = builder.with_credentials(Arc::clone(chain) as AwsCredentialProvider);
         }
-        let mut region = self.region();
+        let mut region = told.get().or_else(|| self.region());
         // The lookup asks AWS itself, and knows nothing of China or the government's regions.
         let is_apart = region
             .as_ref()
@@ -263,7 +273,10 @@ impl AwsLogin {
                 builder = builder.with_allow_http(true);
             }
             builder = builder.with_config(Key::S3Endpoint, endpoint);
-        } else if self.settings.get_config_value(&Key::Region).is_none() && !is_apart {
+        } else if self.settings.get_config_value(&Key::Region).is_none()
+            && !is_apart
+            && told.get().is_none()
+        {
             region = match (
                 resolve_bucket_region(name, &self.client_options()).await,
                 region,
@@ -272,6 +285,7 @@ impl AwsLogin {
                 (found, _) => Some(found?),
             };
         }
+        let builder = builder.with_http_connector(told.connector(region.clone()));
         match region {
             Some(region) => builder.with_region(region).build(),
             None => builder.build(),

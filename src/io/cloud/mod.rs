@@ -2,6 +2,7 @@
 
 mod aws;
 mod connections;
+mod region;
 mod renewed;
 mod s3;
 mod stores;

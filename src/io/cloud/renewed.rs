@@ -25,6 +25,15 @@ impl<T, E> Default for Renewed<T, E> {
 }
 
 impl<T: Clone + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Renewed<T, E> {
+    /// Has the next caller fetch the value again, unless another has done so since it was found to be stale.
+    pub(crate) fn forget_if(&self, is_stale: impl FnOnce(&T) -> bool) {
+        self.0.lock().take_if(|known| {
+            known
+                .peek()
+                .is_some_and(|(value, _)| value.as_ref().is_ok_and(is_stale))
+        });
+    }
+
     /// `fetch` gives the value with its lifetime, unless that has no end.
     pub(crate) async fn get<F>(&self, fetch: impl FnOnce() -> F) -> Result<T, E>
     where

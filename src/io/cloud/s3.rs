@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{
@@ -14,6 +14,7 @@ use object_store::{
 };
 
 use super::aws::{AwsLogin, not_logged_in};
+use super::region::ToldRegion;
 use super::renewed::Renewed;
 use crate::error::Retold;
 use crate::io::wide_levels::list_in_ranges;
@@ -47,7 +48,9 @@ impl Account {
 pub(super) struct Bucket {
     name: Arc<str>,
     account: Arc<Account>,
-    store: Arc<Renewed<AmazonS3, Arc<Error>>>,
+    /// The store, and whether it was made for the region that S3 has told.
+    store: Arc<Renewed<(AmazonS3, bool), Arc<Error>>>,
+    told: ToldRegion,
 }
 
 impl Bucket {
@@ -56,13 +59,20 @@ impl Bucket {
             name: name.into(),
             account: Arc::new(account.clone()),
             store: Arc::default(),
+            told: ToldRegion::default(),
         }
     }
 
-    async fn store(&self) -> Result<AmazonS3> {
+    async fn store(&self) -> Result<(AmazonS3, bool)> {
         let build = || {
             let (name, account) = (Arc::clone(&self.name), Arc::clone(&self.account));
-            async move { Ok((account.login().await?.bucket(&name).await?, None)) }
+            let (is_told, told) = (self.told.get().is_some(), self.told.clone());
+            async move {
+                Ok((
+                    (account.login().await?.bucket(&name, &told).await?, is_told),
+                    None,
+                ))
+            }
         };
         self.store.get(build).await.map_err(|error| match &*error {
             Error::Unauthenticated { source, .. } => Error::Unauthenticated {
@@ -76,12 +86,31 @@ impl Bucket {
         })
     }
 
-    fn stream<T: Send + 'static>(
+    /// Makes a `request`, and makes it again if the bucket turns out to be in another region.
+    async fn ask<T, F: Future<Output = Result<T>>>(
         &self,
-        begin: impl FnOnce(AmazonS3) -> BoxStream<'static, Result<T>> + Send + 'static,
-    ) -> BoxStream<'static, Result<T>> {
+        request: impl Fn(AmazonS3) -> F,
+    ) -> Result<T> {
+        let (store, is_told) = self.store().await?;
+        match request(store).await {
+            Err(_) if !is_told && self.told.get().is_some() => {
+                self.store.forget_if(|(_, is_told)| !is_told)
+            }
+            outcome => return outcome,
+        }
+        request(self.store().await?.0).await
+    }
+
+    fn listing(
+        &self,
+        begin: impl Fn(AmazonS3) -> BoxStream<'static, Result<ObjectMeta>> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
         let this = self.clone();
-        async move { this.store().await.map(begin) }
+        let begun = move |store| {
+            let mut files = begin(store).fuse();
+            async move { Ok(stream::iter(files.try_next().await?.map(Ok)).chain(files)) }
+        };
+        async move { this.ask(begun).await }
             .try_flatten_stream()
             .boxed()
     }
@@ -102,16 +131,18 @@ impl fmt::Debug for Bucket {
 #[async_trait]
 impl ObjectStore for Bucket {
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        let store = self.store().await?;
-        match list_in_ranges(&store, &prefix.cloned().unwrap_or_default()).await? {
-            Some(listing) => Ok(listing),
-            None => store.list_with_delimiter(prefix).await,
-        }
+        self.ask(|store| async move {
+            match list_in_ranges(&store, &prefix.cloned().unwrap_or_default()).await? {
+                Some(listing) => Ok(listing),
+                None => store.list_with_delimiter(prefix).await,
+            }
+        })
+        .await
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let prefix = prefix.cloned();
-        self.stream(move |store| store.list(prefix.as_ref()))
+        self.listing(move |store| store.list(prefix.as_ref()))
     }
 
     fn list_with_offset(
@@ -120,11 +151,13 @@ impl ObjectStore for Bucket {
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
         let (prefix, offset) = (prefix.cloned(), offset.clone());
-        self.stream(move |store| store.list_with_offset(prefix.as_ref(), &offset))
+        self.listing(move |store| store.list_with_offset(prefix.as_ref(), &offset))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.store().await?.get_opts(path, options).await
+        let options = &options;
+        self.ask(|store| async move { store.get_opts(path, options.clone()).await })
+            .await
     }
 
     async fn put_opts(
@@ -133,7 +166,9 @@ impl ObjectStore for Bucket {
         data: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        self.store().await?.put_opts(path, data, options).await
+        let (data, options) = (&data, &options);
+        self.ask(|store| async move { store.put_opts(path, data.clone(), options.clone()).await })
+            .await
     }
 
     async fn put_multipart_opts(
@@ -141,17 +176,23 @@ impl ObjectStore for Bucket {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.store().await?.put_multipart_opts(path, options).await
+        let options = &options;
+        self.ask(|store| async move { store.put_multipart_opts(path, options.clone()).await })
+            .await
     }
 
+    /// A delete or a copy follows other requests, which have found the region.
     fn delete_stream(
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.stream(move |store| store.delete_stream(paths))
+        let this = self.clone();
+        async move { Ok(this.store().await?.0.delete_stream(paths)) }
+            .try_flatten_stream()
+            .boxed()
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.store().await?.copy_opts(from, to, options).await
+        self.store().await?.0.copy_opts(from, to, options).await
     }
 }

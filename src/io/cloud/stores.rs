@@ -10,7 +10,9 @@ use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStor
 use object_store::ObjectStore;
 use object_store::StaticCredentialProvider;
 use object_store::aws::AmazonS3ConfigKey;
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::azure::{
+    AzureConfigKey, AzureCredential, MicrosoftAzure, MicrosoftAzureBuilder, split_sas,
+};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use parking_lot::Mutex;
 use url::{Position, Url};
@@ -75,16 +77,48 @@ impl CloudStores {
             .map_err(|error| self.secrets().remove_from(error))?)
     }
 
-    /// A registry in which these `options`, which a catalog handed out, take the place of the user's credentials.
+    /// The login for a catalog, which needs a signature even if the buckets are public.
     #[cfg(feature = "catalogs")]
-    pub(crate) fn with_vended(&self, options: Vec<(String, String)>) -> Self {
-        let has_keys = options.iter().any(|(key, _)| key == "aws_access_key_id");
-        let mut own = self.account.options.clone();
-        own.retain(|(key, _)| !has_keys || key.parse().ok() != Some(AmazonS3ConfigKey::Token));
+    pub(crate) async fn signing_login(&self) -> Result<Arc<super::aws::AwsLogin>> {
+        match self.aws_login().await? {
+            login if login.is_anonymous() => {
+                Self::new_with([self.account.options.clone(), vec![signed()]].concat())
+                    .aws_login()
+                    .await
+            }
+            login => Ok(login),
+        }
+    }
+
+    #[cfg(feature = "catalogs")]
+    fn new_with(options: Vec<(String, String)>) -> Self {
         Self {
-            account: Account::new([own, options].concat()),
+            account: Account::new(options),
             ..Self::default()
         }
+    }
+
+    /// A registry with what a catalog has handed out: `defaults` for the user's options, and `overrides` of them.
+    #[cfg(feature = "catalogs")]
+    pub(crate) fn with_vended(
+        &self,
+        defaults: Vec<(String, String)>,
+        overrides: Vec<(String, String)>,
+    ) -> Self {
+        use AmazonS3ConfigKey::{AccessKeyId, SecretAccessKey, Token};
+        let is = |key: &String, kinds: &[AmazonS3ConfigKey]| {
+            key == PROFILE || key.parse().is_ok_and(|key| kinds.contains(&key))
+        };
+        let mut all: Vec<(String, String)> = vec![];
+        for layer in [defaults, self.account.options.clone(), overrides] {
+            // One login's token must not go with another's keys.
+            if layer.iter().any(|(key, _)| is(key, &[AccessKeyId])) {
+                all.retain(|(key, _)| !is(key, &[AccessKeyId, SecretAccessKey, Token]));
+                all.push(signed());
+            }
+            all.extend(layer);
+        }
+        Self::new_with(all)
     }
 
     pub(crate) fn secrets(&self) -> Secrets {
@@ -114,6 +148,28 @@ impl CloudStores {
         }
     }
 
+    fn azure(&self, container: &str) -> object_store::Result<MicrosoftAzure> {
+        let mut builder = self.configured(
+            MicrosoftAzureBuilder::from_env(),
+            MicrosoftAzureBuilder::with_config,
+        );
+        // `object_store` would prefer a key, even one that only a variable gives.
+        if let Some((_, token)) = self
+            .account
+            .options
+            .iter()
+            .rfind(|(key, _)| matches!(key.parse(), Ok(AzureConfigKey::SasKey)))
+        {
+            builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(
+                AzureCredential::SASToken(split_sas(token)?),
+            )));
+        }
+        builder
+            .with_url(container)
+            .with_http_connector(Connections)
+            .build()
+    }
+
     /// `builder` with the options that its kind of store knows.
     fn configured<B, K: FromStr>(&self, builder: B, set: impl Fn(B, K, String) -> B) -> B {
         let known = self
@@ -125,6 +181,11 @@ impl CloudStores {
             set(builder, key, value.clone())
         })
     }
+}
+
+#[cfg(feature = "catalogs")]
+fn signed() -> (String, String) {
+    ("aws_skip_signature".to_owned(), "false".to_owned())
 }
 
 /// The options and the stores hold secrets.
@@ -160,19 +221,7 @@ impl ObjectStoreRegistry for CloudStores {
         let store = match url.scheme() {
             "s3" | "s3a" | "s3n" => shared(Ok(Bucket::new(host, &self.account)), secrets),
             "gs" | "gcs" => shared(self.google(host).build(), secrets),
-            "az" | "abfs" | "abfss" => {
-                let builder = self.configured(
-                    MicrosoftAzureBuilder::from_env(),
-                    MicrosoftAzureBuilder::with_config,
-                );
-                shared(
-                    builder
-                        .with_url(bucket)
-                        .with_http_connector(Connections)
-                        .build(),
-                    secrets,
-                )
-            }
+            "az" | "abfs" | "abfss" => shared(self.azure(bucket), secrets),
             other => plan_err!(
                 "Cannot read {other}:// URLs; use a path, s3://, gs://, az:// or abfss://"
             ),

@@ -5,6 +5,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, plan_err};
 use datafusion::functions::core::expr_fn::{coalesce, least};
+use datafusion::functions::string::expr_fn::rtrim;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, try_cast, when};
 
 use super::origin::{Origin, Scope};
@@ -116,6 +117,12 @@ pub(super) fn align(sides: &mut [Side]) -> Result<()> {
                 }
             }
         }
+        Lookalike::Padded => {
+            let texts = sides
+                .iter_mut()
+                .filter(|side| side.data_type.is_string() && side.origin.is_none());
+            texts.for_each(|side| side.replace(|text| rtrim(vec![text])));
+        }
         Lookalike::CompactDates(_) | Lookalike::Fractions => {}
     }
     Ok(())
@@ -176,6 +183,7 @@ pub(super) fn refuse<T>(origin: &Origin, cause: &str) -> Result<T> {
                 format!("{name}={{{name}:{pattern}}} in 'dpp.path_template'"),
             )
         }
+        Lookalike::Padded => ("padded text", "VARCHAR".to_owned()),
         Lookalike::Booleans => ("a boolean", format!("PARTITIONED BY ({name} VARCHAR)")),
         Lookalike::Fractions => (
             "text, but its values look like numbers",

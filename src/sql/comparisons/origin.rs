@@ -54,6 +54,9 @@ impl<'a> Scope<'a> {
                 among(self.outer.iter().rev(), column, self.ctes)
             }
             Expr::ScalarSubquery(subquery) => of_output(&subquery.subquery, 0, self.ctes),
+            Expr::ScalarFunction(call) if call.name() == "rtrim" => self
+                .origin(call.args.first()?)
+                .filter(|origin| origin.lookalike == Lookalike::Padded),
             Expr::AggregateFunction(call) => {
                 let picks_a_value =
                     ["min", "max", "first_value", "last_value"].contains(&call.func.name());
@@ -119,15 +122,17 @@ pub(super) fn of_scan(scan: &TableScan) -> impl Iterator<Item = Origin> + use<> 
         .iter()
         .map(|table| table.metadata())
         .flat_map(|table| {
-            table
-                .inferred
-                .lookalikes
+            let padded = table
+                .padded
                 .iter()
-                .map(|(name, lookalike)| Origin {
-                    name: name.clone(),
+                .map(|name| (name.clone(), Lookalike::Padded));
+            (table.inferred.lookalikes.iter().cloned().chain(padded)).map(|(name, lookalike)| {
+                Origin {
+                    name,
                     location: table.location.to_string(),
-                    lookalike: *lookalike,
-                })
+                    lookalike,
+                }
+            })
         });
     Vec::from_iter(origins).into_iter()
 }

@@ -18,6 +18,6 @@ pub(super) use parameters::Variables;
 pub(super) use qualified_star::qualify_stars;
 pub(super) use show::expand_show;
 pub(super) use time_travel::{
-    TimeTravel, mark_time_travel, name_versions, with_time_travel_advice,
+    Earlier, TimeTravel, mark_time_travel, name_versions, with_time_travel_advice,
 };
 pub(super) use writes::rewrite_write;

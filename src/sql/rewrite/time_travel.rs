@@ -32,7 +32,13 @@ pub(crate) struct TimeTravel {
     /// The name that the statement now has for it.
     pub(crate) name: String,
     pub(crate) table: TableReference,
-    pub(crate) version: TableVersion,
+    pub(crate) to: Earlier,
+}
+
+pub(crate) enum Earlier {
+    Version(TableVersion),
+    /// The name of a tag or a branch.
+    Reference(String),
 }
 
 pub(crate) fn mark_time_travel(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
@@ -153,7 +159,7 @@ impl Namer<'_> {
         let travel = TimeTravel {
             name: format!("{name} {clause} {value}"),
             table: object_name_to_table_reference(name.clone(), normalizes)?,
-            version: self.version(clause, value)?,
+            to: self.version(clause, value)?,
         };
         alias.get_or_insert_with(|| TableAlias {
             explicit: true,
@@ -166,7 +172,7 @@ impl Namer<'_> {
         Ok(())
     }
 
-    fn version(&self, clause: &str, value: &Expr) -> Result<TableVersion> {
+    fn version(&self, clause: &str, value: &Expr) -> Result<Earlier> {
         let literal = match value {
             Expr::Value(literal) => Some(&literal.value),
             _ => None,
@@ -175,7 +181,10 @@ impl Namer<'_> {
             (VERSION, Some(Value::Number(digits, _) | Value::SingleQuotedString(digits)))
                 if let Ok(number) = digits.parse() =>
             {
-                Ok(TableVersion::Number(number))
+                Ok(Earlier::Version(TableVersion::Number(number)))
+            }
+            (VERSION, Some(Value::SingleQuotedString(name))) => {
+                Ok(Earlier::Reference(name.clone()))
             }
             (VERSION, _) => plan_err!("{VERSION} takes the number of a version, not {value}"),
             (_, Some(Value::SingleQuotedString(text))) => {
@@ -195,7 +204,7 @@ impl Namer<'_> {
                     .map_err(|error| {
                         plan_datafusion_err!("{TIMESTAMP} {value} is not a time: {error}")
                     })?;
-                Ok(TableVersion::At(time.to_utc().into()))
+                Ok(Earlier::Version(TableVersion::At(time.to_utc().into())))
             }
             _ => plan_err!(
                 "{TIMESTAMP} takes a time as text, such as '2024-03-01 09:00', not {value}"

@@ -56,14 +56,21 @@ pub(crate) async fn open_projected(
     for key in keys {
         let (form, values) = Values::of(&key, properties)?;
         let variable = format!("${{{}}}", key.name);
-        let Some(at) = levels.to_ascii_lowercase().find(&variable) else {
+        let places = Vec::from_iter(
+            levels
+                .to_ascii_lowercase()
+                .rmatch_indices(&variable)
+                .map(|(at, _)| at),
+        );
+        if places.is_empty() {
             return not_impl_err!("A 'storage.location.template' without {variable}");
-        };
-        levels.replace_range(at..at + variable.len(), &format!("{{{}{form}}}", key.name));
+        }
+        for at in places {
+            levels.replace_range(at..at + variable.len(), &format!("{{{}{form}}}", key.name));
+        }
         projected.push((key, values));
     }
-    let template = Template::parse(&levels)
-        .map_err(|error| error.context("Its 'storage.location.template' makes no path template"))?;
+    let template = Template::parse_projected(&levels)?;
     let in_order = template.columns().iter().map(|column| {
         let at = projected
             .iter()
@@ -250,12 +257,9 @@ impl Grammar for Projection {
                 "the projected name '{name}' may or may not be escaped"
             )));
         }
-        let is_projected = self.template.enter(position, name).is_ok()
-            && (known..position.values.len())
-                .all(|at| self.values[at].admit(&position.values[at], &self.columns()[at], now));
-        is_projected
-            .then_some(())
-            .ok_or_else(|| Misfit::Stray(format!("'{name}' is not projected")))
+        let admits =
+            |at: usize, value: &ScalarValue| self.values[at].admit(value, &self.columns()[at], now);
+        self.template.enter_admitted(position, name, &admits)
     }
 
     fn check_wanted(&self, wanted: &dyn Fn(usize) -> Option<Vec<ScalarValue>>) -> Result<()> {

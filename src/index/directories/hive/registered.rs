@@ -3,6 +3,7 @@
 //! A scan asks for the partitions' values, tests them, and only then fetches the survivors' details and
 //! lists their folders.
 
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -15,11 +16,13 @@ use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::table::{HiveTable, all_files_in, is_file, take_sample};
+use super::table::{HiveTable, all_files_in, is_file, sample_if_possible};
 use crate::error::ErrorKind;
 use crate::index::common::FileIndex;
 use crate::index::directories::estimate::SampledSize;
-use crate::index::directories::layout::{DataFile, FileChoice, KeyValue, Layout};
+use crate::index::directories::layout::{
+    DataFile, FileChoice, KeyValue, Layout, PartitionColumn, for_catalog,
+};
 use crate::index::directories::listing::Walker;
 use crate::io::{FileStore, Lister, Location};
 use crate::metrics::ScanMetrics;
@@ -121,8 +124,7 @@ impl FileIndex for RegisteredIndex {
         if let Some(size) = known {
             return Ok(Arc::new(RegisteredFiles { index: self, size }));
         }
-        // The table's own folder may be closed to the user, or hold anything.
-        let found = take_sample(&self.layout, session).await.unwrap_or_default();
+        let found = sample_if_possible(&self.layout, session).await?;
         let mut size = SampledSize::measure(session, &self.metadata, &self.layout, &found).await?;
         if found.is_empty() {
             size.estimate = Estimate {
@@ -195,17 +197,34 @@ impl Scan {
             return Ok(vec![]);
         }
         let (keys, table) = (self.index.layout.columns(), &self.index.metadata.location);
-        let columns = keys.iter().enumerate().map(|(at, key)| {
-            let values = candidates.iter().map(|partition| {
-                let value = partition.values.get(at).and_then(|text| key.registered_value(text));
-                value.filter(|_| partition.values.len() == keys.len()).ok_or_else(|| {
-                    let (values, name, data_type) = (&partition.values, &key.name, &key.data_type);
-                    exec_datafusion_err!("The partition {values:?} of {table} does not fit the key '{name}' of type {data_type}")
-                })
+        let misfit = |partition: &RegisteredPartition, key: &PartitionColumn| {
+            let (values, name, data_type) = (&partition.values, &key.name, &key.data_type);
+            exec_datafusion_err!(
+                "The partition {values:?} of {table} does not fit the key '{name}' of type {data_type}. Correct it in the catalog"
+            )
+        };
+        // A value such as `unknown` in a key of integers equals nothing, as in Hive. It fails only a scan that keeps it.
+        let (mut columns, mut misfits) = (vec![], HashMap::new());
+        for (at, key) in keys.iter().enumerate() {
+            let values = candidates.iter().enumerate().map(|(row, partition)| {
+                let text = partition
+                    .values
+                    .get(at)
+                    .filter(|_| partition.values.len() == keys.len());
+                match text.map(|text| (key.registered_value(text), text.trim().parse::<f64>())) {
+                    Some((Some(value), _)) => Ok(value),
+                    Some((None, Err(_))) => {
+                        misfits.insert(row, key);
+                        ScalarValue::try_new_null(&key.data_type)
+                    }
+                    // `1.0` may well be meant as 1.
+                    _ => Err(misfit(partition, key)),
+                }
             });
-            ScalarValue::iter_to_array(values.collect::<Result<Vec<_>>>()?)
-        });
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+            columns.push(ScalarValue::iter_to_array(
+                values.collect::<Result<Vec<_>>>()?,
+            )?);
+        }
         let mut chosen = vec![];
         for (row, _) in filter
             .keep(&columns, 0)?
@@ -213,6 +232,9 @@ impl Scan {
             .enumerate()
             .filter(|(_, keep)| *keep)
         {
+            if let Some(key) = misfits.get(&row) {
+                return Err(misfit(&candidates[row], key));
+            }
             let values = columns
                 .iter()
                 .map(|column| ScalarValue::try_from_array(column, row));
@@ -270,8 +292,9 @@ impl Chosen {
             Details::Folder(address) => (table.also_at(address)?, context.runtime_env()),
             Details::Unfetched(obstacle) | Details::Unreadable(obstacle) => {
                 let values = &self.partition.values;
-                let cause =
-                    not_impl_datafusion_err!("The partition {values:?} of {table} has {obstacle}");
+                let cause = not_impl_datafusion_err!(
+                    "The partition {values:?} of {table} has {obstacle}. Correct it in the catalog, or leave it out by a condition"
+                );
                 return Err(ErrorKind::Unsupported.at(table, cause));
             }
         };
@@ -283,9 +306,9 @@ impl Chosen {
                 // If the table is missing too, its disk is more likely not mounted here.
                 table.check_exists().map(|()| vec![])?
             }
-            found => found?,
+            found => found.map_err(for_catalog)?,
         };
-        if found.is_empty() && is_file(&location, &runtime).await {
+        if found.is_empty() && is_file(&location, &runtime).await? {
             found = self
                 .scan
                 .list(location.clone().into_file())?

@@ -10,13 +10,16 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStoreExt;
 
+use crate::error::{ErrorKind, is_outage, is_transient};
 use crate::format::Serde;
 use crate::index::common::FileIndex;
 use crate::index::directories::estimate::SampledSize;
 use crate::index::directories::index::DirectoryIndex;
-use crate::index::directories::layout::{FileChoice, KeyValue, Layout, PartitionColumn};
+use crate::index::directories::layout::{
+    FileChoice, KeyValue, Layout, PartitionColumn, for_catalog, marked_unlisted, refuse_any,
+};
 use crate::index::directories::options::PartitionedListingOptions;
-use crate::index::directories::sample::{Sample, sample};
+use crate::index::directories::sample::{Sample, sample, sample_unless_managed};
 use crate::io::{CacheAccess, Lister, Location};
 use crate::scan::TableMetadata;
 
@@ -27,6 +30,9 @@ pub(crate) struct HiveTable {
     pub(crate) columns: Fields,
     pub(crate) keys: Fields,
     pub(crate) serde: Serde,
+    /// These two are as in [`TableMetadata`].
+    pub(crate) unreadable: Vec<(String, String)>,
+    pub(crate) padded: Vec<String>,
 }
 
 impl HiveTable {
@@ -52,7 +58,12 @@ impl HiveTable {
             .with_table_partition_cols(keys)
             .build();
         let format = self.serde.format(&self.columns, options);
-        TableMetadata::declared(layout.location.clone(), format, schema, Arc::new(columns))
+        TableMetadata {
+            unreadable: self.unreadable.clone(),
+            padded: self.padded.clone(),
+            is_in_catalog: true,
+            ..TableMetadata::declared(layout.location.clone(), format, schema, Arc::new(columns))
+        }
     }
 
     /// The table as an index of whatever directories fit `layout`.
@@ -79,7 +90,7 @@ pub(crate) async fn open_unpartitioned(
     let mut layout = all_files_in(table.location.clone());
     let mut found = take_sample(&layout, session).await;
     if !found.as_ref().is_ok_and(|found| !found.is_empty())
-        && is_file(&table.location, session.runtime_env()).await
+        && is_file(&table.location, session.runtime_env()).await?
     {
         layout = all_files_in(table.location.clone().into_file());
         found = take_sample(&layout, session).await;
@@ -109,15 +120,33 @@ pub(super) async fn take_sample(layout: &Layout, session: &dyn Session) -> Resul
         true,
     )
     .await
+    .map_err(for_catalog)
+}
+
+/// A sample of a table whose partitions may lie anywhere. Its own folder may be closed to the user, or hold anything
+/// but a table of another format.
+pub(super) async fn sample_if_possible(layout: &Layout, session: &dyn Session) -> Result<Sample> {
+    let location = &layout.location;
+    let Ok(store) = location.store(session.runtime_env()) else {
+        return Ok(Sample::default());
+    };
+    let lister = Lister::new(store, location)
+        .with_cache(CacheAccess::for_opening(location, session.config()));
+    let managed = match sample_unless_managed(layout, &lister, true).await {
+        Ok(Ok(found)) => return Ok(found),
+        Ok(Err(managed)) => Some(managed),
+        Err(error) if is_transient(&error) => return Err(error),
+        Err(_) => marked_unlisted(location, &lister, location.root(), false).await?,
+    };
+    refuse_any(managed)
+        .map(|()| Sample::default())
+        .map_err(for_catalog)
 }
 
 /// Glue's crawlers register single files too.
-pub(super) async fn is_file(location: &Location, runtime: &RuntimeEnv) -> bool {
-    match location.store(runtime) {
-        Ok(store) => store
-            .head(location.root())
-            .await
-            .is_ok_and(|file| file.size > 0),
-        Err(_) => false,
+pub(super) async fn is_file(location: &Location, runtime: &RuntimeEnv) -> Result<bool> {
+    match location.store(runtime)?.head(location.root()).await {
+        Err(error) if is_outage(&error) => Err(ErrorKind::Store.at(location, error.into())),
+        found => Ok(found.is_ok_and(|file| file.size > 0)),
     }
 }

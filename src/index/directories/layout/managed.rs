@@ -8,13 +8,13 @@ use std::fmt;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::name::{is_hidden_folder, split};
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, is_outage};
 use crate::io::{Lister, Location, PAGE_SIZE};
 
 const DELTA: &str = "a Delta Lake table";
@@ -65,7 +65,7 @@ pub(crate) async fn check_unmanaged(location: &Location, runtime: &RuntimeEnv) -
             markers.map(|marker| lister.store().list(Some(&marker)).take(FEW_FILES).boxed());
         Vec::from_iter(listings.map(|files| search_first_page(location, table, files)))
     });
-    let searched = join_all(Vec::from_iter(checks)).await;
+    let searched = try_join_all(Vec::from_iter(checks)).await?;
     refuse_any(searched.into_iter().find_map(|(found, _)| found)).map_err(for_writing)
 }
 
@@ -74,13 +74,41 @@ const FEW_FILES: usize = 100;
 
 /// Rewords a [`ManagedTable`] error for a write, since its own advice is about reading.
 pub(crate) fn for_writing(error: DataFusionError) -> DataFusionError {
+    reworded(
+        error,
+        "The files would be in",
+        "Only a writer of that format may change it",
+    )
+}
+
+/// Rewords it for a table that a catalog takes for plain files.
+#[cfg(feature = "catalogs")]
+pub(crate) fn for_catalog(error: DataFusionError) -> DataFusionError {
+    let advice =
+        "Its folder has dead files too. Register it as what it is, or query its location as a path";
+    reworded(
+        error,
+        "The catalog takes it for plain files, but it is",
+        advice,
+    )
+}
+
+fn reworded(error: DataFusionError, finding: &str, advice: &str) -> DataFusionError {
     let DataFusionError::External(cause) = error.find_root() else {
         return error;
     };
     match cause.downcast_ref() {
-        Some(ManagedTable { kind, marker, location, .. }) => ErrorKind::Unsupported.at(location, DataFusionError::NotImplemented(format!(
-            "The files would be in {kind}, as {marker} shows. Only a writer of that format may change it"
-        ))),
+        Some(ManagedTable {
+            kind,
+            marker,
+            location,
+            ..
+        }) => ErrorKind::Unsupported.at(
+            location,
+            DataFusionError::NotImplemented(format!(
+                "{finding} {kind}, as {marker} shows. {advice}"
+            )),
+        ),
         None => error,
     }
 }
@@ -192,12 +220,14 @@ pub(crate) async fn marked_beside(
     location: &Location,
     lister: &Lister,
     data: &Path,
-) -> Option<ManagedTable> {
+) -> Result<Option<ManagedTable>> {
     let table = data.parent().unwrap_or_default();
     let metadata = table.clone().join("metadata");
-    search_first_page(location, &table, lister.store().list(Some(&metadata)))
-        .await
-        .0
+    Ok(
+        search_first_page(location, &table, lister.store().list(Some(&metadata)))
+            .await?
+            .0,
+    )
 }
 
 /// Looks for the marker folders in `table` without listing all of it. On an object store, names
@@ -207,27 +237,29 @@ pub(crate) async fn marked_unlisted(
     lister: &Lister,
     table: &Path,
     is_first_page_known: bool,
-) -> Option<ManagedTable> {
+) -> Result<Option<ManagedTable>> {
     let (store, search) = (lister.store(), |files| {
         search_first_page(location, table, files)
     });
     if location.is_local() {
         for (marker, _) in MARKER_FOLDERS {
-            if let (Some(found), _) = search(store.list(Some(&table.clone().join(marker)))).await {
-                return Some(found);
+            if let (Some(found), _) = search(store.list(Some(&table.clone().join(marker)))).await? {
+                return Ok(Some(found));
             }
         }
-        return None;
+        return Ok(None);
     }
     if !is_first_page_known {
-        let (found, is_whole) = search(store.list(Some(table))).await;
+        let (found, is_whole) = search(store.list(Some(table))).await?;
         if found.is_some() || is_whole {
-            return found;
+            return Ok(found);
         }
     }
-    search(store.list_with_offset(Some(table), &table.clone().join("_")))
-        .await
-        .0
+    Ok(
+        search(store.list_with_offset(Some(table), &table.clone().join("_")))
+            .await?
+            .0,
+    )
 }
 
 /// The first marker in `table` that the first page of `files` shows, and whether there are no more pages.
@@ -235,10 +267,17 @@ async fn search_first_page(
     location: &Location,
     table: &Path,
     files: BoxStream<'static, object_store::Result<ObjectMeta>>,
-) -> (Option<ManagedTable>, bool) {
+) -> Result<(Option<ManagedTable>, bool)> {
     let (mut files, mut count) = (files.take(PAGE_SIZE), 0);
-    // The user may have no right to look outside the location.
-    while let Some(Ok(file)) = files.next().await {
+    while let Some(file) = files.next().await {
+        let file = match file {
+            Ok(file) => file,
+            Err(error) if is_outage(&error) => {
+                return Err(ErrorKind::Store.at(location, error.into()));
+            }
+            // The user may have no right to look outside the location.
+            Err(_) => break,
+        };
         count += 1;
         // Another table's folder further down says nothing about this one.
         let mut names = file.location.prefix_match(table).into_iter().flatten();
@@ -246,8 +285,8 @@ async fn search_first_page(
         if names.next().is_some_and(|name| is_marker(name.as_ref()))
             && let Some(found) = marked_by(location, table, &file.location, true)
         {
-            return (Some(found), false);
+            return Ok((Some(found), false));
         }
     }
-    (None, count < PAGE_SIZE)
+    Ok((None, count < PAGE_SIZE))
 }

@@ -14,6 +14,8 @@ pub(crate) use column::{PartitionColumn, spells_null};
 pub(crate) use directory::{DataFile, Directory, Misfit, Position};
 pub(crate) use grammar::Grammar;
 pub(crate) use key_value::KeyValue;
+#[cfg(feature = "catalogs")]
+pub(crate) use managed::for_catalog;
 pub(crate) use managed::{
     ManagedTable, check_unmanaged, for_writing, marked_beside, marked_unlisted, refuse_any,
 };

@@ -23,16 +23,20 @@ const MAX_NAMES: usize = 1 << 16;
 #[derive(Debug, Clone)]
 pub(crate) struct Template {
     text: String,
-    syntax: Arc<Syntax>,
+    pub(super) syntax: Arc<Syntax>,
     columns: Vec<PartitionColumn>,
 }
 
 impl Template {
     /// A template whose columns have the types that it implies, or else are strings.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let syntax = Syntax::parse(text).map_err(|cause| {
+        let syntax = Syntax::parse(text, false).map_err(|cause| {
             config_datafusion_err!("'dpp.path_template' '{text}' is invalid: {cause}")
         })?;
+        Self::of(text, syntax)
+    }
+
+    pub(super) fn of(text: &str, syntax: Syntax) -> Result<Self> {
         let mut template = Self {
             text: text.to_owned(),
             syntax: Arc::new(syntax),
@@ -96,12 +100,12 @@ impl Template {
             .map(|(.., text)| text)
     }
 
-    fn form(&self, column: usize) -> &Form {
+    pub(super) fn form(&self, column: usize) -> &Form {
         &self.syntax.placeholders[column].form
     }
 
     /// The value that a placeholder without a date pattern has for `raw`.
-    fn value_of(&self, at: usize, raw: &str) -> Result<ScalarValue, Misfit> {
+    pub(super) fn value_of(&self, at: usize, raw: &str) -> Result<ScalarValue, Misfit> {
         let column = &self.columns[at];
         // An inferred integer would refuse the zeros.
         let value = match self.form(at) {
@@ -136,7 +140,12 @@ impl Template {
     }
 
     /// One piece of the text that this crate writes for `value`.
-    fn spelling(&self, at: usize, piece: usize, value: &ScalarValue) -> Result<Option<String>> {
+    pub(super) fn spelling(
+        &self,
+        at: usize,
+        piece: usize,
+        value: &ScalarValue,
+    ) -> Result<Option<String>> {
         let column = &self.columns[at];
         let Some(text) = column.text_of(value)? else {
             return Ok(Some(DEFAULT_PARTITION.to_owned()));
@@ -180,7 +189,7 @@ impl Template {
         has_one.then_some(spelling)
     }
 
-    fn enter_date(
+    pub(super) fn enter_date(
         &self,
         position: &mut Position,
         at: usize,
@@ -258,7 +267,7 @@ impl Grammar for Template {
             for part in &level.parts {
                 name += &match part {
                     Part::Text(text) => text.clone(),
-                    Part::Value { column, piece } => self
+                    Part::Value { column, piece } | Part::Again { column, piece } => self
                         .spelling(*column, *piece, &values[*column])?
                         .unwrap_or_default(),
                 };
@@ -312,6 +321,7 @@ impl Grammar for Template {
         for part in &self.syntax.levels[depth].parts {
             let mut texts = match part {
                 Part::Text(text) => vec![text.clone()],
+                Part::Again { .. } => return None,
                 Part::Value { column, piece } => {
                     let values = wanted(*column)?.into_iter();
                     values

@@ -45,6 +45,11 @@ pub(super) enum Part {
         column: usize,
         piece: usize,
     },
+    /// A placeholder that has stood before. Only a projection has any.
+    Again {
+        column: usize,
+        piece: usize,
+    },
 }
 
 impl Level {
@@ -63,14 +68,15 @@ impl Level {
     pub(super) fn values(&self) -> impl Iterator<Item = (usize, usize)> {
         self.parts.iter().filter_map(|part| match part {
             Part::Value { column, piece } => Some((*column, *piece)),
-            Part::Text(_) => None,
+            Part::Text(_) | Part::Again { .. } => None,
         })
     }
 }
 
 impl Syntax {
-    /// The error is the cause, as the end of a sentence.
-    pub(super) fn parse(template: &str) -> Result<Self, String> {
+    /// The error is the cause, as the end of a sentence. The values of a template that `is_projected` are known, and
+    /// tell how to read a name that could otherwise be read in two ways.
+    pub(super) fn parse(template: &str, is_projected: bool) -> Result<Self, String> {
         let mut levels = vec![vec![]];
         let mut placeholders: Vec<Placeholder> = vec![];
         let mut rest = template.trim_matches('/');
@@ -79,10 +85,10 @@ impl Syntax {
             if let Some(inside) = rest.strip_prefix('{') {
                 let (text, after) = inside.split_once('}').ok_or("a '{' is not closed")?;
                 let placeholder = Placeholder::parse(text)?;
-                if placeholders
+                let earlier = placeholders
                     .iter()
-                    .any(|p| same_name(&p.name, &placeholder.name))
-                {
+                    .position(|p| same_name(&p.name, &placeholder.name));
+                if earlier.is_some() && !is_projected {
                     return Err(format!("it names '{}' twice", placeholder.name));
                 }
                 let pieces = match &placeholder.form {
@@ -90,8 +96,11 @@ impl Syntax {
                     Form::Plain | Form::Padded(_) => 1,
                 };
                 let column = placeholders.len();
-                parts.extend((0..pieces).map(|piece| Part::Value { column, piece }));
-                placeholders.push(placeholder);
+                parts.extend((0..pieces).map(|piece| match earlier {
+                    Some(column) => Part::Again { column, piece },
+                    None => Part::Value { column, piece },
+                }));
+                placeholders.extend(earlier.is_none().then_some(placeholder));
                 rest = after;
             } else {
                 let (text, after) = rest.split_at(rest.find('{').unwrap_or(rest.len()));
@@ -118,14 +127,18 @@ impl Syntax {
         }
         let levels = levels
             .into_iter()
-            .map(|parts| Self::level(parts, &placeholders));
+            .map(|parts| Self::level(parts, &placeholders, is_projected));
         Ok(Self {
             levels: levels.collect::<Result<_, _>>()?,
             placeholders,
         })
     }
 
-    fn level(mut parts: Vec<Part>, placeholders: &[Placeholder]) -> Result<Level, String> {
+    fn level(
+        mut parts: Vec<Part>,
+        placeholders: &[Placeholder],
+        is_projected: bool,
+    ) -> Result<Level, String> {
         parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
         match parts.first() {
             None => return Err("one of its levels is empty".to_owned()),
@@ -146,17 +159,19 @@ impl Syntax {
                     pattern += &regex::escape(text);
                     continue;
                 }
-                Part::Value { column, piece } => match &placeholders[*column].form {
-                    Form::Padded(width) if !is_alone => Some(*width),
-                    Form::Plain | Form::Padded(_) => None,
-                    Form::Date(pieces) => pieces[*piece].width(),
-                },
+                Part::Value { column, piece } | Part::Again { column, piece } => {
+                    match &placeholders[*column].form {
+                        Form::Padded(width) if !is_alone => Some(*width),
+                        Form::Plain | Form::Padded(_) => None,
+                        Form::Date(pieces) => pieces[*piece].width(),
+                    }
+                }
             };
             free += usize::from(width.is_none());
             let count = width.map_or("+".to_owned(), |width| format!("{{{width}}}"));
             pattern += &format!("({DEFAULT_PARTITION}|.{count})");
         }
-        if free > 1 {
+        if free > 1 && !is_projected {
             return Err(
                 "a level has two placeholders of no fixed width, so a name could be read \
                         in two ways"

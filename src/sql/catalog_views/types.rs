@@ -1,0 +1,70 @@
+//! The operators and casts whose meaning in another engine depends on their operands.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
+
+use super::{CHECKED, obstacle};
+use crate::catalog::ViewDialect;
+
+pub(super) fn check(plan: &LogicalPlan, dialect: ViewDialect) -> Result<()> {
+    let check_node = |node: &LogicalPlan| {
+        if matches!(node, LogicalPlan::SubqueryAlias(view) if view.alias.table() == CHECKED) {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        let schema = merge_schema(&node.inputs());
+        let type_of = |expr: &Expr| expr.get_type(&schema);
+        let check_part = |part: &Expr| {
+            let agrees = match part {
+                Expr::Cast(cast) => {
+                    cast_agrees(&type_of(&cast.expr)?, cast.field.data_type(), dialect)
+                }
+                Expr::BinaryExpr(both)
+                    if matches!(
+                        both.op,
+                        Operator::Divide | Operator::Minus | Operator::StringConcat
+                    ) =>
+                {
+                    operator_agrees(both.op, [type_of(&both.left)?, type_of(&both.right)?])
+                }
+                _ => true,
+            };
+            agrees
+                .then_some(TreeNodeRecursion::Continue)
+                .ok_or_else(|| obstacle(part.human_display()))
+        };
+        node.apply_expressions(|expr| expr.apply(check_part))
+    };
+    plan.apply_with_subqueries(check_node).map(drop)
+}
+
+fn cast_agrees(from: &DataType, to: &DataType, dialect: ViewDialect) -> bool {
+    match () {
+        () if from == to || from.is_null() || from.is_string() => true,
+        // Fractions and times are spelt otherwise.
+        () if to.is_string() => {
+            from.is_integer() || matches!(from, DataType::Date32 | DataType::Boolean)
+        }
+        // Trino rounds a fraction, where Spark and we cut it.
+        () if to.is_integer() => {
+            from.is_integer() || (from.is_numeric() && dialect == ViewDialect::Spark)
+        }
+        () => (from.is_numeric() && to.is_numeric()) || (from.is_temporal() && to.is_temporal()),
+    }
+}
+
+fn operator_agrees(operator: Operator, operands: [DataType; 2]) -> bool {
+    let is_time = |of: &DataType| matches!(of, DataType::Date32 | DataType::Timestamp(..));
+    match operator {
+        // Each engine rounds a quotient of decimals to a scale of its own.
+        Operator::Divide => {
+            operands.iter().any(DataType::is_floating) || operands.iter().all(DataType::is_integer)
+        }
+        Operator::Minus => !operands.iter().all(is_time),
+        _ => operands
+            .iter()
+            .all(|of| of.is_string() || of.is_integer() || of.is_null()),
+    }
+}
