@@ -15,7 +15,8 @@ DAY = "ss_sold_date_sk"
 DAYS = (2451920, 2451921, 2451922)
 KEY = (DAY, "ss_item_sk", "ss_ticket_number")
 CHANGES = 1000
-MERGE = f"""MERGE INTO store_sales t USING changes s ON {" AND ".join(f"t.{c} = s.{c}" for c in KEY)}
+ON = " AND ".join(f"t.{column} = s.{column}" for column in KEY)
+MERGE = f"""MERGE INTO store_sales t USING changes s ON {ON}
     WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"""
 TOTALS = f"""SELECT count(*), count(*) FILTER (WHERE ss_quantity = -1), sum(ss_net_paid)
     FROM store_sales WHERE {DAY} IN {DAYS}"""
@@ -26,9 +27,20 @@ def with_changes(scale: int) -> Path:
 
     def make(lake: Path) -> None:
         full = lakes.tpcds(scale, tables=["store_sales"]) / "store_sales"
-        rows = pyarrow.dataset.dataset(full, partitioning="hive").scanner().to_reader()
-        delta = lake / "delta/store_sales"
-        deltalake.write_deltalake(delta, rows, partition_by=[DAY])
+        sales, delta = (
+            pyarrow.dataset.dataset(full, partitioning="hive"),
+            lake / "delta/store_sales",
+        )
+        days = sorted(sales.files)
+        # The package holds every open partition in memory, so it gets a hundred at a time.
+        for start in range(0, len(days), 100):
+            part = pyarrow.dataset.dataset(
+                days[start : start + 100],
+                sales.schema,
+                partitioning="hive",
+                partition_base_dir=str(full),
+            )
+            deltalake.write_deltalake(delta, part.to_table(), partition_by=[DAY], mode="append")
         deltalake.DeltaTable(delta).create_checkpoint()
         for file in delta.glob("*=*/*.parquet"):
             copy = lake / "plain/store_sales" / file.relative_to(delta)
@@ -37,8 +49,9 @@ def with_changes(scale: int) -> Path:
         # Nine in ten change a sale, and the others are new.
         files = [f"{delta}/{DAY}={day}/*.parquet" for day in DAYS]
         changes = duckdb.sql(f"""SELECT * REPLACE (-1 AS ss_quantity,
-                if(row_number() OVER () % 10 = 0, -ss_ticket_number, ss_ticket_number) AS ss_ticket_number)
-            FROM (FROM read_parquet({files}) ORDER BY hash(ss_item_sk, ss_ticket_number) LIMIT {CHANGES})""")
+                ss_ticket_number * if(row_number() OVER () % 10 = 0, -1, 1) AS ss_ticket_number)
+            FROM (FROM read_parquet({files})
+                ORDER BY hash(ss_item_sk, ss_ticket_number) LIMIT {CHANGES})""")
         for kind in ("delta", "plain"):
             changes.write_parquet(f"{lake}/{kind}/changes.parquet")
 

@@ -59,7 +59,7 @@ def open_duckdb(lake: str, threads: int | None) -> Query:
 
 
 def open_deltalake(lake: str) -> Query:
-    """For `clustered` and `merge`. The package joins only Delta tables, so the keys have a log too."""
+    """For `clustered` and `merge`. It joins only Delta tables, so the keys have a log too."""
 
     def query(sql: str) -> Sequence[Sequence[object]]:
         if sql.startswith("MERGE"):
@@ -73,7 +73,7 @@ def open_deltalake(lake: str) -> Query:
 
 
 def merge_with_deltalake(lake: str, condition: str) -> Sequence[Sequence[object]]:
-    """As its manual advises, the condition also lists the partitions, and the source is in memory."""
+    """As its manual advises, the condition lists the partitions, and the source is in memory."""
     url = f"{os.environ['AWS_ENDPOINT']}/{lake.removeprefix('s3://')}/changes.parquet"
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
         changes = pyarrow.parquet.read_table(pyarrow.BufferReader(reply.read()))

@@ -5,6 +5,7 @@ For a long run: `DPP_HISTORIES=500 pytest python/tests/test_delta.py`.
 
 import datetime
 import decimal
+import json
 import os
 import random
 
@@ -167,3 +168,42 @@ def test_a_table_outlives_the_clean_up_of_its_log_and_keeps_its_name(tmp_path):
     DeltaTable(tmp_path / "Sales").alter.add_columns([Field("w", "long")])
     for name in ("sales", '"Sales"'):
         assert lake.sql(f"SELECT * FROM {name}").to_arrow().column_names == ["v", "w"]
+
+
+def test_history_gives_what_time_travel_takes(tmp_path):
+    for mode in "append", "append", "overwrite":
+        write_deltalake(tmp_path / "t", pa.table({"v": [1]}), mode=mode)
+    lake = datafusion_dpp.connect(tmp_path)
+    history = lake.sql("SELECT * FROM history('t')").to_arrow().to_pylist()
+    assert [(row["version"], row["operation"], row["is_current"]) for row in history] == [
+        (n, "WRITE", n == 2) for n in range(3)
+    ]
+    for row, count in zip(history, [1, 2, 1], strict=True):
+        result = lake.sql(f"SELECT * FROM t TIMESTAMP AS OF '{row['committed_at']}'")
+        assert len(result.to_arrow()) == count
+
+
+def test_a_file_that_is_removed_by_its_url_stays_removed(tmp_path):
+    write_deltalake(tmp_path, pa.table({"v": [1]}))
+    (file,) = tmp_path.glob("*.parquet")
+    write_deltalake(tmp_path, pa.table({"v": [2]}), mode="append")
+    removal = {"remove": {"path": file.as_uri(), "dataChange": True}}
+    (tmp_path / f"_delta_log/{2:020}.json").write_text(json.dumps(removal))
+    lake = datafusion_dpp.connect()
+    for clause, values in ("", [2]), ("VERSION AS OF 1", [1, 2]):
+        assert (
+            sorted(lake.sql(f"SELECT v FROM '{tmp_path}' {clause}").to_arrow()["v"].to_pylist())
+            == values
+        )
+
+
+def test_a_partition_s_time_is_in_the_session_s_zone_and_its_empty_text_is_null(tmp_path):
+    nine = datetime.datetime(2024, 3, 1, 9, tzinfo=datetime.UTC)
+    write_deltalake(
+        tmp_path / "t", pa.table({"v": [1], "at": [nine], "s": [""]}), partition_by=["at", "s"]
+    )
+    lake = datafusion_dpp.connect(tmp_path)
+    for zone, hours in ("UTC", 0), ("America/Los_Angeles", 8):
+        lake.sql(f"SET datafusion.execution.time_zone = '{zone}'")
+        found = lake.sql("SELECT at, s FROM t").to_arrow().to_pylist()
+        assert found == [{"at": nine + datetime.timedelta(hours=hours), "s": None}]

@@ -29,7 +29,9 @@ def integer(bits, is_signed=True):
 
 
 def double(r):
-    return r.choice([0.1, 1e300, 5e-324, -2.5, r.random(), r.choice([math.nan, math.inf, 1.0, 7.0])])
+    return r.choice(
+        [0.1, 1e300, 5e-324, -2.5, r.random(), r.choice([math.nan, math.inf, 1.0, 7.0])]
+    )
 
 
 def text(r):
@@ -40,7 +42,7 @@ def moment(r):
     return EPOCH + datetime.timedelta(microseconds=r.randrange(-(10**15), 8 * 10**15))
 
 
-#: Each type, DuckDB's name for it if text files can have it, an ordinary value, and how to draw one.
+#: Each type, DuckDB's name for it if text can hold it, an ordinary value, and how to draw one.
 TYPES = [
     (pa.bool_(), "BOOLEAN", True, lambda r: r.random() < 0.5),
     (pa.int8(), "BIGINT", 1, integer(8)),
@@ -58,20 +60,40 @@ TYPES = [
     (pa.timestamp("us"), "TIMESTAMP", EPOCH.replace(microsecond=1), moment),
     (pa.timestamp("us", "UTC"), None, EPOCH, moment),
     (pa.list_(pa.int64()), "BIGINT[]", [1], lambda r: [None, 2**63 - 1, 0][r.randrange(4) :]),
-    (pa.struct({"x": pa.float64(), "s": pa.string()}), "STRUCT(x DOUBLE, s VARCHAR)", {"x": 0.5, "s": "a"}, lambda r: {"x": double(r), "s": text(r)}),
-    (pa.map_(pa.string(), pa.int64()), None, [("a", 1)], lambda r: [("k", None), ("l", 2)][r.randrange(3) :]),
+    (
+        pa.struct({"x": pa.float64(), "s": pa.string()}),
+        "STRUCT(x DOUBLE, s VARCHAR)",
+        {"x": 0.5, "s": "a"},
+        lambda r: {"x": double(r), "s": text(r)},
+    ),
+    (
+        pa.map_(pa.string(), pa.int64()),
+        None,
+        [("a", 1)],
+        lambda r: [("k", None), ("l", 2)][r.randrange(3) :],
+    ),
 ]
 #: `new` has the ids 3 and 4. Each statement, and what it does to the rows, by their ids.
 STATEMENTS = {
     "INSERT INTO t SELECT * FROM new": lambda old, new: [*old.values(), *new.values()],
     "INSERT OVERWRITE t SELECT * FROM new": lambda old, new: [old[2], *new.values()],
-    "INSERT OVERWRITE t PARTITION (p = 1) SELECT id, v FROM new": lambda old, new: [old[2], *new.values()],
+    "INSERT OVERWRITE t PARTITION (p = 1) SELECT id, v FROM new": lambda old, new: [
+        old[2],
+        *new.values(),
+    ],
     "INSERT OVERWRITE t SELECT * FROM t": lambda old, new: old.values(),
     "DELETE FROM t WHERE id = 0": lambda old, new: [old[1], old[2], old[3]],
     "UPDATE t SET p = 2 WHERE id = 1": lambda old, new: (old | {1: (*old[1][:2], 2)}).values(),
-    "UPDATE t SET v = new.v FROM new WHERE t.id = new.id": lambda old, new: (old | {3: new[3]}).values(),
-    "MERGE INTO t USING new ON t.id = new.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *": lambda old, new: (old | new).values(),
-    "COPY new TO '{lake}/copy/' STORED AS {format} PARTITIONED BY (p)": lambda old, new: new.values(),
+    "UPDATE t SET v = new.v FROM new WHERE t.id = new.id": lambda old, new: (
+        old | {3: new[3]}
+    ).values(),
+    "MERGE INTO t USING new ON t.id = new.id "
+    "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *": lambda old, new: (
+        old | new
+    ).values(),
+    "COPY new TO '{lake}/copy/' STORED AS {format} PARTITIONED BY (p)": lambda old, new: (
+        new.values()
+    ),
 }
 
 
@@ -94,7 +116,8 @@ def read(folder, kind, duckdb_type):
     columns = {"id": "BIGINT", "v": duckdb_type}
     options = {
         "parquet": "",
-        "csv": f", columns = {columns}, header = true, auto_detect = false, allow_quoted_nulls = false",
+        "csv": f", columns = {columns}, header = true, auto_detect = false, "
+        "allow_quoted_nulls = false",
         "json": f", columns = {columns}",
     }[kind]
     files = f"read_{kind}('{folder}/*/*.{kind}', hive_partitioning = true{options})"
@@ -117,7 +140,12 @@ def refusal_of(lake, seed):
         is_no_json = kind == "json" and any(word in repr(drawn) for word in ("nan", "inf"))
         return value(is_new) if is_no_json and not is_new else drawn
 
-    old = {0: (0, ordinary, 1), 1: (1, value(False), 1), 3: (3, value(False), 1), 2: (2, ordinary, 2)}
+    old = {
+        0: (0, ordinary, 1),
+        1: (1, value(False), 1),
+        3: (3, value(False), 1),
+        2: (2, ordinary, 2),
+    }
     new = {n: (n, value(True), 1) for n in (3, 4)}
     for p in (1, 2):
         rows = table_of([row for row in old.values() if row[2] == p], data_type).drop_columns("p")
@@ -130,7 +158,9 @@ def refusal_of(lake, seed):
         expected, refusal = old.values(), str(error).splitlines()[-1]
     folder = lake / ("copy" if sql.startswith("COPY") and not refusal else "t")
     found, expected = read(folder, kind, duckdb_type), table_of(expected, data_type)
-    found, expected = (sorted(map(repr, t.cast(expected.schema).to_pylist())) for t in (found, expected))
+    found, expected = (
+        sorted(map(repr, t.cast(expected.schema).to_pylist())) for t in (found, expected)
+    )
     assert found == expected, f"seed {seed}, {kind}: {sql}"
     return refusal
 
@@ -152,7 +182,9 @@ def test_the_rows_that_a_parquet_file_keeps_have_its_own_schema(tmp_path):
         "items": [[[1], []], None, [None, [2, None]]],
     }
     table = pa.table(columns).replace_schema_metadata({"owner": "sales"})
-    table = table.cast(table.schema.set(0, table.schema[0].with_metadata({"PARQUET:field_id": "7"})))
+    table = table.cast(
+        table.schema.set(0, table.schema[0].with_metadata({"PARQUET:field_id": "7"}))
+    )
     (tmp_path / "t").mkdir()
     options = {"use_deprecated_int96_timestamps": True, "compression": "zstd", "row_group_size": 2}
     pq.write_table(table, tmp_path / "t/a.parquet", **options)

@@ -82,3 +82,42 @@ impl Service<Uri> for Greeter {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_greeting_that_is_passed_on_to_another_port_proves_nothing() {
+        let secret = HeaderValue::from_static("the-secret-of-the-tests");
+        let (worker, relay) = (
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
+        let (direct, relayed, own) = (
+            worker.local_addr().unwrap(),
+            relay.local_addr().unwrap(),
+            secret.clone(),
+        );
+        tokio::spawn(async move {
+            while let Ok((caller, _)) = worker.accept().await {
+                answer(caller, own.clone()).await.unwrap();
+            }
+        });
+        tokio::spawn(async move {
+            let (mut caller, mut worker) = (
+                relay.accept().await.unwrap().0,
+                TcpStream::connect(direct).await.unwrap(),
+            );
+            tokio::io::copy_bidirectional(&mut caller, &mut worker).await
+        });
+        for (address, expected) in [(direct, None), (relayed, Some(io::ErrorKind::InvalidData))] {
+            let greeted = Greeter(secret.clone())
+                .call(format!("http://{address}").parse().unwrap())
+                .await;
+            assert_eq!(greeted.err().map(|error| error.kind()), expected);
+        }
+    }
+}

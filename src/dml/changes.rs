@@ -9,10 +9,13 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, Result, ScalarValue, TableReference, not_impl_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr::Case;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, col, lit};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, col, lit, when,
+};
 
 use super::numbered_keys::numbered_keys;
 use super::target::write_rows;
@@ -139,12 +142,21 @@ impl Changed<'_> {
                         .find_map(|value| text_origin(value, &input, field)),
                 );
                 if let Some(name) = text_columns.next() {
-                    let kept = given.iter().map(|given| {
-                        given
-                            .as_ref()
-                            .map_or(self.column(&name), |_| lit(ScalarValue::Utf8(None)))
+                    let (old, anew) = (self.column(field.name()), lit(ScalarValue::Utf8(None)));
+                    let kept = given.iter().map(|given| match given {
+                        None => Ok(self.column(&name)),
+                        // `coalesce(v, 0)` passes most values on, and those keep all their digits.
+                        Some(value)
+                            if !value.is_volatile() && value.exists(|part| Ok(*part == old))? =>
+                        {
+                            let new = value.clone().cast_to(field.data_type(), input.schema())?;
+                            let is_same =
+                                binary_expr(new, Operator::IsNotDistinctFrom, old.clone());
+                            when(is_same, self.column(&name)).otherwise(anew.clone())
+                        }
+                        Some(_) => Ok(anew.clone()),
                     });
-                    texts.push(by_clause(kept.collect()).alias(&name));
+                    texts.push(by_clause(kept.collect::<Result<_>>()?).alias(&name));
                 }
             }
             columns.extend(texts);

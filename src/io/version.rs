@@ -71,9 +71,18 @@ impl FileIdentity {
 
 /// A plan takes a file's size and time to a worker, but not its tag. So the tag goes as a time in 1970.
 pub(crate) fn stamp_version(file: &mut ObjectMeta, is_local: bool) {
-    if let Some(stamp) = stamp_of(file, is_local) {
-        file.last_modified = stamp;
-    }
+    // A table's log may give any time, which must not pass for a stamp.
+    let unstamped = if is_stamp(file.last_modified) {
+        DateTime::UNIX_EPOCH
+    } else {
+        file.last_modified
+    };
+    file.last_modified = stamp_of(file, is_local).unwrap_or(unstamped);
+}
+
+fn is_stamp(time: DateTime<Utc>) -> bool {
+    time.timestamp_nanos_opt()
+        .is_some_and(|time| (1..=STAMPS as i64).contains(&time))
 }
 
 fn stamp_of(file: &ObjectMeta, is_local: bool) -> Option<DateTime<Utc>> {
@@ -94,11 +103,28 @@ const STAMPS: u64 = 365 * 86_400 * 1_000_000_000;
 /// Whether a store's file is `now` the version that has been `listed`, and perhaps stamped.
 #[cfg(feature = "distributed")]
 pub(crate) fn is_stamped_version(listed: &ObjectMeta, now: &ObjectMeta, is_local: bool) -> bool {
-    let is_stamped = listed
-        .last_modified
-        .timestamp_nanos_opt()
-        .is_some_and(|time| (1..=STAMPS as i64).contains(&time));
     listed.size == now.size
-        && (!is_stamped
+        && (!is_stamp(listed.last_modified)
             || stamp_of(now, is_local).is_none_or(|stamp| stamp == listed.last_modified))
+}
+
+#[cfg(all(test, feature = "distributed"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_tells_versions_of_one_size_apart() {
+        let tagged = |tag: &str| ObjectMeta {
+            location: "a".into(),
+            last_modified: DateTime::from_timestamp_nanos(1),
+            size: 1,
+            e_tag: Some(tag.to_owned()),
+            version: None,
+        };
+        for (tag, is_same) in [("now", true), ("then", false), (LOGGED, true)] {
+            let mut listed = tagged(tag);
+            stamp_version(&mut listed, false);
+            assert_eq!(is_stamped_version(&listed, &tagged("now"), false), is_same);
+        }
+    }
 }

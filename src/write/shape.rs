@@ -58,7 +58,9 @@ impl Shape {
                     zip(&is_not_null(&text)?, &text, &spelt)?,
                 ));
             }
-            stored = RecordBatch::try_from_iter(columns)?;
+            stored = RecordBatch::try_from_iter_with_nullable(
+                columns.into_iter().map(|(name, cells)| (name, cells, true)),
+            )?;
         }
         Ok((stored, keys.collect()))
     }

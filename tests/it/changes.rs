@@ -199,3 +199,15 @@ async fn a_table_that_copy_starts_is_in_the_lake_at_once() {
     assert_eq!(lake.learning("SELECT * FROM third").await.unwrap(), ["2"]);
     assert!(lake.learning("SELECT * FROM old").await.is_err());
 }
+
+#[tokio::test]
+async fn a_bare_name_is_of_the_side_that_has_a_row() {
+    let lake = Lake::new();
+    lake.put_bytes("t/a.csv", b"id,n\n1,10\n").await;
+    lake.ctx.register_lake(ORIGIN).await.unwrap();
+    let merge = "MERGE INTO t USING (VALUES (2, 20)) c(id, n) ON t.id = c.id
+        WHEN NOT MATCHED AND n > 0 THEN INSERT (id, n) VALUES (id, n)
+        WHEN NOT MATCHED BY SOURCE AND n > 0 THEN UPDATE SET n = n + 1";
+    lake.learning(merge).await.unwrap();
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["1|11", "2|20"]);
+}

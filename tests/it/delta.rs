@@ -323,10 +323,10 @@ async fn earlier_versions_by_number_and_by_time() {
     assert_eq!(lake.rows("SELECT * FROM first").await, ["0"]);
     let other = overwritten(2).await;
     other
-        .learning("CREATE OR REPLACE TABLE t AS SELECT * FROM t VERSION AS OF 0")
+        .learning("CREATE TABLE copy AS SELECT * FROM t VERSION AS OF 0")
         .await
         .unwrap();
-    assert_eq!(other.rows("SELECT * FROM t").await, ["0"]);
+    assert_eq!(other.rows("SELECT * FROM copy").await, ["0"]);
     for clause in ["VERSION AS OF 3", "TIMESTAMP AS OF '2001-01-01'"] {
         let error = run_learning(&lake.ctx, &format!("SELECT * FROM t {clause}"))
             .await

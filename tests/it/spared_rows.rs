@@ -155,3 +155,28 @@ async fn rows_of_a_private_file_stay_private() {
         assert_eq!(found, modes, "{sql}");
     }
 }
+
+#[tokio::test]
+async fn an_update_keeps_the_digits_of_a_value_that_it_passes_on() {
+    let lake = lake_of("a.csv", b"id,v\n1,0.1234567890123456789\n2,\n").await;
+    lake.rows("UPDATE t SET v = coalesce(v, 0.5)").await;
+    assert_eq!(
+        contents(&lake).await,
+        [b"id,v\n1,0.1234567890123456789\n2,0.5\n"]
+    );
+}
+
+#[tokio::test]
+async fn an_update_takes_files_with_and_without_nulls() {
+    let lake = Lake::new();
+    for p in 0..12 {
+        let row = format!("id,n\n{p},{}\n", if p % 2 == 0 { "5" } else { "" });
+        lake.put_bytes(&format!("t/p={p}/a.csv"), row.as_bytes())
+            .await;
+    }
+    lake.ctx.register_lake(ORIGIN).await.unwrap();
+    for _ in 0..4 {
+        lake.rows("UPDATE t SET id = id + 1").await;
+    }
+    assert_eq!(lake.rows("SELECT min(id), count(n) FROM t").await, ["4|6"]);
+}

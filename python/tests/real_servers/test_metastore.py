@@ -158,12 +158,36 @@ def test_a_join_fetches_the_details_of_only_its_ten_partitions_of_20000(spark, l
 
 def test_what_cannot_be_read_is_named(spark, lake):
     spark.sql("CREATE TABLE db.o (v INT) STORED AS ORC")
-    spark.sql("CREATE VIEW db.v AS SELECT 1 AS v")
+    spark.sql("CREATE VIEW db.v AS SELECT 1 / 2 AS v")
     for name, cause in (
         ("db.o", "ORC"),
-        ("db.v", "view"),
+        ("db.v", "division"),
         ("db.none", "not found"),
         ("none.t", "not found"),
     ):
         with pytest.raises(datafusion_dpp.Error, match=cause):
             lake.sql(f"SELECT * FROM {name}")
+
+
+def test_spark_s_own_form_of_a_table_and_a_view_of_it(spark, lake):
+    spark.sql(
+        "CREATE TABLE db.own (Id BIGINT, seen TIMESTAMP_NTZ, code CHAR(4), wait INTERVAL DAY, "
+        "p INT) USING parquet PARTITIONED BY (p) CLUSTERED BY (Id) INTO 2 BUCKETS"
+    )
+    spark.sql(
+        "INSERT INTO db.own SELECT id, TIMESTAMP_NTZ '2024-03-01 09:00:00', 'ab', "
+        "INTERVAL '1' DAY, id % 4 FROM range(12)"
+    )
+    spark.sql("USE db")
+    spark.sql(
+        """CREATE VIEW totals (part, total, last) AS
+        SELECT p, SUM(`Id`), max(seen) FROM own WHERE code = "ab" GROUP BY p"""
+    )
+    spark.sql("CREATE VIEW top AS SELECT * FROM spark_catalog.db.totals WHERE total > 12")
+    for sql in "SELECT id, seen, p FROM db.own WHERE code = 'ab'", "SELECT * FROM db.top":
+        assert rows(lake.sql(sql)) == sorted(map(tuple, spark.sql(sql).collect()), key=repr)
+    lake.register("wanted", pa.table({"k": [2]}))
+    result = lake.sql("SELECT total FROM db.top JOIN wanted ON part = k")
+    assert rows(result) == [(18,)] and result.pruning.directories_kept == 1
+    with pytest.raises(datafusion_dpp.Error, match="wait"):
+        rows(lake.sql("SELECT * FROM db.own"))

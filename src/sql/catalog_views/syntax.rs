@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::common::{DataFusionError, Result, not_impl_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
@@ -14,7 +14,6 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::obstacle;
 use crate::catalog::{CatalogView, ViewDialect};
 use crate::sql::parse::parse_script;
 use crate::sql::syntax::visit_mut;
@@ -263,4 +262,10 @@ fn agrees(expr: &Expr) -> bool {
         } => true,
         _ => false,
     }
+}
+
+pub(super) fn obstacle(what: impl std::fmt::Display) -> DataFusionError {
+    not_impl_datafusion_err!(
+        "It has {what}, which may mean something else here. Write it again with CREATE VIEW"
+    )
 }

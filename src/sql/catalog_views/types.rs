@@ -6,8 +6,11 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
 
-use super::{CHECKED, obstacle};
+use super::syntax::obstacle;
 use crate::catalog::ViewDialect;
+
+/// The alias at the top of a view's plan. What lies below it has been checked by its own dialect.
+pub(super) const CHECKED: &str = "catalog view";
 
 pub(super) fn check(plan: &LogicalPlan, dialect: ViewDialect) -> Result<()> {
     let check_node = |node: &LogicalPlan| {

@@ -2,18 +2,21 @@
 
 use std::fmt::Display;
 use std::mem::{replace, take};
+use std::ops::ControlFlow;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator,
     Merge, MergeAction, MergeClause, MergeClauseKind, MergeInsertKind, MergeUpdateExpr,
-    MergeUpdateKind, ObjectName, Parens, SetExpr, Statement, TableAlias, TableFactor, Update,
-    UpdateTableFromKind, Value, Values,
+    MergeUpdateKind, ObjectName, Parens, Query, SetExpr, Statement, TableAlias, TableFactor,
+    Update, UpdateTableFromKind, Value, Values, VisitMut, VisitorMut,
 };
 
 use crate::error::ErrorKind;
+use crate::names::same_name;
 use crate::plan::Provider;
 use crate::sql::syntax::{binary, call};
 
@@ -56,7 +59,7 @@ pub(crate) async fn rewrite_write(statement: &mut Statement, state: &SessionStat
         }
         Statement::Merge(merge) => {
             skip_rows_that_get_nothing(merge);
-            expand_stars(merge, state).await?;
+            name_sides(merge, state).await?;
         }
         _ => {}
     }
@@ -227,8 +230,44 @@ fn skip_rows_that_get_nothing(merge: &mut Merge) {
     }
 }
 
-/// `UPDATE SET *` and `INSERT *` give each of the table's columns the source's column of its name.
-async fn expand_stars(merge: &mut Merge, state: &SessionState) -> Result<()> {
+/// Where only one `side` of a merge has a row, a bare name of the table's `columns` is that side's.
+struct OfOneSide<'a> {
+    side: &'a Ident,
+    columns: &'a Schema,
+    /// A subquery's names are its own.
+    depth: usize,
+}
+
+impl VisitorMut for OfOneSide<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let (Expr::Identifier(name), 0) = (&*expr, self.depth)
+            && self
+                .columns
+                .fields()
+                .iter()
+                .any(|column| same_name(column.name(), &name.value))
+        {
+            *expr = Expr::CompoundIdentifier(vec![self.side.clone(), name.clone()]);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Says which side each value comes from. `UPDATE SET *` and `INSERT *` give each of the table's columns the source's
+/// column of its name.
+async fn name_sides(merge: &mut Merge, state: &SessionState) -> Result<()> {
     if let TableFactor::Derived {
         alias: alias @ None,
         ..
@@ -246,7 +285,10 @@ async fn expand_stars(merge: &mut Merge, state: &SessionState) -> Result<()> {
     else {
         return Ok(());
     };
-    let schema = table_of(name, state).await?.1.schema();
+    let (schema, target) = (
+        table_of(name, state).await?.1.schema(),
+        qualifier_of(&merge.table),
+    );
     let names = || {
         schema
             .fields()
@@ -255,6 +297,21 @@ async fn expand_stars(merge: &mut Merge, state: &SessionState) -> Result<()> {
     };
     let of_source = |name: Ident| Expr::CompoundIdentifier(vec![source.clone(), name]);
     for clause in &mut merge.clauses {
+        let side = match clause.clause_kind {
+            MergeClauseKind::Matched => None,
+            MergeClauseKind::NotMatchedBySource => target,
+            MergeClauseKind::NotMatched | MergeClauseKind::NotMatchedByTarget => Some(source),
+        };
+        if let Some(side) = side {
+            let _ = VisitMut::visit(
+                clause,
+                &mut OfOneSide {
+                    side,
+                    columns: &schema,
+                    depth: 0,
+                },
+            );
+        }
         match &mut clause.action {
             MergeAction::Update(MergeUpdateExpr {
                 kind: kind @ MergeUpdateKind::Wildcard,

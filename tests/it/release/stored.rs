@@ -1,4 +1,8 @@
-//! Tables that the release's `INSERT` wrote, from `format-1.sql`.
+//! Tables that earlier releases wrote, by `format-1.sql` and `format_2.py`.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use datafusion::prelude::SessionContext;
 use datafusion_dpp::{PartitionedListingTable, SessionContextExt};
@@ -61,4 +65,68 @@ async fn format_1_reads_whole() {
     );
     let ending = "STORED AS PARQUET OPTIONS ('dpp.file_extension' '.tmp')";
     assert_eq!(read("ending", ending).await, ["1|1", "2|2"]);
+}
+
+fn unpack_format_2(folder: &Path) {
+    let packed: &[u8] = include_bytes!("../../../data/fixtures/format-2.tar.gz");
+    for entry in tar::Archive::new(flate2::read::GzDecoder::new(packed))
+        .entries()
+        .unwrap()
+    {
+        let mut entry = entry.unwrap();
+        let mut headers = entry.pax_extensions().unwrap().unwrap().map(Result::unwrap);
+        let nanos = headers
+            .find(|header| header.key() == Ok("dpp.nanos"))
+            .unwrap();
+        let time = UNIX_EPOCH + Duration::from_nanos(nanos.value().unwrap().parse().unwrap());
+        entry.unpack_in(folder).unwrap();
+        File::open(folder.join(entry.path().unwrap()))
+            .unwrap()
+            .set_modified(time)
+            .unwrap();
+    }
+}
+
+#[tokio::test]
+async fn format_2_reads_whole_and_its_killed_writes_are_ended_rightly() {
+    let folder = tempfile::tempdir().unwrap();
+    unpack_format_2(folder.path());
+    let (first, last) = (
+        ["1|a,b|1", "2|∅|1", "3|c|2", "4|d|2"],
+        ["4|d|2", "5|e|1", "6|f|3"],
+    );
+    for (name, expected) in [
+        ("parquet", &last[..]),
+        ("csv", &last),
+        ("json", &last),
+        ("insert_before", &first),
+        ("overwrite_before", &first),
+        ("delete_before", &first),
+        ("insert_after", &[&first, &last[1..]].concat()),
+        ("overwrite_after", &[&first[2..3], &last].concat()),
+        ("delete_after", &[first[0], first[3]]),
+    ] {
+        let (ctx, location) = (
+            SessionContext::new().with_dynamic_partition_pruning(),
+            folder.path().join(name),
+        );
+        let table = PartitionedListingTable::open(&ctx.state(), location.to_str().unwrap()).await;
+        ctx.register_table("t", std::sync::Arc::new(table.unwrap()))
+            .unwrap();
+        assert_eq!(rows(&ctx, "SELECT * FROM t").await, expected, "{name}");
+
+        // After the next write, an engine that knows no manifests has the same rows.
+        rows(&ctx, "INSERT INTO t VALUES (9, 'z', 9)").await;
+        let expected = [expected, &["9|z|9"]].concat();
+        assert_eq!(rows(&ctx, "SELECT * FROM t").await, expected, "{name}");
+        if name.contains('_') {
+            let (stock, at) = (SessionContext::new(), location.display());
+            rows(
+                &stock,
+                &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{at}/'"),
+            )
+            .await;
+            assert_eq!(rows(&stock, "SELECT * FROM t").await, expected, "{name}");
+        }
+    }
 }

@@ -86,7 +86,7 @@ pub(crate) async fn write_table(
     let names = ids().map(|(id, field)| json!({"field-id": id, "names": [field.name()]}));
     let spec = ids()
         .skip(first_key)
-        .map(|(id, _)| json!({"source-id": id, "transform": "identity"}));
+        .map(|(id, field)| json!({"source-id": id, "name": field.name(), "transform": "identity"}));
     let metadata = json!({
         "format-version": 2,
         "location": url,
