@@ -3,7 +3,9 @@
 import contextlib
 import json
 import socket
+import socketserver
 import stat
+import threading
 
 import pytest
 from command import Command
@@ -91,3 +93,19 @@ def test_a_worker_that_is_down_is_worth_a_retry(dpp):
         status=75,
     )
     assert json.loads(errors)["transient"]
+
+
+def test_a_stranger_at_a_worker_s_port_gets_neither_secret_nor_plan(dpp):
+    class Stranger(socketserver.BaseRequestHandler):
+        def handle(self):
+            heard.append(self.request.recv(65536))
+            self.request.sendall(bytes(32))
+            heard.append(self.request.recv(65536))
+
+    heard, dpp.variables = [], {"DPP_WORKER_SECRET": SECRET}
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Stranger) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = ",".join(f"{host}:{server.server_address[1]}" for host in ("127.0.0.1", "localhost"))
+        assert "no worker" in dpp.error(f"--workers={urls}", *QUERY)
+        server.shutdown()
+    assert heard and all(len(text) <= 24 and b"secret" not in text for text in heard)

@@ -54,6 +54,8 @@ class Request(BaseHTTPRequestHandler):
         request = urllib.request.Request(
             url + self.path, self.body or None, dict(self.headers), method=self.command
         )
+        # Without a type, the body would go as a form, and moto would store nothing.
+        request.add_header("Content-type", self.headers.get("content-type", "binary/octet-stream"))
         try:
             reply = DIRECT.open(request)
         except urllib.error.HTTPError as refusal:

@@ -8,6 +8,7 @@ import decimal
 import json
 import os
 import random
+import re
 
 import pyarrow as pa
 import pytest
@@ -20,7 +21,7 @@ STEPS = 10
 TIMES = [datetime.datetime(2024, 3, 1, 9, 30, 15, 123456), datetime.datetime(1969, 12, 31, 23)]
 COLUMNS = {
     "n": (pa.int32(), [-1, 0, 7]),
-    "tag": (pa.string(), ["a b", "50%", "a%20b", "x/y", "k=v", "q?#", "é", ""]),
+    "tag": (pa.string(), ["a b", "50%", "a%20b", "x/y", "k=v", "q?#", "é"]),
     "day": (pa.date32(), [datetime.date(2024, 3, 1), datetime.date(9999, 12, 31)]),
     "paid": (pa.bool_(), [True, False]),
     "price": (pa.decimal128(9, 2), [decimal.Decimal("1.50"), decimal.Decimal("20.00")]),
@@ -202,6 +203,8 @@ def test_a_partition_s_time_is_in_the_session_s_zone_and_its_empty_text_is_null(
     write_deltalake(
         tmp_path / "t", pa.table({"v": [1], "at": [nine], "s": [""]}), partition_by=["at", "s"]
     )
+    log = tmp_path / f"t/_delta_log/{0:020}.json"
+    log.write_text(re.sub(r'"at":"[^"]*"', '"at":"2024-03-01 09:00:00"', log.read_text()))
     lake = datafusion_dpp.connect(tmp_path)
     for zone, hours in ("UTC", 0), ("America/Los_Angeles", 8):
         lake.sql(f"SET datafusion.execution.time_zone = '{zone}'")

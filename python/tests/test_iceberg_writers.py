@@ -88,7 +88,7 @@ def reverse_bounds(file):
             "file": lambda file: file.update(record_count=3),
             "listed": lambda m: m.update(added_rows_count=3),
         },
-        {"listed": lambda manifest: manifest.update(existing_files_count=5)},
+        {"listed": lambda manifest: manifest.update(existing_files_count=5, manifest_length=10**6)},
         {"file": cut_to_milliseconds},
         {"file": reverse_bounds},
     ],
@@ -204,3 +204,18 @@ def test_an_imported_file_has_its_partition_s_value(table):
     table.metadata["properties"]["schema.name-mapping.default"] = json.dumps(names)
     table.alter(file=imported)
     assert table.sql("SELECT id FROM $T WHERE id > 2") == [(3,), (9,)]
+
+
+def test_files_without_ids_or_a_mapping_go_by_name_while_that_is_certain(table):
+    def without_ids(file):
+        path = file["file_path"].removeprefix("file://")
+        pq.write_table(pa.table(pq.read_table(path).to_pydict()), path)
+
+    table.alter(file=without_ids)
+    assert table.sql("SELECT sum(id) FROM $T") == [(6,)]
+    table.metadata["schemas"].append(
+        {"schema-id": 1, "fields": [{"id": 9, "name": "id", "type": "long"}]}
+    )
+    table.metadata["current-schema-id"] = 1
+    with pytest.raises(datafusion_dpp.Error, match="no field ids"):
+        table.sql("SELECT sum(id) FROM $T")

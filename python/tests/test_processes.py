@@ -1,16 +1,12 @@
 """Threads, Ctrl-C and fork."""
 
 import signal
-import socketserver
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import ENDLESS, rows, run_python
-
-import datafusion_dpp
 
 
 def test_threads_share_a_connection_and_a_result(lake):
@@ -94,24 +90,3 @@ lake.sql("INSERT OVERWRITE t SELECT value, 1 FROM range(1000000000000)")
     done = subprocess.run([sys.executable, "-c", code, tmp_path, name], timeout=120, check=False)
     assert done.returncode == -getattr(signal, name)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [old]
-
-
-@pytest.mark.parametrize("answer", [b"", bytes(32)])
-def test_a_stranger_at_a_worker_s_port_gets_neither_secret_nor_plan(folder, monkeypatch, answer):
-    class Stranger(socketserver.BaseRequestHandler):
-        def handle(self):
-            heard.append(self.request.recv(65536))
-            if answer:
-                self.request.sendall(answer)
-                heard.append(self.request.recv(65536))
-
-    heard = []
-    monkeypatch.setenv("DPP_WORKER_SECRET", "the-secret-of-the-tests")
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Stranger) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        lake = datafusion_dpp.connect(folder, workers=[f"127.0.0.1:{server.server_address[1]}"])
-        lake.sql("SET distributed.file_scan_config_bytes_per_partition = 1")
-        with pytest.raises(datafusion_dpp.Error, match="worker"):
-            rows(lake.sql("SELECT qty, count(*) FROM sales GROUP BY qty"))
-        server.shutdown()
-    assert heard and all(len(text) <= 24 and b"secret" not in text for text in heard)

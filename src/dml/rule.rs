@@ -1,9 +1,12 @@
 //! Plans a write while its logical plan still shows what the statement said.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::datasource::source_as_provider;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{LogicalPlan, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
@@ -12,9 +15,8 @@ use super::delete::plan_delete;
 use super::insert::checked_insert;
 use super::merge::plan_merge;
 use super::update::plan_update;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::dml::InsertOp;
-use std::sync::Arc;
+use crate::index::Intent;
+use crate::table::PartitionedListingTable;
 
 #[derive(Debug)]
 pub(crate) struct PlanStatements;
@@ -26,7 +28,13 @@ impl AnalyzerRule for PlanStatements {
                 return Ok(Transformed::no(node));
             };
             let target = source_as_provider(&statement.target).ok();
-            let table = target.as_ref().and_then(|table| table.downcast_ref());
+            let table = target
+                .as_ref()
+                .and_then(|table| table.downcast_ref::<PartitionedListingTable>());
+            // A read-only table may be planned as a view, which is no reason to give.
+            if let Some(table) = table.filter(|table| !table.metadata().padded.is_empty()) {
+                table.write(Intent::Delete)?;
+            }
             match (table, &statement.op, statement.input.as_ref()) {
                 (Some(table), WriteOp::Delete, input) => {
                     plan_delete(table, input).map(Transformed::yes)

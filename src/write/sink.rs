@@ -1,6 +1,7 @@
 //! The sink that runs a transaction from beginning to end.
 
 use std::fmt;
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,7 +11,9 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use futures::{FutureExt, StreamExt};
 use object_store::ObjectStore;
 use tokio::sync::oneshot;
 
@@ -77,8 +80,15 @@ impl PartitionedSink {
             ended
         });
 
-        let mut count = 0;
-        if has_started.await.is_ok() {
+        // The query begins while the write is announced. Only its first file must wait for that.
+        let (schema, mut rows, mut count) = (rows.schema(), rows.peekable(), 0);
+        let has_started = tokio::select! {
+            biased;
+            started = has_started => started.is_ok(),
+            never = std::pin::Pin::new(&mut rows).peek().then(|_| pending()) => never,
+        };
+        if has_started {
+            let rows = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
             tokio::select! {
                 written = self.write(rows, store, context) => drop(report.send(written.map(|rows| count = rows))),
                 () = report.closed() => {}

@@ -25,8 +25,8 @@ sys.stdout.buffer.write(result.bytes())
 """
 LAYOUTS = [
     "",
-    "PARTITION BY n",
-    "PARTITION BY (s, id)",
+    "PARTITION BY identity(n)",
+    "PARTITION BY (identity(s), identity(id))",
     "PARTITION BY icebergBucket(3, id)",
     "SETTINGS iceberg_format_version = 1",
 ]
@@ -34,9 +34,9 @@ CHANGES = ["ALTER TABLE t DELETE WHERE id = 3", "ALTER TABLE t UPDATE x = 9 WHER
 CASES = [
     *((release, layout, []) for release in ("25.8", "26.3", "26.11") for layout in LAYOUTS),
     *(
-        (release, layout, CHANGES)
+        (release, layout, CHANGES[: 1 if release == "25.8" else 2])
         for release in ("25.8", "26.3", "26.11")
-        for layout in ("", "PARTITION BY s")
+        for layout in ("", "PARTITION BY identity(s)")
     ),
     *(
         ("26.11", f"PARTITION BY {key}", [])

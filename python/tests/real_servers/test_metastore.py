@@ -181,7 +181,7 @@ def test_spark_s_own_form_of_a_table_and_a_view_of_it(spark, lake):
     spark.sql("USE db")
     spark.sql(
         """CREATE VIEW totals (part, total, last) AS
-        SELECT p, SUM(`Id`), max(seen) FROM own WHERE code = "ab" GROUP BY p"""
+        SELECT p, SUM(`Id`) a, max(seen) b FROM own WHERE code = "ab" GROUP BY p"""
     )
     spark.sql("CREATE VIEW top AS SELECT * FROM spark_catalog.db.totals WHERE total > 12")
     for sql in "SELECT id, seen, p FROM db.own WHERE code = 'ab'", "SELECT * FROM db.top":

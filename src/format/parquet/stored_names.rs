@@ -44,15 +44,24 @@ impl StoredNames {
     /// `footer` with the table's names: the very same one, if it has them already.
     pub(super) fn apply(&self, footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
         let (file, root) = (footer.file_metadata(), footer.file_metadata().schema());
+        let is_known = |member: &StoredMember, column: &TypePtr| {
+            member.field_id.is_none()
+                || column.get_basic_info().has_id()
+                || member
+                    .stored_names
+                    .iter()
+                    .any(|name| same_name(name, column.name()))
+        };
         if let Self::Struct(members) = self
-            && members.iter().all(|member| member.stored_names.is_empty())
-            && !root
-                .get_fields()
-                .iter()
-                .any(|f| f.get_basic_info().has_id())
+            && !members.iter().any(|member| {
+                root.get_fields()
+                    .iter()
+                    .any(|column| is_known(member, column))
+            })
         {
             return Err(ParquetError::General(
-                "The file has no field ids, and its table has no name mapping".to_owned(),
+                "The file has no field ids, and its table has no name mapping that fits it"
+                    .to_owned(),
             ));
         }
         let renamed = self.renamed(root, root.name())?;

@@ -261,7 +261,7 @@ fn defaults(snapshot: &Snapshot, identities: &Identities) -> Result<Defaults> {
                 Some((_, column)) if path.len() == 1 => column.data_type().clone(),
                 _ => field.data_type()?,
             };
-            if snapshot.has_name_mapping && path.len() == 1 {
+            if snapshot.metadata.has_name_mapping() && path.len() == 1 {
                 overriding.push(path[0].clone());
             }
             defaults.insert(path, value.cast_to(&data_type)?);

@@ -129,7 +129,7 @@ impl IcebergIndex {
         // An imported file may have a stale column, whose place its partition's value takes.
         let is_overridden = |entry: &Entry| {
             let spec = self.snapshot.metadata.spec(entry.spec_id);
-            self.snapshot.has_name_mapping
+            self.snapshot.metadata.has_name_mapping()
                 && spec.is_ok_and(|spec| spec.identity_of(field.id).is_some())
         };
         let entries = entries

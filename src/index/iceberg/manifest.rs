@@ -24,6 +24,8 @@ pub(super) struct Manifest {
     pub(super) sequence_number: i64,
     pub(super) files: Option<i64>,
     pub(super) rows: Option<i64>,
+    /// The files that it must have, unless it has all its `bytes`.
+    least_files: Option<i64>,
     bytes: Option<i64>,
     /// The snapshot that added it.
     snapshot_id: Option<i64>,
@@ -102,6 +104,13 @@ impl Manifest {
                 sequence_number: record.integer("sequence_number").unwrap_or(0),
                 files: count("files"),
                 rows: count("rows"),
+                // ClickHouse counts all the table's files as existing ones, and gives them no rows.
+                least_files: match record.integer("existing_rows_count") {
+                    Some(0) => record
+                        .integer("added_files_count")
+                        .or(record.integer("added_data_files_count")),
+                    _ => count("files"),
+                },
                 bytes: record.integer("manifest_length"),
                 snapshot_id: record.integer("added_snapshot_id"),
                 summaries: record.records("partitions").unwrap_or_default(),
@@ -193,7 +202,7 @@ impl Manifest {
             self.bytes.is_none_or(|bytes| bytes > file.len() as i64),
         );
         if let Some(listed) = self
-            .files
+            .least_files
             .filter(|listed| is_short && *listed > found as i64)
         {
             return exec_err!("It has {found} of the {listed} files that its list counts");

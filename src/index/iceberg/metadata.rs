@@ -12,6 +12,7 @@ use crate::error::ErrorKind;
 use crate::index::common::TableVersion;
 
 const NEWEST_FORMAT: u32 = 3;
+const NAME_MAPPING: &str = "schema.name-mapping.default";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -219,11 +220,23 @@ impl Metadata {
         spec.ok_or_else(|| exec_datafusion_err!("The metadata lacks the partition spec {id}"))
     }
 
+    /// Whether some files may have been imported from another kind of table.
+    pub(super) fn has_name_mapping(&self) -> bool {
+        self.properties.contains_key(NAME_MAPPING)
+    }
+
     /// The names of the columns in files that have no field ids.
     pub(super) fn name_mapping(&self) -> Result<Vec<MappedName>> {
-        const PROPERTY: &str = "schema.name-mapping.default";
-        let json = self.properties.get(PROPERTY).map_or("[]", String::as_str);
-        serde_json::from_str(json)
-            .map_err(|error| exec_datafusion_err!("'{PROPERTY}' is invalid: {error}"))
+        // ClickHouse writes neither ids nor a mapping. The schemas can tell the names, if none has been removed.
+        let is_whole = (0..)
+            .zip(&self.schemas)
+            .all(|(id, schema)| schema.schema_id == id);
+        match self.properties.get(NAME_MAPPING) {
+            Some(json) => serde_json::from_str(json)
+                .map_err(|error| exec_datafusion_err!("'{NAME_MAPPING}' is invalid: {error}")),
+            None => Ok(MappedName::of_history(&self.schemas)
+                .filter(|_| is_whole)
+                .unwrap_or_default()),
+        }
     }
 }

@@ -50,6 +50,42 @@ pub(super) struct MappedName {
     fields: Option<Vec<MappedName>>,
 }
 
+impl MappedName {
+    /// Every name that each field has had in the `schemas`. `None` if two fields have had one name.
+    pub(super) fn of_history(schemas: &[Schema]) -> Option<Vec<Self>> {
+        let (mut ids, mut names) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        let mut waiting = Vec::from_iter(
+            schemas
+                .iter()
+                .flat_map(|schema| &schema.fields)
+                .map(|field| (None, field)),
+        );
+        while let Some((parent, field)) = waiting.pop() {
+            match ids.insert((parent, field.name.to_lowercase()), field.id) {
+                Some(other) => (other == field.id).then_some(())?,
+                None => names.entry(field.id).or_default().push(field.name.clone()),
+            }
+            waiting.extend(
+                field
+                    .kind
+                    .members()
+                    .into_iter()
+                    .map(|member| (Some(field.id), member)),
+            );
+        }
+        Some(
+            names
+                .into_iter()
+                .map(|(id, names)| Self {
+                    field_id: Some(id),
+                    names,
+                    fields: None,
+                })
+                .collect(),
+        )
+    }
+}
+
 impl Schema {
     /// The field `id` and the names that lead to it, unless it is inside a list or a map.
     pub(super) fn find(&self, id: i32) -> Option<(Vec<String>, &Field)> {
@@ -145,6 +181,16 @@ impl Field {
 }
 
 impl Type {
+    /// The members of this struct, or of those in this list or map.
+    fn members(&self) -> Vec<&Field> {
+        match self {
+            Self::Struct { fields } => fields.iter().collect(),
+            Self::List { element } => element.members(),
+            Self::Map { key, value } => [key.members(), value.members()].concat(),
+            Self::Primitive(_) | Self::Unknown(_) => vec![],
+        }
+    }
+
     /// A value of this type, as the metadata spells it.
     fn value(&self, json: &Json, data_type: &DataType) -> Option<ScalarValue> {
         let value = match (self, data_type, json) {

@@ -34,8 +34,6 @@ pub(super) struct Snapshot {
     /// The field id of each partition column of `table`.
     pub(super) key_ids: Vec<i32>,
     pub(super) defaults: HashMap<Vec<String>, ScalarValue>,
-    /// Whether some files may have been imported, and so lack field ids.
-    pub(super) has_name_mapping: bool,
     /// Whether the manifests' counts of rows agree with the summary's. Some writers give each file its whole commit's.
     counts_add_up: bool,
 }
@@ -95,7 +93,6 @@ impl Snapshot {
         table.unreadable = schema.unreadable();
         Ok(Self {
             key_ids: keys.iter().map(|at| schema.fields[*at].id).collect(),
-            has_name_mapping: !mapping.is_empty(),
             counts_add_up: listed
                 .zip(summarized)
                 .is_none_or(|(listed, summarized)| listed == summarized),

@@ -36,7 +36,7 @@ pub(super) fn check(plan: &LogicalPlan, dialect: ViewDialect) -> Result<()> {
             };
             agrees
                 .then_some(TreeNodeRecursion::Continue)
-                .ok_or_else(|| obstacle(part.human_display()))
+                .ok_or_else(|| obstacle(part))
         };
         node.apply_expressions(|expr| expr.apply(check_part))
     };

@@ -95,8 +95,15 @@ impl Commit {
         valid: impl Future<Output = Result<()>>,
     ) -> Result<Option<Records>> {
         let (journal, id) = (&self.journal, &self.id);
-        let written: Result<_> =
-            async { Ok((written?, journal.records().await?.newest_trace())) }.await;
+        let begun = async {
+            let replacement = written?;
+            let (records, marked) =
+                join(journal.records(), self.lease.begin_commit(journal, id)).await;
+            marked
+                .and(records)
+                .map(|records| (replacement, records.newest_trace()))
+        };
+        let written = begun.await;
         let manifests = self.manifests(&files, written.as_ref().ok());
         let revealed = async {
             self.reveal(&mut files, &manifests, &written?.0, valid)
@@ -182,7 +189,6 @@ impl Commit {
         valid: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         let (journal, start) = (&self.journal, SystemTime::now());
-        self.lease.begin_commit(journal, &self.id).await?;
         let claims = manifests.iter().map(|(path, manifest)| async move {
             let text = serde_json::to_vec(manifest).map_err(std::io::Error::from)?;
             journal.store.put(path, text.into()).await?;
@@ -200,8 +206,8 @@ impl Commit {
                 return Err(lost(&journal.location, ""));
             }
             let checks = (manifests.iter()).map(|(path, m)| self.check(path, m, replacement));
-            valid.await?;
-            journal.each(checks).await?;
+            let (is_valid, is_unrivalled) = join(valid, journal.each(checks)).await;
+            is_valid.and(is_unrivalled)?;
         }
         let is_local = journal.location.is_local();
         (journal.each(
