@@ -156,15 +156,15 @@ def test_a_failed_commit_s_draft_leaves_the_version_certain(table, tmp_path):
 
 def test_history_gives_what_time_travel_takes(table):
     first, second = (snapshot["snapshot-id"] for snapshot in table.metadata["snapshots"])
-    table.metadata["refs"] |= {"march": {"snapshot-id": first, "type": "tag"}}
+    table.metadata["refs"] |= {"2024": {"snapshot-id": first, "type": "tag"}}
     history = sorted(table.sql("SELECT * FROM history($T)"), key=lambda row: row[1])
     assert [(row[0], *row[2:]) for row in history] == [
-        (first, "append", False, "march"),
+        (first, "append", False, "2024"),
         (second, "append", True, "main"),
     ]
     for clause in (
         f"VERSION AS OF {first}",
-        "VERSION AS OF 'march'",
+        "VERSION AS OF '2024'",
         f"TIMESTAMP AS OF '{history[0][1]}'",
     ):
         assert table.sql(f"SELECT count(*) FROM $T {clause}") == [(2,)]

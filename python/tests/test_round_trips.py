@@ -200,3 +200,51 @@ def test_the_rows_that_a_parquet_file_keeps_have_its_own_schema(tmp_path):
     assert after.read().equals(spared, check_metadata=True)
     assert after.schema.equals(before.schema)
     assert after.metadata.row_group(0).column(0).compression == "ZSTD"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "UUID '00000000-0000-0000-0000-000000000001'",
+        "'{}'::JSON",
+        "TIMETZ '09:00:00+00'",
+        "[uuid()]",
+        "{'a': 1}::VARIANT",
+    ],
+)
+def test_changed_rows_keep_their_logical_types(tmp_path, value):
+    duckdb.sql(
+        f"COPY (SELECT range id, {value} x, range p FROM range(2)) TO '{tmp_path}/t' (FORMAT parquet, PARTITION_BY p)"
+    )
+    read = f"SELECT x::VARCHAR, typeof(x) FROM '{tmp_path}/t/p=0/*.parquet'"
+    before, lake = duckdb.sql(read).fetchall(), datafusion_dpp.connect(tmp_path)
+    lake.sql("UPDATE t SET id = 7")
+    assert duckdb.sql(read).fetchall() == before
+
+
+def test_an_interval_keeps_its_months(tmp_path):
+    duckdb.sql(
+        f"COPY (SELECT 1 id, INTERVAL '14 months 2 days 3 seconds' x, [x] l) TO '{tmp_path}/t.parquet'"
+    )
+    found = (
+        datafusion_dpp.connect(tmp_path)
+        .sql("SELECT x, l[1] AS y FROM t WHERE x > INTERVAL '1 year'")
+        .to_arrow()
+    )
+    assert [tuple(column[0].as_py()) for column in found.columns] == [(14, 2, 3 * 10**9)] * 2
+
+
+def test_a_csv_time_with_an_offset_stays_an_instant(tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t/a.csv").write_text("id,at\n1,2024-01-01 10:00:00+02:00\n")
+    datafusion_dpp.connect(tmp_path).sql("INSERT INTO t SELECT 2, at FROM t")
+    assert [file.read_text() for file in tmp_path.glob("t/part-*")] == [
+        "id,at\n2,2024-01-01T08:00:00Z\n"
+    ]
+
+
+def test_a_date_in_json_is_not_spelt_otherwise(tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t/a.json").write_text('{"id": 1, "day": "2024/03/01"}\n')
+    with pytest.raises(datafusion_dpp.Error, match="exact_text"):
+        datafusion_dpp.connect(tmp_path).sql("UPDATE t SET id = 2")

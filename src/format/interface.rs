@@ -20,6 +20,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
+use super::annotations::Annotations;
 use super::copy::{FileCopy, Removed};
 use crate::io::{FileStore, Location, PinnedFile};
 use crate::keys::Bounds;
@@ -110,6 +111,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// DataFusion's form of the format for new files, which are to be like the table's old ones.
     fn for_writing(&self) -> Arc<dyn FileFormat> {
         Arc::clone(self.stock())
+    }
+
+    /// What the samples say of their columns beyond Arrow's types, which new files are to say too.
+    fn annotations(&self) -> Annotations {
+        Annotations::default()
     }
 
     /// Whether a value has several spellings, so that a rewrite should carry over its [text](super::stored_text).

@@ -1,5 +1,6 @@
 //! What differs between file formats. The rest of the crate sees only [`Format`].
 
+mod annotations;
 mod arrow;
 mod arrow_sink;
 mod copy;
@@ -12,6 +13,7 @@ mod key_filter;
 mod other;
 mod parquet;
 mod registry;
+mod retyped;
 mod schema;
 mod sinks;
 mod text;

@@ -27,7 +27,7 @@ impl Format for OtherFormat {
     }
 
     async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
-        stock_columns(&self.0, samples, |_| ()).await
+        stock_columns(&self.0, samples).await
     }
 
     fn reader(
@@ -62,22 +62,18 @@ impl FileReader for StockReader {
     }
 }
 
-/// The declared columns, or else those that `format` finds. `prepare` sees each file first.
-pub(super) async fn stock_columns(
+/// The declared columns, or else those that `format` finds.
+async fn stock_columns(
     format: &Arc<dyn FileFormat>,
     samples: &Samples<'_>,
-    prepare: impl Fn(&PinnedFile) + Send + Sync,
 ) -> Result<Schema> {
     if let Some(declared) = &samples.declared {
         return Ok(declared.as_ref().clone());
     }
     let mut merged = Schema::empty();
-    let read = |file: Arc<PinnedFile>| {
-        prepare(&file);
-        async move {
-            let (store, objects) = (file.store(), [file.object().clone()]);
-            format.infer_schema(samples.session, &store, &objects).await
-        }
+    let read = |file: Arc<PinnedFile>| async move {
+        let (store, objects) = (file.store(), [file.object().clone()]);
+        format.infer_schema(samples.session, &store, &objects).await
     };
     (samples.for_each(read, |schema| merge(&mut merged, &schema, None))).await?;
     Ok(merged)

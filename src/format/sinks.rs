@@ -2,34 +2,37 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+use datafusion::datasource::file_format::parquet::ParquetSink;
+use datafusion::datasource::file_format::write::demux::FileMetadata;
+use datafusion::datasource::file_format::write::orchestration::spawn_writer_tasks_and_join;
 use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::TaskContext;
+use object_store::ObjectStore;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use tokio::sync::mpsc;
 
+use super::annotations::Annotations;
 use super::arrow_sink::ArrowSink;
 use super::csv::CsvWriter;
 use super::json::check_finite;
 use super::registry::KINDS;
 use crate::plan::Plan;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::datasource::file_format::csv::CsvSink;
-use datafusion::datasource::file_format::json::JsonSink;
-use datafusion::datasource::file_format::write::demux::FileMetadata;
-use datafusion::datasource::file_format::write::orchestration::spawn_writer_tasks_and_join;
-use datafusion::execution::TaskContext;
-use object_store::ObjectStore;
-use object_store::path::Path;
-use tokio::sync::mpsc;
 
 /// A stock plan that writes one of the known formats, with its user's options.
 #[derive(Debug, Clone)]
-pub(crate) struct FileSinks(DataSinkExec);
+pub(crate) struct FileSinks(DataSinkExec, Arc<Annotations>);
 
 impl FileSinks {
     pub(crate) fn of(plan: &Plan) -> Option<Self> {
-        let sinks = Self(plan.downcast_ref::<DataSinkExec>()?.clone());
+        let sinks = Self(plan.downcast_ref::<DataSinkExec>()?.clone(), Arc::default());
         sinks.writer().is_ok().then_some(sinks)
     }
 
@@ -49,11 +52,14 @@ impl FileSinks {
     /// Sinks that store `schema` instead, if the format stores types at all.
     pub(crate) fn with_schema(&self, schema: &SchemaRef) -> Option<Self> {
         let sink = (KINDS.iter()).find_map(|kind| (kind.typed_sink)(self.0.sink(), schema))?;
-        Some(Self(DataSinkExec::new(
-            Arc::clone(self.0.input()),
-            sink,
-            None,
-        )))
+        Some(Self(
+            DataSinkExec::new(Arc::clone(self.0.input()), sink, None),
+            Arc::clone(&self.1),
+        ))
+    }
+
+    pub(crate) fn with_annotations(self, annotations: Annotations) -> Self {
+        Self(self.0, Arc::new(annotations))
     }
 
     /// Fails if the format would store other values than those of the `rows`.
@@ -73,6 +79,27 @@ impl FileSinks {
         store: Arc<dyn ObjectStore>,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
+        if let Some(sink) = self
+            .0
+            .sink()
+            .downcast_ref::<ParquetSink>()
+            .filter(|_| !self.1.is_empty())
+        {
+            let buffer = context
+                .session_config()
+                .options()
+                .execution
+                .objectstore_writer_buffer_size;
+            return self
+                .1
+                .write(
+                    sink,
+                    BufWriter::with_capacity(store, path, buffer),
+                    batches,
+                    context,
+                )
+                .await;
+        }
         let (one_file, files) = mpsc::unbounded_channel();
         let _ = one_file.send((
             FileMetadata {

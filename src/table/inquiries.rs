@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, new_empty_array};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
-use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::common::{Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, TableType};
 use futures::FutureExt;
 
-use super::partitions::Partitions;
+use super::partitions::{Partitions, plan_of_rows};
 use super::provider::PartitionedListingTable;
 use crate::async_method::async_method;
 use crate::index::{FileIndex, Inquiry};
@@ -117,27 +115,6 @@ impl Answer {
             projection,
         )
     }
-}
-
-/// The rows are found while planning, so that the plan can go to any worker.
-pub(super) fn plan_of_rows(
-    rows: &[Vec<ScalarValue>],
-    schema: SchemaRef,
-    projection: Option<&[usize]>,
-) -> Result<Plan> {
-    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
-        let values = rows.iter().map(|row| row[at].cast_to(field.data_type()));
-        match rows.is_empty() {
-            true => Ok(new_empty_array(field.data_type())),
-            false => ScalarValue::iter_to_array(values.collect::<Result<Vec<_>>>()?),
-        }
-    });
-    let batch = RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_>>()?)?;
-    Ok(MemorySourceConfig::try_new_exec(
-        &[vec![batch]],
-        schema,
-        projection.map(Vec::from),
-    )?)
 }
 
 impl TableProvider for Answer {

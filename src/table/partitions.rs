@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{RecordBatch, new_empty_array};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, ScalarValue};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::TryStreamExt;
 
-use super::inquiries::plan_of_rows;
 use super::provider::PartitionedListingTable;
 use crate::async_method::async_method;
 use crate::collect::PruningFilter;
@@ -123,4 +124,25 @@ impl TableProvider for Partitions {
     }
 
     async_method!(scan for Partitions => plan_scan);
+}
+
+/// The rows are found while planning, so that the plan can go to any worker.
+pub(super) fn plan_of_rows(
+    rows: &[Vec<ScalarValue>],
+    schema: SchemaRef,
+    projection: Option<&[usize]>,
+) -> Result<Plan> {
+    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
+        let values = rows.iter().map(|row| row[at].cast_to(field.data_type()));
+        match rows.is_empty() {
+            true => Ok(new_empty_array(field.data_type())),
+            false => ScalarValue::iter_to_array(values.collect::<Result<Vec<_>>>()?),
+        }
+    });
+    let batch = RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_>>()?)?;
+    Ok(MemorySourceConfig::try_new_exec(
+        &[vec![batch]],
+        schema,
+        projection.map(Vec::from),
+    )?)
 }

@@ -170,8 +170,11 @@ impl TableWrite {
         };
         let no_rows = Arc::new(EmptyExec::new(stored));
         let stock = format.create_writer_physical_plan(no_rows, session, config, None);
-        FileSinks::of(&stock.await?).ok_or_else(|| {
-            not_impl_datafusion_err!("A write to {location} needs Parquet, CSV or JSON files")
-        })
+        let annotations = self.index.metadata().format.annotations();
+        FileSinks::of(&stock.await?)
+            .map(|sinks| sinks.with_annotations(annotations))
+            .ok_or_else(|| {
+                not_impl_datafusion_err!("A write to {location} needs Parquet, CSV or JSON files")
+            })
     }
 }

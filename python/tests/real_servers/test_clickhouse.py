@@ -73,6 +73,7 @@ def test_a_table_gives_its_writer_s_rows(tmp_path, release, layout, changes):
     for sql in (
         "SELECT id, n, s, x, d, CAST(t.t AS TIMESTAMP) AS t, a FROM {} t",
         "SELECT count(*) FROM {}",
+        "SELECT id FROM {} WHERE n IS NULL",
         "SELECT id FROM {} WHERE n = 1 OR n IS NULL",
         "SELECT id FROM {} t WHERE d = '2024-03-01' AND t.t > '2024-03-01 10:00:00'",
         "SELECT id FROM {} JOIN (VALUES (5, 's1'), (8, 's0')) k(id, s) USING (id, s)",

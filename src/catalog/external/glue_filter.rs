@@ -6,7 +6,7 @@ use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use datafusion::common::ScalarValue;
 
-use super::hive_table::Column;
+use super::terms::Column;
 use crate::keys::Domain;
 use crate::scan::PartitionFilter;
 

@@ -11,8 +11,8 @@ use datafusion::common::{Result, not_impl_datafusion_err, not_impl_err};
 use serde::{Deserialize, Deserializer};
 
 use super::hive_types::parse_type;
-use super::service::TableName;
 use super::spark;
+use super::terms::{Column, Properties, TableName, or_default};
 use crate::format::Serde;
 use crate::index::FileIndex;
 use crate::index::{
@@ -20,8 +20,6 @@ use crate::index::{
     open_projected, open_registered, open_unpartitioned,
 };
 use crate::io::Location;
-
-pub(super) type Properties = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -38,15 +36,6 @@ pub(super) struct Table {
     pub(super) view_expanded_text: String,
     #[serde(alias = "12", deserialize_with = "or_default")]
     pub(super) table_type: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub(super) struct Column {
-    #[serde(alias = "1")]
-    pub(super) name: String,
-    #[serde(rename = "Type", alias = "2", deserialize_with = "or_default")]
-    pub(super) type_name: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -82,12 +71,6 @@ pub(super) struct Partition {
     storage_descriptor: Storage,
     #[serde(alias = "7", default, deserialize_with = "properties")]
     parameters: Properties,
-}
-
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    json: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(json)?.unwrap_or_default())
 }
 
 fn properties<'de, D: Deserializer<'de>>(json: D) -> Result<Properties, D::Error> {
@@ -151,7 +134,7 @@ impl Table {
         };
         let serde = serde.map_err(|what| {
             not_impl_datafusion_err!(
-                "It has {what}. Only Parquet, delimited text and JSON can be read"
+                "It has {what}, which cannot be read here. Have its own engine copy it into a plain Parquet table"
             )
         })?;
         // Some of Glue's clients list the keys among the columns too.
@@ -166,16 +149,23 @@ impl Table {
             return not_impl_err!("It has no columns, or one that is named like a partition key");
         }
         let every = || stored.iter().copied().chain(&self.partition_keys);
-        let unreadable = every().filter(|column| parse_type(&column.type_name).is_none());
+        let unreadable = every().filter_map(|column| {
+            let obstacle = match (parse_type(&column.type_name), &column.default) {
+                (None, _) => format!("the type '{}'", column.type_name),
+                (_, default) => format!(
+                    "Spark's default {}, which its older files do not hold",
+                    default.as_ref()?
+                ),
+            };
+            Some((column.name.to_lowercase(), obstacle))
+        });
         let padded =
             every().filter(|column| column.type_name.trim().to_lowercase().starts_with("char"));
         let table = HiveTable {
             location: Location::at_address(address, None)?,
             columns: fields(stored.iter().copied())?,
             keys: fields(&self.partition_keys)?,
-            unreadable: unreadable
-                .map(|c| (c.name.to_lowercase(), format!("the type '{}'", c.type_name)))
-                .collect(),
+            unreadable: unreadable.collect(),
             padded: padded.map(|column| column.name.to_lowercase()).collect(),
             serde,
         };
@@ -274,7 +264,7 @@ impl Table {
             let details = match (!is_alike).then(|| self.serde(&storage, &parameters)) {
                 Some(Err(obstacle)) => Details::Unreadable(obstacle),
                 Some(other) if other != serde => Details::Unreadable(
-                    "another SerDe than its table, or other properties of it".to_owned(),
+                    "another SerDe than its table, or other properties of it, such as a separator or a header".to_owned(),
                 ),
                 Some(Ok(Serde::Text(_))) if !are_in_same_places(&storage.columns, &own.columns) => {
                     Details::Unreadable("its columns in other places than its table".to_owned())
@@ -307,7 +297,9 @@ fn are_in_same_places(partition: &[Column], table: &[Column]) -> bool {
 /// A column of an unknown type is given as text. No scan may read it.
 pub(super) fn fields<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<Fields> {
     let mut names = HashSet::new();
-    let field = |Column { name, type_name }: &Column| match names.insert(name.to_lowercase()) {
+    let field = |Column {
+                     name, type_name, ..
+                 }: &Column| match names.insert(name.to_lowercase()) {
         true => Ok(Field::new(
             name.to_lowercase(),
             parse_type(type_name).unwrap_or(DataType::Utf8),

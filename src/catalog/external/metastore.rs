@@ -20,7 +20,8 @@ use serde_json::Value as Json;
 use url::Url;
 
 use super::hive_table::{Partitions, Table};
-use super::service::{DEADLINE, Service, TableName, catalog_error, within_deadline};
+use super::service::{DEADLINE, Service, catalog_error, within_deadline};
+use super::terms::TableName;
 use super::thrift::Argument::{self, Short, Struct, Text, Texts};
 use super::thrift::call;
 use super::view::CatalogView;

@@ -15,6 +15,7 @@ mod rest_login;
 mod schemas;
 mod service;
 mod spark;
+mod terms;
 mod thrift;
 mod vended;
 mod view;

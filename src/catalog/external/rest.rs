@@ -15,9 +15,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::hive_table::Properties;
 use super::rest_login::{HEADER, Login};
-use super::service::{Service, TableName};
+use super::service::Service;
+use super::terms::{Properties, TableName};
 use super::vended::{Grant, StorageCredential, VendedStores};
 use crate::index::FileIndex;
 use crate::index::open_described_iceberg;

@@ -10,8 +10,8 @@ use object_store::client::HttpRequestBody;
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
 
-use super::hive_table::Properties;
 use super::http::{Http, Reply};
+use super::terms::Properties;
 use crate::io::{CloudStores, Renewed, Secrets};
 
 /// Begins an option that is sent as a header.

@@ -16,7 +16,8 @@ use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::service::{TableName, Tables};
+use super::service::Tables;
+use super::terms::TableName;
 use crate::async_method::async_method;
 use crate::catalog::listing::Listing;
 use crate::catalog::paths::{looks_like_a_path, named_tables};

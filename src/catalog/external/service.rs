@@ -11,6 +11,7 @@ use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use parking_lot::Mutex;
 
+use super::terms::TableName;
 use super::view::CatalogView;
 use crate::error::{ErrorKind, TableError, with_path};
 use crate::index::{Definitions, FileIndex, Followed};
@@ -19,18 +20,6 @@ use crate::table::PartitionedListingTable;
 
 /// The longest that one call of a catalog may take, with all its retries.
 pub(super) const DEADLINE: Duration = Duration::from_secs(25);
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct TableName {
-    pub(super) database: String,
-    pub(super) table: String,
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.database, self.table)
-    }
-}
 
 #[async_trait]
 pub(super) trait Service: Debug + Send + Sync + 'static {

@@ -3,7 +3,7 @@
 use datafusion::common::{Result, exec_datafusion_err};
 use serde_json::Value as Json;
 
-use super::hive_table::{Column, Properties};
+use super::terms::{Column, Properties};
 
 const SCHEMA: &str = "spark.sql.sources.schema";
 
@@ -43,6 +43,10 @@ fn members(of: &Json) -> Option<Vec<Column>> {
             .map(str::to_owned);
         Some(Column {
             name: field["name"].as_str()?.to_owned(),
+            default: field["metadata"]["EXISTS_DEFAULT"]
+                .as_str()
+                .filter(|sql| !sql.contains("NULL"))
+                .map(str::to_owned),
             type_name: as_declared.or_else(|| type_name(&field["type"]))?,
         })
     };

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use url::{Position, Url};
 
-use super::hive_table::Properties;
+use super::terms::Properties;
 use crate::error::is_outage;
 use crate::io::{CloudStores, Renewed};
 
@@ -110,11 +110,14 @@ fn options<'a>(
     properties.filter_map(option).collect()
 }
 
-/// One grant, and the stores that have been made with it: for each bucket and each of its credentials.
+/// A bucket, and the place of its credentials in a grant.
+type Access = (String, Option<usize>);
+
+/// One grant, and the stores that have been made with it.
 struct Issued {
     grant: Grant,
     at: Instant,
-    stores: Mutex<HashMap<(String, Option<usize>), Arc<dyn ObjectStore>>>,
+    stores: Mutex<HashMap<Access, Arc<dyn ObjectStore>>>,
 }
 
 type Renew = Box<dyn Fn() -> BoxFuture<'static, Result<Grant>> + Send + Sync>;

@@ -11,9 +11,9 @@ use datafusion::common::{Result, exec_datafusion_err, not_impl_err};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use serde::Deserialize;
 
-use super::hive_table::{Column, Table, fields};
-use super::service::TableName;
+use super::hive_table::{Table, fields};
 use super::spark;
+use super::terms::{Column, TableName};
 use crate::async_method::async_method;
 use crate::plan::Plan;
 
@@ -90,6 +90,7 @@ impl CatalogView {
                 let columns = view.columns.into_iter().map(|c| Column {
                     name: c.name,
                     type_name: c.r#type,
+                    default: None,
                 });
                 (
                     view.original_sql,

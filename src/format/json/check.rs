@@ -154,6 +154,10 @@ impl Check {
                     .check(&self.name, cell)
                     .map(|()| None)
                     .map_err(|e| e.message().into()),
+                Some(_) if self.is_carried => Err(format!(
+                    "A rewrite would spell {json} in column '{}' otherwise. Set the table option 'dpp.exact_text'",
+                    self.name
+                )),
                 date => Ok(date.map(quoted)),
             },
             _ if self.is_carried && !is_carried_whole(cell, data_type) => Err(misfit()),

@@ -133,6 +133,7 @@ impl Pieces {
 fn with_malformed_emptied(chunks: Chunks) -> Chunks {
     let is_malformed = |line: &[u8]| match line.trim_ascii() {
         [] => false,
+        [b'{', rest @ ..] if !rest.iter().any(|c| b":=".contains(c)) => true,
         record @ [b'{', ..] => {
             serde_json::from_slice::<IgnoredAny>(record).is_err_and(|error| error.is_eof())
         }

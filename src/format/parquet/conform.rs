@@ -14,6 +14,7 @@ use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::calendar::LegacyCalendar;
 use super::defaults::Defaults;
+use super::intervals::{intervals, is_interval_as_bytes};
 use super::widening::Types;
 use crate::format::schema::{children, is_list, map_children};
 use crate::format::unsampled::unsampled;
@@ -108,6 +109,13 @@ impl Conversion {
 
     fn leaf(&self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let name = self.wanted.name();
+        if is_interval_as_bytes(to, values.data_type()) {
+            return Ok(cast_with_options(
+                &intervals(values),
+                to,
+                &DEFAULT_CAST_OPTIONS,
+            )?);
+        }
         let values = self.calendar.to_gregorian(values, name)?;
         if !self.types.check_values(to, values.data_type()) {
             return Ok(cast_with_options(&values, to, &DEFAULT_CAST_OPTIONS)?);

@@ -26,6 +26,7 @@ use object_store::ObjectMeta;
 
 use super::calendar::LegacyCalendar;
 use super::int96::{arrow_unit, with_listed_int96_in_micros};
+use super::intervals::with_intervals_as_bytes;
 use super::stored_names::StoredNames;
 use crate::compat::{Reliance, footers_of_version, without_false_evidence};
 use crate::io::PinnedFile;
@@ -107,6 +108,7 @@ impl Footers {
             });
             reliance.max().unwrap_or(Reliance::None)
         })?;
+        let footer = with_intervals_as_bytes(footer)?;
         match self.int96_unit {
             Some(TimeUnit::Microsecond) => with_listed_int96_in_micros(footer),
             _ => Ok(footer),

@@ -15,21 +15,22 @@ use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSink};
 use datafusion::execution::TaskContext;
-use datafusion::parquet::file::metadata::PageIndexPolicy;
+use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 
 use super::adapter::ByNameAdapterFactory;
 use super::copy::copy;
 use super::defaults::Defaults;
 use super::evidence::Evidence;
 use super::footers::Footers;
+use super::intervals::{may_have_months, with_months};
 use super::reader::ParquetReader;
 use super::stored_names::StoredNames;
 use super::widening::Types;
 use crate::compat::{footers_of_version, forget_other_version};
+use crate::format::annotations::Annotations;
 use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, FileStatistics, Format, FormatKind, Samples, Wanted};
-use crate::format::other::stock_columns;
-use crate::format::schema::blank_columns;
+use crate::format::schema::{blank_columns, merge};
 use crate::io::PinnedFile;
 use datafusion::datasource::table_schema::TableSchema;
 
@@ -70,6 +71,7 @@ pub(crate) fn parquet_format(
         stored_names: stored_names.map(Arc::new),
         largest_footer: AtomicUsize::new(0),
         blank_columns: vec![],
+        annotations: Annotations::default(),
         types: Types::Recorded,
     })
 }
@@ -84,6 +86,26 @@ struct Parquet {
     stored_names: Option<Arc<StoredNames>>,
     types: Types,
     blank_columns: Vec<String>,
+    annotations: Annotations,
+}
+
+impl Parquet {
+    async fn footer(
+        &self,
+        session: &dyn Session,
+        file: &PinnedFile,
+    ) -> Result<Arc<ParquetMetaData>> {
+        let cache = session
+            .runtime_env()
+            .cache_manager
+            .get_file_metadata_cache();
+        DFParquetMetadata::new(file, file.object())
+            .with_metadata_size_hint(self.footer_size_hint)
+            .with_file_metadata_cache(Some(footers_of_version(&cache, file.object())))
+            .with_page_index_policy(Some(PageIndexPolicy::Skip))
+            .fetch_metadata()
+            .await
+    }
 }
 
 #[async_trait]
@@ -98,11 +120,43 @@ impl Format for Parquet {
         } else {
             Types::Inferred
         };
-        let runtime = samples.session.runtime_env();
-        let forget = |file: &PinnedFile| forget_other_version(runtime, file.object());
-        let schema = stock_columns(&self.stock, samples, forget).await?;
+        let (mut schema, mut annotations, mut has_months) =
+            (Schema::empty(), Annotations::default(), false);
+        let (this, session) = (&*self, samples.session);
+        let read = |file: Arc<PinnedFile>| async move {
+            forget_other_version(session.runtime_env(), file.object());
+            let columns = this
+                .stock
+                .infer_schema(session, &file.store(), &[file.object().clone()])
+                .await?;
+            // That has cached the footer.
+            Ok((columns, this.footer(session, &file).await?))
+        };
+        let take = |(columns, footer): (SchemaRef, Arc<ParquetMetaData>)| {
+            annotations.note(footer.file_metadata().schema().get_fields(), &[]);
+            has_months |= may_have_months(&footer);
+            merge(&mut schema, &columns, None)
+        };
+        match &samples.declared {
+            Some(declared) => schema = declared.as_ref().clone(),
+            None => samples.for_each(read, take).await?,
+        }
+        if has_months {
+            let fields = schema.fields().iter().map(|field| {
+                field
+                    .as_ref()
+                    .clone()
+                    .with_data_type(with_months(field.data_type()))
+            });
+            schema.fields = fields.collect();
+        }
+        self.annotations = annotations;
         self.blank_columns = blank_columns(&schema);
         Ok(schema)
+    }
+
+    fn annotations(&self) -> Annotations {
+        self.annotations.clone()
     }
 
     fn blank_columns(&self) -> &[String] {
@@ -127,15 +181,7 @@ impl Format for Parquet {
         session: &dyn Session,
         file: &PinnedFile,
     ) -> Option<Box<dyn FileStatistics>> {
-        let cache = session
-            .runtime_env()
-            .cache_manager
-            .get_file_metadata_cache();
-        let footer = DFParquetMetadata::new(file, file.object())
-            .with_metadata_size_hint(self.footer_size_hint)
-            .with_file_metadata_cache(Some(footers_of_version(&cache, file.object())))
-            .with_page_index_policy(Some(PageIndexPolicy::Skip));
-        let footer = footer.fetch_metadata().await.ok()?;
+        let footer = self.footer(session, file).await.ok()?;
         self.largest_footer.fetch_max(footer.memory_size(), Relaxed);
         Some(Box::new(Evidence::try_new(footer).ok()?))
     }

@@ -15,6 +15,7 @@ mod foreign;
 mod format;
 mod int96;
 #[cfg(feature = "iceberg")]
+mod intervals;
 mod plain_columns;
 mod reader;
 mod skipping;

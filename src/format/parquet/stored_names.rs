@@ -18,6 +18,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use crate::compat::with_schema;
+use crate::format::retyped::rebuilt;
 use crate::names::same_name;
 
 /// How files name the parts of one type. A table's row is a `Struct`.
@@ -147,36 +148,4 @@ fn is_item_itself(repeated: &Type) -> bool {
         || repeated.get_basic_info().converted_type() == ConvertedType::LIST
         || repeated.name() == "array"
         || repeated.name().ends_with("_tuple")
-}
-
-fn rebuilt(stored: &Type, name: &str, fields: Vec<TypePtr>) -> Result<TypePtr> {
-    let info = stored.get_basic_info();
-    let (logical, converted) = (info.logical_type_ref().cloned(), info.converted_type());
-    let rebuilt = match *stored {
-        Type::PrimitiveType {
-            physical_type,
-            type_length,
-            scale,
-            precision,
-            ..
-        } => Type::primitive_type_builder(name, physical_type)
-            .with_repetition(info.repetition())
-            .with_logical_type(logical)
-            .with_converted_type(converted)
-            .with_length(type_length)
-            .with_precision(precision)
-            .with_scale(scale)
-            .build(),
-        Type::GroupType { .. } => {
-            let group = Type::group_type_builder(name)
-                .with_logical_type(logical)
-                .with_converted_type(converted)
-                .with_fields(fields);
-            match info.has_repetition() {
-                true => group.with_repetition(info.repetition()).build(),
-                false => group.build(),
-            }
-        }
-    };
-    rebuilt.map(Arc::new)
 }

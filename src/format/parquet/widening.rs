@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, not_impl_err};
 
+use super::intervals::is_interval_as_bytes;
 use crate::format::schema::{element, is_list, map_parts, respelled_member, widen};
 use crate::format::unsampled::unsampled;
 use crate::keys::value_type;
@@ -118,6 +119,7 @@ fn may_fit(table: &DataType, file: &DataType) -> bool {
         {
             false
         }
+        _ if is_interval_as_bytes(table, file) => true,
         (Timestamp(..), Timestamp(..)) => widen(table, file).is_some(),
         _ => match shared_parts(table, file) {
             Some(parts) => parts.iter().all(|(table, file)| may_fit(table, file)),
@@ -144,7 +146,7 @@ fn depends_on_values(table: &DataType, file: &DataType) -> bool {
 /// It matches members by name in structs and in lists of one kind, but not in maps.
 pub(super) fn needs_own_cast(table: &DataType, file: &DataType, types: Types) -> bool {
     let Some(parts) = shared_parts(table, file) else {
-        return types.check_values(table, file);
+        return is_interval_as_bytes(table, file) || types.check_values(table, file);
     };
     let is_same_kind = std::mem::discriminant(table) == std::mem::discriminant(file);
     let has_members = parts.iter().any(|(part, _)| part.is_nested());

@@ -56,7 +56,13 @@ pub(crate) fn infer_type(cells: &StringArray, is_exact: bool) -> Result<DataType
         return Ok(DataType::Null);
     }
     let has_time = cells.iter().flatten().any(|cell| cell.contains(':'));
-    let times = [TimeUnit::Microsecond, TimeUnit::Nanosecond].map(|unit| Timestamp(unit, None));
+    let has_offset = |cell: &str| {
+        cell.split_once(':')
+            .is_some_and(|(_, rest)| rest.contains(['Z', 'z', '+', '-']))
+    };
+    let zone = cells.iter().flatten().all(has_offset).then(|| "UTC".into());
+    let times =
+        [TimeUnit::Microsecond, TimeUnit::Nanosecond].map(|unit| Timestamp(unit, zone.clone()));
     let types = [Boolean, Int64, Float64, Date32].into_iter();
     for data_type in types.filter(|_| !has_time).chain(times) {
         let is_read = |(_, is_plain)| is_plain || (data_type.is_temporal() && !is_exact);

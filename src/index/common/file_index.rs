@@ -89,15 +89,18 @@ pub trait FileIndex: Debug + Send + Sync {
         refuse(self.metadata(), reason)
     }
 
-    /// The table at the tag or branch `name`.
+    /// The table at the tag or branch `name`, or else at the version that it spells.
     #[doc(hidden)]
-    async fn at_reference(&self, _session: &dyn Session, name: &str) -> Result<Arc<dyn FileIndex>> {
-        refuse(
-            self.metadata(),
-            &format!(
-                "has no tags or branches. VERSION AS OF takes the number of a version, not '{name}'"
+    async fn at_reference(&self, session: &dyn Session, name: &str) -> Result<Arc<dyn FileIndex>> {
+        match name.parse() {
+            Ok(number) => self.at_version(session, TableVersion::Number(number)).await,
+            Err(_) => refuse(
+                self.metadata(),
+                &format!(
+                    "has no tags or branches. VERSION AS OF takes the number of a version, not '{name}'"
+                ),
             ),
-        )
+        }
     }
 
     /// The columns of the answer to an `inquiry`, if the index has one.

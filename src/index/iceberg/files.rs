@@ -48,6 +48,10 @@ struct Tests(HashMap<i32, Vec<FieldTest>>);
 impl Tests {
     fn try_new(snapshot: &Snapshot, filter: &PartitionFilter) -> Result<Self> {
         let (schema, mut domains, mut tests) = (snapshot.schema()?, HashMap::new(), HashMap::new());
+        let may_hide_nulls = snapshot
+            .manifests
+            .iter()
+            .any(|manifest| manifest.may_hide_nulls());
         for id in
             HashSet::<i32>::from_iter(snapshot.manifests.iter().map(|manifest| manifest.spec_id))
         {
@@ -60,10 +64,13 @@ impl Tests {
                 let domain = domains
                     .entry(source.id)
                     .or_insert_with(|| filter.domain(&source.name));
+                let domain = domain
+                    .as_ref()
+                    .filter(|domain| !(domain.has_null && may_hide_nulls))?;
                 let data_type = source.data_type().ok()?;
                 Some(FieldTest {
                     field: at,
-                    wanted: WantedPartitions::of(domain.as_ref()?, field.transform, &data_type)?,
+                    wanted: WantedPartitions::of(domain, field.transform, &data_type)?,
                     data_type: field.transform.result_type(&data_type).clone(),
                 })
             });

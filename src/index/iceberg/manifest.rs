@@ -126,6 +126,11 @@ impl Manifest {
         Ok(manifests)
     }
 
+    /// Whether its partitions may say zero for NULL. Those releases of ClickHouse do that also miscount its files.
+    pub(super) fn may_hide_nulls(&self) -> bool {
+        self.least_files != self.files
+    }
+
     /// The range of the spec's `field`, whose values are of `data_type`.
     pub(super) fn summary(&self, field: usize, data_type: &DataType) -> Summary {
         let summary = self.summaries.get(field);

@@ -146,6 +146,7 @@ impl Metadata {
                 TableVersion::Number(tag.snapshot_id.cast_unsigned()),
             )),
             Some(branch) => Ok(At::Branch(branch.snapshot_id)),
+            None if let Ok(id) = name.parse() => Ok(At::Version(TableVersion::Number(id))),
             None if name == "main" => Ok(At::Current),
             None => {
                 let cause = plan_datafusion_err!(

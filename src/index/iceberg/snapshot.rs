@@ -196,6 +196,9 @@ fn partition_columns(
     schema: &Schema,
     manifests: &[Manifest],
 ) -> Result<Vec<usize>> {
+    if manifests.iter().any(Manifest::may_hide_nulls) {
+        return Ok(vec![]);
+    }
     let data = manifests.iter().filter(|manifest| !manifest.holds_deletes);
     let mut ids = BTreeSet::from_iter(data.map(|manifest| manifest.spec_id));
     if ids.is_empty() {

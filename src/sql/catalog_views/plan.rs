@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::Dialect;
 use datafusion::common::{Column, Result, plan_err};
 use datafusion::execution::SessionState;
@@ -30,7 +31,10 @@ pub(in crate::sql) fn plan_views<'a>(
     let planned = views.map(|view| async move {
         let plan = plan_view(view, state.clone(), around).await;
         let plan = plan.map_err(|error| {
-            with_path(error, &view.name).context(format!("Cannot run the view {}", view.name))
+            with_path(error, &view.name).context(format!(
+                "Cannot run the view {}, whose query is: {}",
+                view.name, view.sql
+            ))
         })?;
         view.plan.get_or_init(|| plan);
         Ok(())
@@ -54,6 +58,7 @@ async fn plan_view(
         options.sql_parser.dialect,
         options.sql_parser.enable_ident_normalization,
     ) = (Dialect::Generic, true);
+    options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.default_null_ordering = match view.dialect {
         ViewDialect::Spark => "nulls_min".to_owned(),
         ViewDialect::Trino => "nulls_last".to_owned(),
@@ -103,8 +108,9 @@ fn with_declared_columns(
                 declared.data_type(),
             );
             // Engines differ in the widths and scales of their results.
-            let is_cast =
-                (to.is_decimal() && from.is_numeric()) || (to.is_integer() && from.is_integer());
+            let is_cast = (*to == DataType::Date32 && from.is_temporal())
+                || (to.is_decimal() && from.is_numeric())
+                || (to.is_integer() && from.is_integer());
             Ok(if is_cast {
                 cast(column, to.clone())
             } else {

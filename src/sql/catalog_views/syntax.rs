@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::catalog::{CatalogView, ViewDialect};
@@ -101,6 +101,10 @@ fn respelled(tokens: &[Token], dialect: ViewDialect) -> Result<String> {
             (Token::Number(..), Some(Token::Word(suffix))) => {
                 return Err(obstacle(format_args!("the number {token}{suffix}")));
             }
+            // Any other number with a point is a decimal.
+            (Token::Number(digits, _), _) if digits.contains(['e', 'E']) => {
+                return Ok(format!(" CAST('{digits}' AS DOUBLE)"));
+            }
             (Token::Word(word), _) if is_spark && word.quote_style == Some('"') => &word.value,
             (Token::SingleQuotedString(text), _) => text,
             (Token::Word(_), _) => return Ok(token.to_string().to_lowercase()),
@@ -150,6 +154,9 @@ impl VisitorMut for Check<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        if let Some(ours) = in_our_words(expr) {
+            *expr = ours;
+        }
         let what = match &*expr {
             Expr::BinaryOp {
                 op: BinaryOperator::Divide,
@@ -165,6 +172,32 @@ impl VisitorMut for Check<'_> {
         };
         ControlFlow::Break(obstacle(what))
     }
+}
+
+/// `year(day)` and `if(test, a, b)`, which DataFusion spells otherwise.
+fn in_our_words(expr: &Expr) -> Option<Expr> {
+    let Expr::Function(ast::Function {
+        name,
+        args: FunctionArguments::List(list),
+        over: None,
+        filter: None,
+        ..
+    }) = expr
+    else {
+        return None;
+    };
+    let sql = match (name.to_string().trim_matches('`'), &list.args[..]) {
+        (field @ ("year" | "quarter" | "month" | "day" | "hour" | "minute"), [time]) => {
+            format!("EXTRACT({field} FROM {time})")
+        }
+        ("if", [test, a, b]) => format!("CASE WHEN {test} THEN {a} ELSE {b} END"),
+        _ => return None,
+    };
+    Parser::new(&GenericDialect)
+        .try_with_sql(&sql)
+        .ok()?
+        .parse_expr()
+        .ok()
 }
 
 fn agrees(expr: &Expr) -> bool {
@@ -266,6 +299,6 @@ fn agrees(expr: &Expr) -> bool {
 
 pub(super) fn obstacle(what: impl std::fmt::Display) -> DataFusionError {
     not_impl_datafusion_err!(
-        "It has {what}, which may mean something else here. Write it again with CREATE VIEW"
+        "It has {what}, which may mean something else here. Put its query into a CREATE VIEW of another name"
     )
 }

@@ -32,6 +32,13 @@ pub(super) fn check(plan: &LogicalPlan, dialect: ViewDialect) -> Result<()> {
                 {
                     operator_agrees(both.op, [type_of(&both.left)?, type_of(&both.right)?])
                 }
+                // Each engine rounds it to a scale of its own.
+                Expr::AggregateFunction(call) if call.func.name() == "avg" => {
+                    !type_of(part)?.is_decimal()
+                }
+                Expr::WindowFunction(call) if call.fun.name() == "avg" => {
+                    !type_of(part)?.is_decimal()
+                }
                 _ => true,
             };
             agrees

@@ -37,7 +37,7 @@ pub(crate) struct TimeTravel {
 
 pub(crate) enum Earlier {
     Version(TableVersion),
-    /// The name of a tag or a branch.
+    /// The name of a tag or a branch, or else a number in quotes.
     Reference(String),
 }
 
@@ -178,9 +178,7 @@ impl Namer<'_> {
             _ => None,
         };
         match (clause, literal) {
-            (VERSION, Some(Value::Number(digits, _) | Value::SingleQuotedString(digits)))
-                if let Ok(number) = digits.parse() =>
-            {
+            (VERSION, Some(Value::Number(digits, _))) if let Ok(number) = digits.parse() => {
                 Ok(Earlier::Version(TableVersion::Number(number)))
             }
             (VERSION, Some(Value::SingleQuotedString(name))) => {

@@ -293,7 +293,7 @@ impl Chosen {
             Details::Unfetched(obstacle) | Details::Unreadable(obstacle) => {
                 let values = &self.partition.values;
                 let cause = not_impl_datafusion_err!(
-                    "The partition {values:?} of {table} has {obstacle}. Correct it in the catalog, or leave it out by a condition"
+                    "The partition {values:?} of {table} has {obstacle}. Leave it out by a condition, or write it again as its table says"
                 );
                 return Err(ErrorKind::Unsupported.at(table, cause));
             }
