@@ -12,6 +12,7 @@ from collections import Counter
 from decimal import Decimal
 
 import duckdb
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -248,3 +249,39 @@ def test_a_date_in_json_is_not_spelt_otherwise(tmp_path):
     (tmp_path / "t/a.json").write_text('{"id": 1, "day": "2024/03/01"}\n')
     with pytest.raises(datafusion_dpp.Error, match="exact_text"):
         datafusion_dpp.connect(tmp_path).sql("UPDATE t SET id = 2")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(["a", "b"]),
+        pa.array([0, 0], pa.date64()),
+        pa.array([0, 1], pa.timestamp("s", "Asia/Tokyo")),
+    ],
+)
+def test_pyarrow_finds_its_own_types_in_changed_rows(tmp_path, column):
+    pq.write_to_dataset(pa.table({"id": [1, 2], "x": column}), tmp_path / "t")
+    before = pq.read_table(tmp_path / "t")
+    datafusion_dpp.connect(tmp_path).sql("UPDATE t SET id = id + 0")
+    assert pq.read_table(tmp_path / "t", filters=[("id", ">", 0)]) == before
+
+
+def test_pandas_finds_its_own_types_and_index_in_changed_rows(tmp_path):
+    frame = pd.DataFrame({"n": pd.array([2**60 + 1, None], "Int64")}, pd.Index([7, 3], name="k"))
+    (tmp_path / "t").mkdir()
+    frame.to_parquet(tmp_path / "t/a.parquet")
+    datafusion_dpp.connect(tmp_path).sql("UPDATE t SET n = n + 0")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t"), frame)
+
+
+def test_copied_text_is_no_view_to_pyarrow(tmp_path):
+    datafusion_dpp.connect().sql(
+        f"COPY (SELECT CAST('a' AS VARCHAR) AS s) TO '{tmp_path}/a.parquet'"
+    )
+    assert pq.read_schema(tmp_path / "a.parquet").types == [pa.string()]
+
+
+def test_an_integer_key_is_refused_beside_its_spelling_as_a_fraction(tmp_path):
+    duckdb.sql(f"COPY (SELECT 1 v, 2::DOUBLE p) TO '{tmp_path}/t' (FORMAT parquet, PARTITION_BY p)")
+    with pytest.raises(datafusion_dpp.Error, match="'2.0'"):
+        datafusion_dpp.connect(tmp_path).sql("INSERT OVERWRITE t PARTITION (p = 2) SELECT 8")

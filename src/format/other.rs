@@ -63,10 +63,7 @@ impl FileReader for StockReader {
 }
 
 /// The declared columns, or else those that `format` finds.
-async fn stock_columns(
-    format: &Arc<dyn FileFormat>,
-    samples: &Samples<'_>,
-) -> Result<Schema> {
+async fn stock_columns(format: &Arc<dyn FileFormat>, samples: &Samples<'_>) -> Result<Schema> {
     if let Some(declared) = &samples.declared {
         return Ok(declared.as_ref().clone());
     }

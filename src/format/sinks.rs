@@ -83,7 +83,7 @@ impl FileSinks {
             .0
             .sink()
             .downcast_ref::<ParquetSink>()
-            .filter(|_| !self.1.is_empty())
+            .filter(|_| self.1.change_types(self.schema()))
         {
             let buffer = context
                 .session_config()
@@ -134,9 +134,21 @@ impl FileSinks {
     /// served a whole write would grow with the number of files.
     fn for_one_file(&self) -> Self {
         // A copy would lose the order that the footers declare.
-        let copy = self
-            .with_schema(self.schema())
-            .filter(|_| self.0.sort_order().is_none());
-        copy.unwrap_or_else(|| self.clone())
+        let Some(sink) = self
+            .0
+            .sink()
+            .downcast_ref::<ParquetSink>()
+            .filter(|_| self.0.sort_order().is_none())
+        else {
+            return self.clone();
+        };
+        let sink = Arc::new(ParquetSink::new(
+            sink.config().clone(),
+            self.1.options_for(sink),
+        ));
+        Self(
+            DataSinkExec::new(Arc::clone(self.0.input()), sink, None),
+            Arc::clone(&self.1),
+        )
     }
 }

@@ -133,7 +133,7 @@ impl Format for Parquet {
             Ok((columns, this.footer(session, &file).await?))
         };
         let take = |(columns, footer): (SchemaRef, Arc<ParquetMetaData>)| {
-            annotations.note(footer.file_metadata().schema().get_fields(), &[]);
+            annotations.note(&columns, footer.file_metadata());
             has_months |= may_have_months(&footer);
             merge(&mut schema, &columns, None)
         };

@@ -95,14 +95,24 @@ impl Placement {
     }
 
     /// `position` with its text keys in the types that the statement gave. If it gives integers, `09`
-    /// becomes `9`.
+    /// and `9.0` become `9`.
     fn meaning(&self, position: &Position) -> Position {
         let mut position = position.clone();
         for (value, origin) in position.values.iter_mut().zip(&self.origins) {
-            if let Some(typed) = origin
-                .as_ref()
-                .and_then(|origin| value.cast_to(origin).ok())
-            {
+            let whole = value
+                .try_as_str()
+                .flatten()
+                .and_then(|text| text.split_once('.'));
+            let whole = whole
+                .filter(|(_, fraction)| fraction.bytes().all(|c| c == b'0'))
+                .map(|(whole, _)| ScalarValue::from(whole));
+            let typed = |origin| {
+                value
+                    .cast_to(origin)
+                    .ok()
+                    .or_else(|| whole?.cast_to(origin).ok())
+            };
+            if let Some(typed) = origin.as_ref().and_then(typed) {
                 *value = typed;
             }
         }
