@@ -83,6 +83,9 @@ def test_a_view_keeps_its_engine_s_meaning(aws, lake, engine, sql, kind, expecte
     [
         ("spark", "SELECT v / 2 FROM t", "division"),
         ("athena", "SELECT avg(v * 1.5) * 2 FROM t", "It has avg"),
+        ("spark", "SELECT coalesce(s, 0) FROM t", "It has coalesce"),
+        ("spark", "SELECT v FROM t WHERE s NOT IN (1, 2)", "It has.* NOT IN"),
+        ("spark", "SELECT v FROM t WHERE v IN (SELECT s FROM t)", "It has.* IN"),
         ("spark", "SELECT l[0] FROM t", "from 0"),
         ("spark", "SELECT concat(s, NULL) FROM t", "It has.* concat"),
         ("spark", "SELECT 1D FROM t", "It has.* 1D"),
@@ -99,3 +102,32 @@ def test_what_could_mean_something_else_is_named(aws, lake, engine, sql, cause):
     view(aws, engine, sql)
     with pytest.raises(datafusion_dpp.Error, match=cause):
         lake.sql("SELECT * FROM db.w")
+
+
+@pytest.mark.parametrize(
+    ("engine", "test", "ids"),
+    [
+        ("athena", "f > 100", []),
+        ("athena", "f = f", [1]),
+        ("athena", "f <> f", [2]),
+        ("athena", "NOT f >= 2", [2]),
+        ("athena", "(f < 1) IS NULL", [3]),
+        ("athena", "f = (SELECT min(f) FROM t WHERE f > 0)", [1]),
+        ("athena", "id IN (SELECT sum(if(f > 0, 1, 0)) FROM t)", [1]),
+        ("spark", "f > 100", [2]),
+    ],
+)
+def test_nan_compares_as_in_the_view_s_engine(aws, engine, test, ids):
+    aws.put("t/f", parquet(id=[1, 2, 3], f=[2.5, float("nan"), None]))
+    aws.table({"id": "bigint", "f": "double"})
+    view(aws, engine, f"SELECT id FROM t WHERE {test}")
+    assert [a for (a,) in rows(connect(aws).sql("SELECT a FROM db.w"))] == ids
+
+
+@pytest.mark.parametrize("test", ["length(d) = 3", "d LIKE 'a'", "d || 'b' = 'ab'"])
+def test_what_would_show_the_padding_of_char_is_named(aws, test):
+    aws.put("t/f", parquet(c=["a"]))
+    aws.table({"c": "char(3)"})
+    view(aws, "athena", f"WITH u AS (SELECT c AS d FROM t) SELECT 1 FROM u WHERE {test}")
+    with pytest.raises(datafusion_dpp.Error, match="It has"):
+        connect(aws).sql("SELECT * FROM db.w")

@@ -214,9 +214,8 @@ def test_the_rows_that_a_parquet_file_keeps_have_its_own_schema(tmp_path):
     ],
 )
 def test_changed_rows_keep_their_logical_types(tmp_path, value):
-    duckdb.sql(
-        f"COPY (SELECT range id, {value} x, range p FROM range(2)) TO '{tmp_path}/t' (FORMAT parquet, PARTITION_BY p)"
-    )
+    source = f"SELECT range id, {value} x, range p FROM range(2)"
+    duckdb.sql(f"COPY ({source}) TO '{tmp_path}/t' (FORMAT parquet, PARTITION_BY p)")
     read = f"SELECT x::VARCHAR, typeof(x) FROM '{tmp_path}/t/p=0/*.parquet'"
     before, lake = duckdb.sql(read).fetchall(), datafusion_dpp.connect(tmp_path)
     lake.sql("UPDATE t SET id = 7")
@@ -224,9 +223,8 @@ def test_changed_rows_keep_their_logical_types(tmp_path, value):
 
 
 def test_an_interval_keeps_its_months(tmp_path):
-    duckdb.sql(
-        f"COPY (SELECT 1 id, INTERVAL '14 months 2 days 3 seconds' x, [x] l) TO '{tmp_path}/t.parquet'"
-    )
+    source = "SELECT 1 id, INTERVAL '14 months 2 days 3 seconds' x, [x] l"
+    duckdb.sql(f"COPY ({source}) TO '{tmp_path}/t.parquet'")
     found = (
         datafusion_dpp.connect(tmp_path)
         .sql("SELECT x, l[1] AS y FROM t WHERE x > INTERVAL '1 year'")

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
 use super::types::CHECKED;
-use super::{syntax, types};
+use super::{nan, syntax, types};
 use crate::catalog::{CatalogView, OpenTable, ViewDialect, WithDatabases};
 use crate::error::with_path;
 use crate::sql::open::open;
@@ -80,6 +80,10 @@ async fn plan_view(
     .boxed()
     .await?;
     types::check(&plan, view.dialect)?;
+    let plan = match view.dialect {
+        ViewDialect::Spark => plan,
+        ViewDialect::Trino => nan::compare_as_trino(plan)?,
+    };
     with_declared_columns(plan, view, has_star)
 }
 

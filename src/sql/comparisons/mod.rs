@@ -8,4 +8,5 @@ mod meaning;
 mod origin;
 mod rule;
 
+pub(super) use origin::reads_padded_text;
 pub(crate) use rule::CompareByMeaning;

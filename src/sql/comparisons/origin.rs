@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -65,6 +66,14 @@ impl<'a> Scope<'a> {
             _ => None,
         }
     }
+}
+
+/// Whether `expr`, a part of `node`, reads a column of `char(n)`.
+pub(in crate::sql) fn reads_padded_text(expr: &Expr, node: &LogicalPlan) -> Result<bool> {
+    let ctes = Ctes::new();
+    let scope = Scope::new(node.inputs(), &[], &ctes);
+    let is_padded = |origin: Origin| origin.lookalike == Lookalike::Padded;
+    expr.exists(|part| Ok(scope.origin(part).is_some_and(is_padded)))
 }
 
 fn among<'a>(
