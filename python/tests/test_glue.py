@@ -364,6 +364,16 @@ def test_what_cannot_be_read_is_named(aws, more, cause):
         connect(aws).sql("SELECT * FROM db.t")
 
 
+def test_a_partition_with_a_separator_of_its_own_is_not_read_with_its_table_s(aws):
+    aws.put("t/p=1/f", b"x|y\n")
+    aws.table({"a": "string"}, {"p": "int"}, storage=text(SIMPLE, {"field.delim": ","}))
+    own = text(SIMPLE, {"serialization.format": "|"}) | {"Location": "s3://lake/t/p=1"}
+    partition = {"Values": ["1"], "StorageDescriptor": own}
+    aws.glue.create_partition(DatabaseName="db", TableName="t", PartitionInput=partition)
+    with pytest.raises(datafusion_dpp.UnsupportedError, match="such as a separator"):
+        connect(aws).sql("SELECT a FROM db.t")
+
+
 def test_a_partition_of_another_format_fails_only_the_queries_that_need_it(aws):
     aws.put("t/p=1/f", parquet(v=[1]))
     aws.table({"v": "bigint"}, {"p": "int"}, {("1",): "s3://lake/t/p=1"})

@@ -283,3 +283,12 @@ def test_an_integer_key_is_refused_beside_its_spelling_as_a_fraction(tmp_path):
     duckdb.sql(f"COPY (SELECT 1 v, 2::DOUBLE p) TO '{tmp_path}/t' (FORMAT parquet, PARTITION_BY p)")
     with pytest.raises(datafusion_dpp.Error, match="'2.0'"):
         datafusion_dpp.connect(tmp_path).sql("INSERT OVERWRITE t PARTITION (p = 2) SELECT 8")
+
+
+def test_a_partitioned_copy_stores_a_date64_as_a_date(tmp_path):
+    lake = datafusion_dpp.connect()
+    source = "SELECT arrow_cast(DATE '2024-03-01', 'Date64') AS d, 1 AS p"
+    lake.sql(f"COPY ({source}) TO '{tmp_path}/t/' STORED AS PARQUET PARTITIONED BY (p)")
+    read = f"SELECT d::VARCHAR, p FROM '{tmp_path}/t/*/*.parquet'"
+    assert duckdb.sql(read).fetchall() == [("2024-03-01", 1)]
+    assert lake.sql(f"SELECT p FROM '{tmp_path}/t/' WHERE d > DATE '2024-01-01'").to_arrow()[0]

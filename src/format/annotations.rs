@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::config::TableParquetOptions;
 use datafusion::datasource::file_format::parquet::ParquetSink;
-use datafusion::datasource::sink::DataSink;
+use datafusion::datasource::physical_plan::FileSink;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -20,6 +20,7 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{FileMetaData, KeyValue};
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use datafusion_datasource::write::get_writer_schema;
 use object_store::buffered::BufWriter;
 use tokio::sync::mpsc;
 
@@ -61,7 +62,10 @@ impl Annotations {
 
     /// The options of `sink`, with what a new file's footer is to say of its columns.
     pub(super) fn options_for(&self, sink: &ParquetSink) -> TableParquetOptions {
-        let (columns, mut options) = (sink.schema(), sink.parquet_options().clone());
+        let (columns, mut options) = (
+            get_writer_schema(sink.config()),
+            sink.parquet_options().clone(),
+        );
         if std::mem::replace(&mut options.global.skip_arrow_metadata, true) {
             return options;
         }
@@ -129,16 +133,16 @@ impl Annotations {
         mut batches: mpsc::Receiver<RecordBatch>,
         context: &TaskContext,
     ) -> Result<u64> {
-        let (schema, options) = (sink.schema(), self.options_for(sink));
+        let (schema, options) = (get_writer_schema(sink.config()), self.options_for(sink));
         // That stores a `Date64` as a date, and not as a number.
         let plain = ArrowSchemaConverter::new()
             .with_coerce_types(true)
-            .convert(schema)?;
+            .convert(&schema)?;
         let options = ArrowWriterOptions::new()
             .with_skip_arrow_metadata(true)
             .with_properties(WriterPropertiesBuilder::try_from(&options)?.build())
             .with_parquet_schema(self.put_on(plain.root_schema())?);
-        let mut writer = AsyncArrowWriter::try_new_with_options(file, Arc::clone(schema), options)?;
+        let mut writer = AsyncArrowWriter::try_new_with_options(file, schema, options)?;
         let (memory, mut rows) = (
             MemoryConsumer::new("a new Parquet file").register(context.memory_pool()),
             0,

@@ -224,9 +224,14 @@ impl Table {
             .parameters
             .iter()
             .filter(|(key, value)| own.parameters.get(*key) != Some(value));
+        // A partition that states its format has its own separator, even one that it does not call `field.delim`.
+        let mut inherited = own.serde_info.parameters.clone();
+        if (storage.serde_info.parameters).contains_key("serialization.format") {
+            inherited.remove("field.delim");
+        }
         let layers = [
             &own.parameters,
-            &own.serde_info.parameters,
+            &inherited,
             &storage.serde_info.parameters,
             &self.parameters,
         ];
