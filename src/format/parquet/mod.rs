@@ -14,8 +14,8 @@ mod footers;
 mod foreign;
 mod format;
 mod int96;
-#[cfg(feature = "iceberg")]
 mod intervals;
+#[cfg(feature = "iceberg")]
 mod plain_columns;
 mod reader;
 mod skipping;

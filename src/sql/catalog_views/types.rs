@@ -31,7 +31,7 @@ pub(super) fn check(plan: &LogicalPlan, dialect: ViewDialect) -> Result<()> {
         };
         let check_part = |part: &Expr| {
             let agrees = match part {
-                _ if shows_padding(part) && reads_padded_text(part, node)? => false,
+                _ if shows_padding(part) && reads_padded_text(part, node) => false,
                 Expr::InList(test) => are_alike(&mut test.list.iter().chain([&*test.expr]))?,
                 Expr::InSubquery(test) => {
                     let columns = test.subquery.subquery.schema().fields();

@@ -8,5 +8,6 @@ mod meaning;
 mod origin;
 mod rule;
 
+#[cfg(feature = "catalogs")]
 pub(super) use origin::reads_padded_text;
 pub(crate) use rule::CompareByMeaning;

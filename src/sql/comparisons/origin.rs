@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, DFSchema};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -69,11 +68,11 @@ impl<'a> Scope<'a> {
 }
 
 /// Whether `expr`, a part of `node`, reads a column of `char(n)`.
-pub(in crate::sql) fn reads_padded_text(expr: &Expr, node: &LogicalPlan) -> Result<bool> {
-    let ctes = Ctes::new();
-    let scope = Scope::new(node.inputs(), &[], &ctes);
-    let is_padded = |origin: Origin| origin.lookalike == Lookalike::Padded;
-    expr.exists(|part| Ok(scope.origin(part).is_some_and(is_padded)))
+#[cfg(feature = "catalogs")]
+pub(in crate::sql) fn reads_padded_text(expr: &Expr, node: &LogicalPlan) -> bool {
+    (expr.column_refs().into_iter())
+        .filter_map(|column| among(node.inputs().into_iter(), column, &Ctes::new()))
+        .any(|origin| origin.lookalike == Lookalike::Padded)
 }
 
 fn among<'a>(
