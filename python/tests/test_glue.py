@@ -371,7 +371,7 @@ def test_a_partition_with_a_separator_of_its_own_is_not_read_with_its_table_s(aw
     partition = {"Values": ["1"], "StorageDescriptor": own}
     aws.glue.create_partition(DatabaseName="db", TableName="t", PartitionInput=partition)
     with pytest.raises(datafusion_dpp.UnsupportedError, match="such as a separator"):
-        connect(aws).sql("SELECT a FROM db.t")
+        rows(connect(aws).sql("SELECT a FROM db.t"))
 
 
 def test_a_partition_of_another_format_fails_only_the_queries_that_need_it(aws):

@@ -75,13 +75,13 @@ def test_other_engines_read_what_was_written_into_their_tables(tmp_path, write, 
     kept = old if verb == "INTO" else []
     expected = sorted([(1, city) for city in kept] + [(2, city) for city in new], key=repr)
     by_duckdb = duckdb.sql(
-        f"SELECT v, city FROM read_parquet('{table}/*/*', hive_partitioning = 1)"
+        f"SELECT v, city FROM read_parquet('{table}/*/*.parquet', hive_partitioning = 1)"
     )
     by_pyarrow = ds.dataset(table, partitioning="hive").to_table().to_pylist()
     assert sorted(by_duckdb.fetchall(), key=repr) == expected
     assert sorted(((row["v"], row["city"]) for row in by_pyarrow), key=repr) == expected
     assert rows(lake.sql("SELECT * FROM t")) == expected
-    assert len(list(table.iterdir())) == len(new)
+    assert len(list(table.glob("city=*"))) == len(new)
 
 
 def test_errors_name_the_path_or_setting(lake, folder):
