@@ -200,20 +200,17 @@ impl Table {
 
     /// How the files of `storage` are written, which is the table's own or that of a partition with these `properties`.
     fn serde(&self, storage: &Storage, properties: &Properties) -> Result<Serde, String> {
-        match spark::provider(&self.parameters) {
-            // Where Hive could not read its table, Spark names a SerDe of text for any format.
-            Some(format)
-                if storage.input_format.ends_with("SequenceFileInputFormat")
-                    || storage.input_format.is_empty() =>
-            {
-                return match format.to_lowercase().contains("parquet") {
-                    true => Ok(Serde::Parquet),
-                    false => Err(format!(
-                        "Spark's own format '{format}'; query its location as a path"
-                    )),
-                };
-            }
-            _ => {}
+        // Where Hive could not read its table, Spark names a SerDe of text for any format.
+        if let Some(format) = spark::provider(&self.parameters)
+            && (storage.input_format.ends_with("SequenceFileInputFormat")
+                || storage.input_format.is_empty())
+        {
+            return match format.to_lowercase().contains("parquet") {
+                true => Ok(Serde::Parquet),
+                false => Err(format!(
+                    "Spark's own format '{format}'; query its location as a path"
+                )),
+            };
         }
         let own = &self.storage_descriptor;
         let class = [storage, own]

@@ -14,7 +14,7 @@ use crate::format::text::Author;
 use crate::io::PinnedFile;
 
 pub(super) async fn copy(file: &Arc<PinnedFile>, removed: Removed) -> Result<FileCopy> {
-    let pieces = Pieces::open(file, None).await?;
+    let pieces = Pieces::open(file, None, false).await?;
     let (compression, mark) = (pieces.compression, Author::of(file.object()).mark());
     if removed.is_all() {
         // A file of no bytes would not be one of the table's.

@@ -30,14 +30,9 @@ impl TextDecoder for JsonDecoder {
         range: Option<&FileRange>,
         scan: TextScan,
     ) -> Result<Batches> {
-        let pieces = match self
-            .hive_keys
-            .as_ref()
-            .is_some_and(|keys| keys.ignores_malformed)
-        {
-            true => Pieces::open_ignoring_malformed(file, range).await?,
-            false => Pieces::open(file, range).await?,
-        };
+        let ignores_malformed =
+            (self.hive_keys.as_ref()).is_some_and(|keys| keys.ignores_malformed);
+        let pieces = Pieces::open(file, range, ignores_malformed).await?;
         let guesses = match Author::of(file.object()) >= Author::Engine {
             true => &Arc::default(),
             false => &self.guesses,

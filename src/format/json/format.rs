@@ -136,7 +136,7 @@ impl Format for Json {
 }
 
 async fn infer_file(file: Arc<PinnedFile>, mut most: usize, is_exact: bool) -> Result<Guesses> {
-    let (mut pieces, mut merged) = (Pieces::open(&file, None).await?, Guesses::default());
+    let (mut pieces, mut merged) = (Pieces::open(&file, None, false).await?, Guesses::default());
     while most > 0
         && let Some(piece) = pieces.next(&Check::default()).await?
     {

@@ -31,51 +31,35 @@ pub(super) struct Pieces {
 }
 
 impl Pieces {
-    pub(super) async fn open(file: &Arc<PinnedFile>, range: Option<&FileRange>) -> Result<Self> {
+    /// If it `ignores_malformed`, each line is a record, and a malformed one has no keys.
+    pub(super) async fn open(
+        file: &Arc<PinnedFile>,
+        range: Option<&FileRange>,
+        ignores_malformed: bool,
+    ) -> Result<Self> {
         let text = TextFile::open(file).await?;
-        let is_array = text.head.trim_ascii_start().starts_with(b"[");
+        let is_array = !ignores_malformed && text.head.trim_ascii_start().starts_with(b"[");
         let mut lines = text.head.split(|c| *c == b'\n').map(<[u8]>::trim_ascii_end);
-        let is_plain = !text.compression.is_compressed()
+        let can_be_split = !text.compression.is_compressed()
             && !text.has_byte_order_mark
-            && lines.all(|line| line.is_empty() || line.starts_with(b"{"));
+            && (ignores_malformed || lines.all(|line| line.is_empty() || line.starts_with(b"{")));
         let compression = text.compression;
         let starts_file = range.is_none_or(|range| range.start == 0);
         let chunks = match range {
-            Some(range) if is_plain => TextFile::lines_in(file, range, b'\n').await?,
+            Some(range) if can_be_split => TextFile::lines_in(file, range, b'\n').await?,
             _ if !starts_file => stream::empty().boxed(),
             _ if is_array => items_of_array(text.into_chunks()),
             _ => text.into_chunks(),
         };
         Ok(Self {
-            chunks: Some(chunks),
+            chunks: Some(match ignores_malformed {
+                true => with_malformed_emptied(chunks),
+                false => chunks,
+            }),
             buffer: BytesMut::new(),
             lines: (starts_file && !is_array).then_some(0),
-            is_plain,
+            is_plain: can_be_split && !ignores_malformed,
             is_array,
-            compression,
-        })
-    }
-
-    /// Each line is a record, and a malformed one has no keys.
-    pub(super) async fn open_ignoring_malformed(
-        file: &Arc<PinnedFile>,
-        range: Option<&FileRange>,
-    ) -> Result<Self> {
-        let text = TextFile::open(file).await?;
-        let compression = text.compression;
-        let chunks = match range {
-            Some(range) if !compression.is_compressed() && !text.has_byte_order_mark => {
-                TextFile::lines_in(file, range, b'\n').await?
-            }
-            Some(range) if range.start > 0 => stream::empty().boxed(),
-            _ => text.into_chunks(),
-        };
-        Ok(Self {
-            chunks: Some(with_malformed_emptied(chunks)),
-            buffer: BytesMut::new(),
-            lines: range.is_none_or(|range| range.start == 0).then_some(0),
-            is_plain: false,
-            is_array: false,
             compression,
         })
     }

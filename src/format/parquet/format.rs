@@ -212,7 +212,7 @@ impl Format for Parquet {
         )?;
         let adapter = ByNameAdapterFactory {
             table: config.file_source.table_schema().clone(),
-            types: if wanted == Wanted::Everything {
+            types: if wanted.keeps_values(self.types == Types::Inferred) {
                 Types::Inferred
             } else {
                 self.types
