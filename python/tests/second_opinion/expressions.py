@@ -136,7 +136,9 @@ FORMS = {
         "zones": ["extract(<time_field> FROM <instant>)"],
         "intervals": [
             "extract(<time_field> FROM (<time> - <time>))",
-            "extract(<time_field> FROM (<instant> - <instant>))",
+            # As in PostgreSQL, a difference's days have 24 hours, whatever the clocks did.
+            "extract(<time_field> FROM (<instant> - <instant>))"
+            "|extract({} FROM (({}) AT TIME ZONE 'UTC' - ({}) AT TIME ZONE 'UTC'))",
         ],
         "lists": [
             "(<list>)[<count>]",
@@ -205,7 +207,9 @@ FORMS = {
             "repeat(<text>, <count>)",
             "translate(<text>, 'ab', 'x')",
             "regexp_replace(<text>, '[a-c]', '.', 'g')",
-            "array_to_string(<list>, ',')",
+            # As in PostgreSQL, a list of only NULLs gives an empty text.
+            "array_to_string(<list>, ',')"
+            "|CASE WHEN ({0}) IS NOT NULL THEN coalesce(array_to_string({0}, ','), '') END",
         ],
         "substrings": [
             "substr(<text>, <start>)",

@@ -23,6 +23,11 @@ class Scope:
     allows_subqueries: bool = False
 
 
+def with_room(sort, total):
+    """Beside a sum of 38 digits, DuckDB rounds other decimals to its scale. PostgreSQL does not."""
+    return node("{}", total, for_duckdb="CAST({} AS DECIMAL(24, 4))" * (sort == "decimal"))
+
+
 class Generator:
     def __init__(self, chance):
         self.chance = chance
@@ -89,7 +94,7 @@ class Generator:
             if self.maybe(0.15)
             else NOTHING
         )
-        return node("{}{}", call, only)
+        return with_room(sort, node("{}{}", call, only))
 
     def subquery(self, sort, outer):
         source, scope = self.table(0)
@@ -171,7 +176,7 @@ class Generator:
             forms += ["row_number()", "ntile(3)"] * (sort == "int")
         call = self.fill(self.pick(forms), sort, "windows", scope, 1)
         over = node("{} OVER ({}ORDER BY {}{})", call, partition, listed(keys), frame)
-        return node("CAST({} AS BIGINT)", over) if sort == "int" else over
+        return node("CAST({} AS BIGINT)", over) if sort == "int" else with_room(sort, over)
 
     def column(self, scope):
         """An expression that reads a column, since a constant would name a position."""

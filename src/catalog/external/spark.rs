@@ -45,12 +45,18 @@ fn members(of: &Json) -> Option<Vec<Column>> {
             name: field["name"].as_str()?.to_owned(),
             default: field["metadata"]["EXISTS_DEFAULT"]
                 .as_str()
-                .filter(|sql| !sql.contains("NULL"))
+                .filter(|sql| !is_null(sql))
                 .map(str::to_owned),
             type_name: as_declared.or_else(|| type_name(&field["type"]))?,
         })
     };
     of["fields"].as_array()?.iter().map(column).collect()
+}
+
+/// Spark writes a default of NULL as `NULL`, or as `CAST(NULL AS INT)`.
+fn is_null(sql: &str) -> bool {
+    let sql = sql.to_ascii_uppercase();
+    sql == "NULL" || sql.starts_with("CAST(NULL AS ")
 }
 
 fn type_name(of: &Json) -> Option<String> {
@@ -72,4 +78,15 @@ fn type_name(of: &Json) -> Option<String> {
         "udt" => type_name(&of["sqlType"])?,
         other => other.to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_that_contains_null_is_a_default() {
+        let defaults = ["NULL", "CAST(NULL AS INT)", "'NULLABLE'", "'NULL'"];
+        assert_eq!(defaults.map(is_null), [true, true, false, false]);
+    }
 }

@@ -12,10 +12,10 @@ use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF};
 
-use super::function::function;
+use super::function::of_each_value;
 
 pub(super) static CHECKED_DIGITS: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| function("checked_digits", |own, _| own.clone(), check_digits));
+    LazyLock::new(|| of_each_value("checked_digits", check_digits));
 
 /// How many more digits the width of a decimal type has room for.
 pub(super) fn spare_digits(data_type: &DataType) -> Option<u8> {

@@ -7,6 +7,8 @@ use std::mem::take;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::kernels::cmp::eq;
+use datafusion::arrow::compute::nullif;
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::tree_node::Transformed;
@@ -17,18 +19,30 @@ use datafusion::logical_expr::{
 };
 
 use super::comparison::sort_keys;
-use super::function::function;
+use super::function::{function, of_each_value};
 
 pub(super) static UNSIGNED_NAN: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| function("unsigned_nan", |own, _| own.clone(), unsigned_nan));
+    LazyLock::new(|| of_each_value("unsigned_nan", unsigned_nan));
 
-pub(super) static FLOAT_KEY: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
+pub(super) static FLOAT_KEY: LazyLock<Arc<ScalarUDF>> =
+    LazyLock::new(|| of_each_value("float_key", float_key));
+
+/// `nullif` by value. Its third argument is NULL, which tells the planner that its result can be.
+pub(super) static NULL_IF_SAME_FLOAT: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
     function(
-        "float_key",
+        "null_if_same_float",
         |own, _| own.clone(),
-        |values| Ok(normalize_floats(&unsigned_nan(values)?)),
+        |arguments| {
+            let [values, others, _] = take_function_args("null_if_same_float", arguments)?;
+            let key = |floats| float_key(std::slice::from_ref(floats));
+            Ok(nullif(values, &eq(&key(values)?, &key(others)?)?)?)
+        },
     )
 });
+
+fn float_key(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    Ok(normalize_floats(&unsigned_nan(arguments)?))
+}
 
 fn unsigned_nan(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let [values] = take_function_args("unsigned_nan", arguments)?;
@@ -100,18 +114,25 @@ pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Transformed<E
     }
     let has_changed = match &mut expr {
         Expr::WindowFunction(call) => {
-            let is_extreme = matches!(call.fun.name(), "min" | "max");
-            let values = call.params.args.iter_mut().filter(|_| is_extreme);
+            let compares = call.params.distinct || matches!(call.fun.name(), "min" | "max");
+            let values = call.params.args.iter_mut().filter(|_| compares);
             let order = sort_keys(&mut call.params.order_by).chain(values);
             by_value(call.params.partition_by.iter_mut().chain(order), schema)
         }
         Expr::AggregateFunction(call) => {
-            let is_extreme = matches!(call.func.name(), "min" | "max");
-            let values = call.params.args.iter_mut().filter(|_| is_extreme);
+            let compares = call.params.distinct || matches!(call.func.name(), "min" | "max");
+            let values = call.params.args.iter_mut().filter(|_| compares);
             by_value(sort_keys(&mut call.params.order_by).chain(values), schema)
         }
         Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least") => {
             by_value(&mut call.args, schema)
+        }
+        Expr::ScalarFunction(call)
+            if call.name() == "nullif" && call.args.iter().all(|own| is_float(own, schema)) =>
+        {
+            call.func = Arc::clone(&NULL_IF_SAME_FLOAT);
+            call.args.push(lit(ScalarValue::Null));
+            true
         }
         Expr::BinaryExpr(test)
             if matches!(test.op, Lt | LtEq | Gt | GtEq) && is_float(&test.left, schema) =>

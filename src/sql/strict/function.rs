@@ -22,6 +22,22 @@ pub(super) fn function(
     with_volatility(Volatility::Immutable, name, returns, compute)
 }
 
+/// A function of one argument that keeps its type and its NULLs. So a filter on the result can still turn an outer
+/// join into an inner one.
+pub(super) fn of_each_value(
+    name: &'static str,
+    compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+) -> Arc<ScalarUDF> {
+    let function = Function {
+        name,
+        signature: Signature::variadic_any(Volatility::Immutable),
+        returns: |own, _| own.clone(),
+        compute,
+        keeps_nulls: true,
+    };
+    Arc::new(function.into())
+}
+
 pub(super) fn with_volatility(
     volatility: Volatility,
     name: &'static str,
@@ -35,6 +51,7 @@ pub(super) fn with_volatility(
             signature,
             returns,
             compute,
+            keeps_nulls: false,
         }
         .into(),
     )
@@ -46,6 +63,7 @@ struct Function {
     signature: Signature,
     returns: fn(&DataType, &DataType) -> DataType,
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+    keeps_nulls: bool,
 }
 
 impl PartialEq for Function {
@@ -69,6 +87,10 @@ impl ScalarUDFImpl for Function {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    fn is_strict(&self) -> bool {
+        self.keeps_nulls
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {

@@ -11,7 +11,8 @@ use super::constants::TO_DECIMAL;
 use super::date_plus_time::KeepTimeOfDay;
 use super::decimal_overflow::CHECKED_DIGITS;
 use super::decimal_percentile::PercentileOfFloats;
-use super::floats::{FLOAT_KEY, UNSIGNED_NAN};
+use super::floats::{FLOAT_KEY, NULL_IF_SAME_FLOAT, UNSIGNED_NAN};
+use super::frames::OVER_FRAMES;
 use super::integer_overflow::FUNCTIONS;
 use super::intervals::{IN_DAYS, LENGTH, NULL_IF_AS_LONG, TAGGED};
 use super::list_order::COMPARE_NESTED;
@@ -49,6 +50,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         &FROM_EITHER_END,
         &UNSIGNED_NAN,
         &FLOAT_KEY,
+        &NULL_IF_SAME_FLOAT,
         &COMPARE_NESTED,
         &STORED_EXACTLY,
     ]
@@ -60,10 +62,10 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
     builder
         .aggregate_functions()
         .get_or_insert_default()
-        .extend([
+        .extend(OVER_FRAMES.iter().cloned().chain([
             checked_sum(),
             Arc::new(PercentileOfFloats::default().into()),
-        ]);
+        ]));
     builder.expr_planners().get_or_insert_default().splice(
         0..0,
         [Arc::new(KeepTimeOfDay) as _, Arc::new(ZoneInstants) as _],

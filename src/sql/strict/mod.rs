@@ -14,6 +14,7 @@ mod date_plus_time;
 mod decimal_overflow;
 mod decimal_percentile;
 mod floats;
+mod frames;
 mod function;
 mod install;
 mod integer_overflow;

@@ -16,6 +16,7 @@ use super::correlated_names::{name_keys_apart, name_result_apart};
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
 use super::floats::{compare_floats, sort_floats};
+use super::frames::over_moving_frame;
 use super::integer_overflow::with_overflow_checked;
 use super::intervals::{compare_lengths, key_on_lengths};
 use super::list_order::{compare_nested, place_outer_nulls};
@@ -98,7 +99,13 @@ impl AnalyzerRule for CorrectTypedPlan {
                 .transform_data(name_keys_apart)?
                 .transform_data(|node| key_on_lengths(node, &schema))?
                 .transform_data(|node| Ok(sort_floats(node, &schema)))?
-                .transform_data(|node| Ok(place_outer_nulls(node, &schema)))
+                .transform_data(|node| Ok(place_outer_nulls(node, &schema)))?
+                .transform_data(|node| match node {
+                    LogicalPlan::Window(_) => {
+                        rewrite_expressions(node, &|part| Ok(over_moving_frame(part)))
+                    }
+                    _ => Ok(Transformed::no(node)),
+                })
         })
         .data()
     }
