@@ -46,6 +46,7 @@ mod keys;
 mod memory;
 mod metrics;
 mod names;
+mod operators;
 mod optimizer;
 mod plan;
 mod planner;

@@ -25,6 +25,19 @@ pub(crate) fn try_grow_spare(
     is_spare && reservation.try_grow(bytes).is_ok()
 }
 
+/// The size of the values alone, without spare capacity or the rest of a sliced buffer.
+pub(crate) fn value_bytes(array: &ArrayRef) -> usize {
+    const VIEW: usize = size_of::<u128>();
+    if let Some(views) = array.as_string_view_opt() {
+        return VIEW * array.len() + views.total_buffer_bytes_used();
+    }
+    if let Some(views) = array.as_binary_view_opt() {
+        return VIEW * array.len() + views.total_buffer_bytes_used();
+    }
+    let sliced = array.to_data().get_slice_memory_size();
+    sliced.unwrap_or_else(|_| array.get_buffer_memory_size())
+}
+
 /// Views share their bytes with the array that they were cut from, and are charged for all of it.
 pub(crate) fn without_unused_bytes(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(

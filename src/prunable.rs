@@ -80,6 +80,7 @@ pub(crate) trait PrunableFileScan {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pruning {
     pub(crate) filters: Vec<PruningFilter>,
+    pub(crate) row_filters: Vec<RowFilter>,
     /// If there are any, the scan need only yield the files that meet them.
     pub(crate) needs: Vec<Need>,
     /// Why joins on prunable columns do not prune.
@@ -92,6 +93,7 @@ pub(crate) struct Pruning {
 impl Pruning {
     pub(crate) fn is_empty(&self) -> bool {
         self.filters.is_empty()
+            && self.row_filters.is_empty()
             && self.needs.is_empty()
             && self.top.is_none()
             && self.all_refusals().next().is_none()
@@ -100,6 +102,15 @@ impl Pruning {
     pub(crate) fn all_refusals(&self) -> impl Iterator<Item = &String> {
         self.refusals.iter().chain(&self.stored_refusals)
     }
+}
+
+/// Drops the rows of a scan that a join will not match.
+#[derive(Debug, Clone)]
+pub(crate) struct RowFilter {
+    /// Its operands are over the scan's output.
+    pub(crate) keys: PruningFilter,
+    /// Whether it must test every row, since an operator above could fail on part of a group.
+    pub(crate) keeps_groups_whole: bool,
 }
 
 /// A top-n above the scan whose first sort key is a stored column.

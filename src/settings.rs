@@ -75,6 +75,8 @@ settings! {
     enabled: bool = true, flag;
     /// Also take keys from the inputs of earlier joins on the same key.
     extended: bool = true, flag;
+    /// Drop the rows whose keys a join will not match as soon as a large scan has read them.
+    filter_rows: bool = true, flag;
     /// Most bytes of distinct keys to prune by. Past it, only a few ranges of them are used.
     max_event_size: usize = MIB, size;
     /// Most bytes of rows that a source of keys may have. Past it, the source prunes nothing.
@@ -91,6 +93,10 @@ settings! {
     aggregate_early: bool = true, flag;
     /// With the cost-based planner, keep only the rows that a filter on `rank()` can want.
     rank_early: bool = true, flag;
+    /// With the cost-based planner, run groupings, hash joins and windows with operators that are quicker and can spill.
+    own_operators: bool = true, flag;
+    /// Most bytes that one partition of such an operator holds before it spills, even if the pool has more.
+    max_operator_size: usize = usize::MAX / 2, size;
     /// Apply the cost-based planner's rules wherever they are valid, whatever they gain. For tests.
     force_planner: bool = false, flag;
     /// Infer integer and date partition columns. When false, undeclared ones are strings.
@@ -124,6 +130,11 @@ impl DppOptions {
     pub(crate) fn of(config: &ConfigOptions) -> Self {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
     }
+}
+
+/// Whether the session plans for datafusion-distributed, where each node may run in another process.
+pub(crate) fn is_distributed(config: &ConfigOptions) -> bool {
+    (config.extensions.iter()).any(|(prefix, _)| prefix == "distributed")
 }
 
 /// A value, or a description of what was expected.
@@ -165,4 +176,19 @@ pub(crate) fn size(text: &str) -> Parsed<usize> {
         .to_usize()
         .filter(|_| is_whole)
         .ok_or(EXPECTED)
+}
+
+#[cfg(test)]
+#[cfg(feature = "distributed")]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_coordinator_is_recognized() {
+        let mut config = ConfigOptions::default();
+        assert!(!is_distributed(&config));
+        let settings = datafusion_distributed::DistributedConfig::default();
+        config.extensions.insert(settings);
+        assert!(is_distributed(&config));
+    }
 }

@@ -92,7 +92,7 @@ async fn run(args: Args, scripts: Vec<Script>, process: Process) -> Result<(), F
     let opening = Runner::open(&args.session, &process);
     let runner = tokio::select! {
         runner = opening => runner?,
-        () = signals::INTERRUPT.notified() => process::exit(signals::INTERRUPTED),
+        () = signals::INTERRUPT.notified() => std::process::exit(signals::INTERRUPTED),
     };
     report::SESSION.get_or_init(|| runner.ctx.clone());
     if is_at_prompt {

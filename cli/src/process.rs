@@ -1,6 +1,6 @@
 //! What the process runs with: its memory, threads, stores and temporary files.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -10,8 +10,6 @@ use crate::args::ProcessArgs;
 
 /// Statements are planned, and workers decode plans, by recursion. Only the pages that are used take memory.
 pub(crate) const STACK_SIZE: usize = 128 << 20;
-
-static SPILLING: OnceLock<Arc<RuntimeEnv>> = OnceLock::new();
 
 pub(crate) struct Process {
     pub(crate) resources: Resources,
@@ -43,7 +41,6 @@ impl Process {
             .runtime()
             .with_object_store_registry(Arc::clone(&stores) as _)
             .build_arc()?;
-        SPILLING.get_or_init(|| Arc::clone(&runtime));
         Ok(Self {
             resources,
             stores,
@@ -60,16 +57,4 @@ impl Process {
             .enable_all()
             .build()
     }
-}
-
-/// Does not wait for the blocking reads of a query that has failed, and so must remove its spill files itself.
-pub(crate) fn exit(status: i32) -> ! {
-    for folder in SPILLING
-        .get()
-        .into_iter()
-        .flat_map(|runtime| runtime.disk_manager.temp_dir_paths())
-    {
-        let _ = std::fs::remove_dir_all(folder);
-    }
-    std::process::exit(status)
 }

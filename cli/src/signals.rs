@@ -41,7 +41,7 @@ static SIGNAL: OnceLock<(i32, WriteCounts)> = OnceLock::new();
 pub(crate) fn exit(status: i32) -> ! {
     static SAID: Once = Once::new();
     let Some((status, before)) = SIGNAL.get() else {
-        crate::process::exit(status)
+        std::process::exit(status)
     };
     SAID.call_once(|| {
         write_counts().fate_since(before).into_iter().for_each(say);
@@ -52,7 +52,7 @@ pub(crate) fn exit(status: i32) -> ! {
             ));
         }
     });
-    crate::process::exit(*status)
+    std::process::exit(*status)
 }
 
 /// Ctrl-C at a prompt.

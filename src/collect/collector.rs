@@ -9,8 +9,9 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use tokio::sync::SetOnce;
 
-use super::drain::{Buffered, Limit, drain, value_bytes};
-use crate::keys::{Columns, Condition, Keys};
+use super::drain::{Buffered, Limit, drain};
+use crate::keys::{Columns, Condition, Keys, Members};
+use crate::memory::value_bytes;
 use crate::metrics::counter;
 use crate::settings::DppOptions;
 
@@ -24,6 +25,8 @@ pub(crate) struct KeyRequest {
     pub(crate) keys: Vec<Option<PhysicalExprRef>>,
     /// The operands of each upper join whose keys decide which rows yield keys here.
     pub(crate) chained: Vec<Vec<Option<PhysicalExprRef>>>,
+    /// Set if the keys are to test rows by: about how many rows that will be.
+    pub(crate) tested_rows: Option<usize>,
 }
 
 /// What a request took.
@@ -100,6 +103,10 @@ impl Collector {
         let Ok(keys) = keys.collect::<Result<Vec<_>>>() else {
             return Collected::Keys(Arc::new(Keys::All));
         };
+        if let Some(tested_rows) = request.tested_rows {
+            let keys = members(request, &keys, tested_rows, options);
+            return Collected::Keys(Arc::new(keys.map_or(Keys::All, Keys::Members)));
+        }
         match chained_rows(request, batches, &keys) {
             Some(rows) => Collected::Rows(rows, OnceLock::new()),
             None => Collected::Keys(self.keys(request, &keys, options)),
@@ -120,6 +127,25 @@ impl Collector {
         }
         Arc::new(keys)
     }
+}
+
+/// `None` if the keys are as many as the rows that they would test, and so are unlikely to drop any.
+fn members(
+    request: &KeyRequest,
+    keys: &[Columns],
+    tested_rows: usize,
+    options: &DppOptions,
+) -> Option<Members> {
+    let count: usize = keys.iter().map(|batch| batch.len).sum();
+    (2 * count <= tested_rows || options.min_skipped_size == 0).then_some(())?;
+    let equalities = request.condition.equalities.iter();
+    let mut equalities = equalities.filter(|equality| request.keys[equality.position].is_some());
+    let positions = equalities
+        .clone()
+        .map(|equality| equality.position)
+        .collect();
+    let nulls_match = equalities.any(|equality| equality.null_equals_null);
+    Members::collect(keys, positions, nulls_match).ok()
 }
 
 /// The rows for a request's chained filters, if it has some and they are small enough to hold.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::common::{DataFusionError, Result};
@@ -12,7 +12,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReser
 use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use crate::memory::try_grow_spare;
+use crate::memory::{try_grow_spare, value_bytes};
 
 /// What stopped a source from being buffered whole.
 #[derive(Debug, Clone, Copy)]
@@ -115,17 +115,4 @@ async fn buffer(
         reservation,
         rest,
     })
-}
-
-/// The size of the values alone, without spare capacity or the rest of a sliced buffer.
-pub(super) fn value_bytes(array: &ArrayRef) -> usize {
-    const VIEW: usize = size_of::<u128>();
-    if let Some(views) = array.as_string_view_opt() {
-        return VIEW * array.len() + views.total_buffer_bytes_used();
-    }
-    if let Some(views) = array.as_binary_view_opt() {
-        return VIEW * array.len() + views.total_buffer_bytes_used();
-    }
-    let sliced = array.to_data().get_slice_memory_size();
-    sliced.unwrap_or_else(|_| array.get_buffer_memory_size())
 }

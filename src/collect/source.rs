@@ -67,6 +67,11 @@ impl SharedSource {
         &self.collector.requests
     }
 
+    /// Whether its keys serve only to test rows by.
+    pub(crate) fn only_filters_rows(&self) -> bool {
+        (self.requests().iter()).all(|request| request.tested_rows.is_some())
+    }
+
     pub(super) fn has_passed_a_limit(&self) -> bool {
         matches!(self.collector.outcome.get(), Some(Ok(None)))
     }

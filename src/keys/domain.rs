@@ -50,7 +50,7 @@ impl Domain {
         let equalities = condition.equalities.iter();
         let mut equalities = equalities.filter(|equality| target.is_operand(equality.position));
         match keys {
-            Keys::All => None,
+            Keys::All | Keys::Members(_) => None,
             Keys::None => Some(Self::default()),
             Keys::Ranges(ranges) => equalities.find_map(|equality| {
                 let range = ranges.get(equality.position)?.as_ref()?;

@@ -50,7 +50,7 @@ impl Matcher {
         let mut index = None;
         let condition = match keys.as_ref() {
             Keys::All => return None,
-            Keys::None => condition.clone(),
+            Keys::None | Keys::Members(_) => condition.clone(),
             Keys::Ranges(ranges) => {
                 condition.weaken(has_operand, |at| matches!(ranges.get(at), Some(Some(_))))?
             }
@@ -77,6 +77,9 @@ impl Matcher {
             Keys::None => Ok(vec![false; operands.len]),
             Keys::Tuples(tuples) => self.match_tuples(operands, tuples),
             Keys::Ranges(ranges) => self.match_ranges(operands, ranges),
+            Keys::Members(members) => members
+                .contains(operands)
+                .map(|found| Vec::from_iter(&found)),
         };
         matched.unwrap_or_else(|error| {
             log::debug!("Keeping directories that cannot be compared with the keys: {error}");

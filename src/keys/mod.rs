@@ -8,7 +8,9 @@ mod domain;
 mod exprs;
 mod keyed_filter;
 mod matcher;
+mod members;
 mod set;
+mod sieve;
 
 pub(crate) use bounds::{Bounds, WantedValues, has_reliable_bounds};
 pub(crate) use casts::{column_behind, is_lossless_cast, value_type};
@@ -21,4 +23,6 @@ pub(crate) use exprs::{
 };
 pub(crate) use keyed_filter::KeyedFilter;
 pub(crate) use matcher::Matcher;
+pub(crate) use members::Members;
 pub(crate) use set::Keys;
+pub(crate) use sieve::Sieve;

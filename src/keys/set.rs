@@ -10,6 +10,7 @@ use datafusion::common::{HashSet, Result};
 
 use super::columns::Columns;
 use super::condition::Condition;
+use super::members::Members;
 
 /// The keys' span is cut into this many equal parts, of which the empty ones are left out of its ranges.
 const SPAN_PARTS: usize = 256;
@@ -24,6 +25,8 @@ pub(crate) enum Keys {
     Tuples(Columns),
     /// The tuples were too many: only a few ranges of each equality key are left.
     Ranges(Vec<Option<KeyRange>>),
+    /// Rows can be tested against the equality keys, but those cannot be listed.
+    Members(Members),
 }
 
 #[derive(Debug)]
@@ -82,7 +85,7 @@ impl Keys {
     pub(crate) fn count(&self) -> usize {
         match self {
             Self::Tuples(tuples) => tuples.len,
-            Self::All | Self::None | Self::Ranges(_) => 0,
+            Self::All | Self::None | Self::Ranges(_) | Self::Members(_) => 0,
         }
     }
 }

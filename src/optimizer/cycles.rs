@@ -42,10 +42,15 @@ pub(super) fn break_cycles(graph: &mut Graph, tree: &Tree) {
     });
 
     // Take the edges of cycles back, the most useful first, unless one would close a cycle.
-    // An edge to partitions is surer to skip something than one to statistics.
-    let is_sure = |at: &usize| !graph.edges[*at].is_by_statistics();
+    // An edge to partitions is surer to skip something than one to statistics, and one to rows skips no read.
+    let sureness = |at: &usize| {
+        (
+            !graph.edges[*at].is_by_rows(),
+            !graph.edges[*at].is_by_statistics(),
+        )
+    };
     in_cycles.sort_by(|a, b| {
-        (is_sure(a).cmp(&is_sure(b))).then(usefulness[*a].total_cmp(&usefulness[*b]))
+        (sureness(a).cmp(&sureness(b))).then(usefulness[*a].total_cmp(&usefulness[*b]))
     });
     let mut waits = Waits::new(graph, tree, &safe);
     for at in in_cycles.into_iter().rev() {

@@ -13,6 +13,7 @@ use super::column_mapping::only_moves_rows;
 use super::extended::earlier_inputs;
 use super::join::{Join, LEFT, RIGHT, Side, other};
 use super::lineage::{Destination, follow, over_table};
+use super::rows::by_rows;
 use super::stored::by_statistics;
 use super::traced_filter::TracedFilter;
 use super::tree::{NodeId, Tree};
@@ -63,6 +64,10 @@ impl Edge {
 
     pub(super) fn is_by_statistics(&self) -> bool {
         self.traced.skippable_bytes.is_some()
+    }
+
+    pub(super) fn is_by_rows(&self) -> bool {
+        self.traced.tested_rows.is_some()
     }
 
     pub(super) fn block(&mut self, reason: &str) {
@@ -148,9 +153,12 @@ impl Graph {
         }
         for (join_id, side, keys) in [(id, side, keys)].into_iter().chain(earlier) {
             let is_extended = join_id != id;
+            let is_build_side =
+                side == LEFT && Join::of(&tree[join_id].plan).is_some_and(|j| j.builds_left);
             for (target, traced) in &reached {
                 let traced = traced
                     .with_keys(&keys)
+                    .filter(|t| is_build_side || t.tested_rows.is_none())
                     .filter(|t| !is_extended || t.blocked_by.is_none());
                 self.edges.extend(traced.map(|traced| Edge {
                     source: Some(self.sources.len()),
@@ -162,8 +170,7 @@ impl Graph {
                 node: below_row_movers(tree, tree[join_id].children[side]),
                 keys,
                 condition: condition.clone(),
-                is_build_side: side == LEFT
-                    && Join::of(&tree[join_id].plan).is_some_and(|j| j.builds_left),
+                is_build_side,
                 is_extended,
             });
         }
@@ -191,10 +198,11 @@ impl Graph {
         let target = |(destination, mut traced): (Destination, TracedFilter)| match destination {
             Destination::Leaf(id) => {
                 let scan = tree.scan(id)?;
-                let traced = over_table(&tree[id].plan, scan.outputs(), &traced)?;
+                let of_table = over_table(&tree[id].plan, scan.outputs(), &traced)?;
                 let filters = [
-                    usable_by(scan, &traced),
-                    by_statistics(scan, &traced, options),
+                    usable_by(scan, &of_table),
+                    by_statistics(scan, &of_table, options),
+                    by_rows(&tree[id].plan, scan, &traced, options),
                 ];
                 Some(filters.map(|traced| Some((Target::Scan(id), traced?))))
             }
@@ -203,11 +211,16 @@ impl Graph {
                 // The lower join discards the rows that its own keys invent, but not those that
                 // narrower keys do.
                 let invents = self.live_edges().any(|edge| {
-                    edge.source == Some(lower) && edge.traced.effects.may_invent_rows()
+                    edge.source == Some(lower)
+                        && !edge.is_by_rows()
+                        && edge.traced.effects.may_invent_rows()
                 });
                 traced.effects.invent_rows_if(invents);
-                (!invents || traced.effects.tolerates_new_rows())
-                    .then_some([Some((Target::Source(lower), traced)), None])
+                (!invents || traced.effects.tolerates_new_rows()).then_some([
+                    Some((Target::Source(lower), traced)),
+                    None,
+                    None,
+                ])
             }
         };
         destinations
@@ -229,7 +242,7 @@ impl Graph {
         self.edges.iter().filter(|edge| edge.is_live())
     }
 
-    /// Drops the links to sources that prune nothing.
+    /// Drops the links to sources that prune nothing. The keys that test rows are never narrowed by a link.
     pub(super) fn remove_dead_links(&mut self) {
         let mut prunes = vec![false; self.sources.len()];
         self.edges.retain(|edge| {
@@ -238,7 +251,7 @@ impl Graph {
                 Target::Source(lower) => prunes[lower],
             };
             if let Some(source) = edge.source {
-                prunes[source] |= leads_somewhere && edge.is_live();
+                prunes[source] |= leads_somewhere && edge.is_live() && !edge.is_by_rows();
             }
             leads_somewhere
         });

@@ -16,7 +16,8 @@
 //!
 //! 1. `edges` makes such a filter for each side of each join that [`join`] allows.
 //! 2. `lineage` restates it, node by node, until it is over a scan's columns.
-//!    A filter that ends at stored columns is kept only if `stored` expects it to pay.
+//!    A filter that ends at stored columns is kept only if `stored` expects it to pay. `rows` makes another
+//!    of it, which tests each row.
 //! 3. `cost` drops the edges whose source is too dear to run first.
 //! 4. `cycles` drops the edges that would make scans wait for each other.
 //! 5. `rewrite` puts a collector above each source, and the filters into the scans.
@@ -35,6 +36,7 @@ mod member;
 mod needs;
 mod passes;
 mod rewrite;
+mod rows;
 mod side_effects;
 mod stored;
 mod traced_filter;
@@ -44,6 +46,8 @@ mod window;
 pub(crate) use cost::{FILE_COST, stored_size};
 pub(crate) use fallible::never_fails;
 pub(crate) use join::Join;
-pub(crate) use passes::{prune, pruning_joins, remove_pruning, with_estimated_bounds};
+pub(crate) use passes::{
+    prune, pruning_joins, remove_pruning, with_estimated_bounds, without_row_filters,
+};
 pub(crate) use stored::is_large_scan;
 pub(crate) use tree::{NodeId, Tree};

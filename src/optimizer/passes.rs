@@ -37,7 +37,10 @@ pub(crate) fn pruning_joins(tree: &Tree, config: &ConfigOptions) -> Vec<(NodeId,
     let mut graph = edges::Graph::find(tree, config);
     graph.remove_dead_links();
     let mut scans = vec![BTreeSet::new(); graph.sources.len()];
-    for edge in graph.live_edges().filter(|edge| !edge.is_by_statistics()) {
+    for edge in graph
+        .live_edges()
+        .filter(|edge| !edge.is_by_statistics() && !edge.is_by_rows())
+    {
         let reached = match edge.target {
             edges::Target::Scan(scan) => BTreeSet::from([scan]),
             edges::Target::Source(lower) => scans[lower].clone(),
@@ -59,6 +62,22 @@ pub(crate) fn remove_pruning(plan: Plan, find_scan: FindScan) -> Result<Plan> {
         None => {
             let scan = find_scan(node).filter(|scan| !scan.pruning().is_empty())?;
             Some(scan.with_pruning(Pruning::default()))
+        }
+    })
+}
+
+/// `plan` without the filters that test rows, which a cluster's workers could not apply.
+pub(crate) fn without_row_filters(plan: Plan, find_scan: FindScan) -> Result<Plan> {
+    replace_nodes(plan, |node| match node.downcast_ref::<KeyCollectExec>() {
+        Some(collector) => {
+            (collector.source().only_filters_rows()).then(|| Arc::clone(collector.input()))
+        }
+        None => {
+            let scan = find_scan(node).filter(|scan| !scan.pruning().row_filters.is_empty())?;
+            Some(scan.with_pruning(Pruning {
+                row_filters: vec![],
+                ..scan.pruning().clone()
+            }))
         }
     })
 }

@@ -12,7 +12,7 @@ use super::tree::{NodeId, Tree};
 use crate::collect::{KeyCollectExec, KeyInput, KeyRequest, PruningFilter, SharedSource};
 use crate::keys::Exprs;
 use crate::plan::Plan;
-use crate::prunable::Pruning;
+use crate::prunable::{Pruning, RowFilter};
 
 pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Plan> {
     let wiring = Wiring::new(graph);
@@ -37,8 +37,8 @@ pub(super) fn apply(graph: &Graph, tree: &Tree) -> Result<Plan> {
     })
 }
 
-/// A source with the keys that an edge uses of it. Edges that agree on both share a request.
-type RequestId = (SourceId, Exprs);
+/// A source, the keys that an edge uses of it, and whether they test rows. Edges that agree on all share a request.
+type RequestId = (SourceId, Exprs, bool);
 
 struct Wiring<'a> {
     graph: &'a Graph,
@@ -64,13 +64,22 @@ impl<'a> Wiring<'a> {
             }
         }
         for (number, (node, requests)) in requests.iter().enumerate() {
-            let requests = requests.iter().map(|(source, keys)| KeyRequest {
-                condition: graph.sources[*source].condition.clone(),
-                keys: keys.clone(),
-                chained: wiring
-                    .links_to(*source)
-                    .map(|link| link.traced.operands.clone())
-                    .collect(),
+            let requests = requests.iter().map(|request| {
+                let edges = graph
+                    .live_edges()
+                    .filter(|edge| edge.source == Some(request.0));
+                KeyRequest {
+                    condition: graph.sources[request.0].condition.clone(),
+                    keys: request.1.clone(),
+                    chained: wiring
+                        .links_to(request)
+                        .map(|link| link.traced.operands.clone())
+                        .collect(),
+                    tested_rows: edges
+                        .filter_map(|edge| edge.traced.tested_rows)
+                        .max()
+                        .filter(|_| request.2),
+                }
             });
             let source = SharedSource::new(number + 1, requests.collect());
             wiring.sources.insert(*node, Arc::new(source));
@@ -81,13 +90,13 @@ impl<'a> Wiring<'a> {
             .values()
             .flat_map(|requests| requests.iter().enumerate())
             .collect();
-        top_down.sort_by_key(|(_, (source, _))| std::cmp::Reverse(*source));
+        top_down.sort_by_key(|(_, (source, ..))| std::cmp::Reverse(*source));
         for (position, request) in top_down {
             let input = KeyInput {
                 source: Arc::clone(&wiring.sources[&graph.sources[request.0].node]),
                 request: position,
                 chained: wiring
-                    .links_to(request.0)
+                    .links_to(request)
                     .map(|link| wiring.filter(link))
                     .collect(),
             };
@@ -100,13 +109,14 @@ impl<'a> Wiring<'a> {
         let source = edge.source?;
         let keys = self.graph.sources[source].keys.iter().enumerate();
         let used = keys.map(|(at, key)| key.clone().filter(|_| edge.traced.condition.uses_key(at)));
-        Some((source, used.collect()))
+        Some((source, used.collect(), edge.is_by_rows()))
     }
 
-    fn links_to(&self, source: SourceId) -> impl Iterator<Item = &'a Edge> + use<'a> {
+    fn links_to(&self, request: &RequestId) -> impl Iterator<Item = &'a Edge> + use<'a> {
+        let &(source, _, tests_rows) = request;
         self.graph
             .live_edges()
-            .filter(move |edge| edge.target == Target::Source(source))
+            .filter(move |edge| !tests_rows && edge.target == Target::Source(source))
     }
 
     fn filter(&self, edge: &Edge) -> PruningFilter {
@@ -140,12 +150,18 @@ impl<'a> Wiring<'a> {
                 .source
                 .is_some_and(|id| self.graph.sources[id].is_extended);
             match &edge.traced.blocked_by {
+                None if edge.is_by_rows() => {
+                    scans.entry(scan).or_default().row_filters.push(RowFilter {
+                        keys: self.filter(edge),
+                        keeps_groups_whole: !edge.traced.effects.tolerates_partial_groups(),
+                    });
+                }
                 None => scans
                     .entry(scan)
                     .or_default()
                     .filters
                     .push(self.filter(edge)),
-                Some(_) if is_extended => {}
+                Some(_) if is_extended || edge.is_by_rows() => {}
                 Some(reason) => {
                     let refusal = format!("{} ({reason})", self.graph.as_sql(edge));
                     let pruning = scans.entry(scan).or_default();
@@ -165,8 +181,10 @@ impl<'a> Wiring<'a> {
         for edge in self.graph.live_edges() {
             let request = self
                 .request_of(edge)
-                .filter(|(id, _)| self.graph.sources[*id].node == node);
-            let Some((_, used)) = request else { continue };
+                .filter(|(id, ..)| self.graph.sources[*id].node == node);
+            let Some((_, used, _)) = request else {
+                continue;
+            };
             keys.extend(
                 used.iter()
                     .flatten()

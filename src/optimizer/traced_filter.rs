@@ -31,6 +31,8 @@ pub(crate) struct TracedFilter {
     pub(super) blocked_by: Option<String>,
     /// Set for a filter on a scan's stored columns: the bytes that it is likely to skip.
     pub(super) skippable_bytes: Option<f64>,
+    /// Set for a filter that tests each row of a scan's output: about how many there are.
+    pub(super) tested_rows: Option<usize>,
 }
 
 impl TracedFilter {
@@ -42,6 +44,7 @@ impl TracedFilter {
             effects: SideEffects::default(),
             blocked_by: None,
             skippable_bytes: None,
+            tested_rows: None,
         };
         unchecked.with_operands(operands)
     }
@@ -80,6 +83,7 @@ impl TracedFilter {
             padded_rows: self.padded_rows.clone(),
             effects: self.effects,
             skippable_bytes: self.skippable_bytes,
+            tested_rows: self.tested_rows,
             blocked_by,
         })
     }

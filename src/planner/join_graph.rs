@@ -18,7 +18,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use super::nodes::{
     columns_in, filter_over_inputs, fresh_hash_join, join_filter, moved, project, restated, select,
 };
-use super::size::{Size, Sizes};
+use super::size::Sizes;
 use crate::optimizer::never_fails;
 use crate::plan::Plan;
 
@@ -266,15 +266,11 @@ fn leads_to_join(mut plan: &Plan, sizes: &Sizes) -> bool {
     let Some(join) = fresh_hash_join(plan).filter(has_movable_kind) else {
         return false;
     };
-    let Some((left, right)) = sizes.of(join.left()).zip(sizes.of(join.right())) else {
-        return false;
-    };
     let is_movable = |(l, r): &(PhysicalExprRef, PhysicalExprRef)| {
-        is_column(l, &join.left().schema())
-            && is_column(r, &join.right().schema())
-            && (sizes.is_forced || Size::can_estimate((&left, l), (&right, r)))
+        is_column(l, &join.left().schema()) && is_column(r, &join.right().schema())
     };
     join.null_equality == NullEquality::NullEqualsNothing
+        && sizes.of(plan).is_some()
         && join.on().iter().all(is_movable)
         && join
             .filter()

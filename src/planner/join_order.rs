@@ -12,9 +12,10 @@ use datafusion::physical_plan::joins::PartitionMode;
 
 use super::join_graph::JoinGraph;
 use super::join_search::Search;
-use super::nodes::{fresh_hash_join, is_distributed};
+use super::nodes::fresh_hash_join;
 use super::size::Sizes;
 use crate::plan::Plan;
+use crate::settings::is_distributed;
 
 /// Estimates are rough, so a change must cut the cost to this share of what it was.
 const REQUIRED_GAIN: f64 = 0.9;

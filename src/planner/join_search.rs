@@ -47,6 +47,12 @@ impl Search {
         };
         let input_of = |key: &PhysicalExprRef| graph.set_of([key]).trailing_zeros() as usize;
 
+        for [a, b] in &graph.keys {
+            if let Some(((a, first), (b, second))) = all.values(a).zip(all.values(b)) {
+                (all.columns[a], all.columns[b]) =
+                    (first.joined_to(&second), second.joined_to(&first));
+            }
+        }
         prune(&mut rows, &mut all, graph);
 
         let (mut neighbours, mut pairs) = (vec![0; rows.len()], BTreeMap::<_, [Vec<_>; 2]>::new());

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -31,14 +30,6 @@ const MERGEABLE: [&str; 10] = [
     "var",
     "var_pop",
 ];
-
-/// Whether the session plans for datafusion-distributed, where each node may run in another process.
-pub(super) fn is_distributed(config: &ConfigOptions) -> bool {
-    config
-        .extensions
-        .iter()
-        .any(|(prefix, _)| prefix == "distributed")
-}
 
 /// The positions of the columns that `exprs` read.
 pub(super) fn columns_in<'a>(
@@ -235,15 +226,5 @@ mod tests {
             let functions = state.aggregate_functions();
             assert!(functions.values().any(|f| f.name() == name), "{name}");
         }
-    }
-
-    #[cfg(feature = "distributed")]
-    #[test]
-    fn a_coordinator_is_recognized() {
-        let mut config = ConfigOptions::default();
-        assert!(!is_distributed(&config));
-        let settings = datafusion_distributed::DistributedConfig::default();
-        config.extensions.insert(settings);
-        assert!(is_distributed(&config));
     }
 }

@@ -8,12 +8,11 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 
-use super::nodes::is_distributed;
 use super::size::Sizes;
 use super::{below_join, join_order, repeats, rollup, top_ranks, totals};
 use crate::plan::Plan;
 use crate::prunable::FindScan;
-use crate::settings::DppOptions;
+use crate::settings::{DppOptions, is_distributed};
 
 const NAME: &str = "CostBasedPlanner";
 /// Integer keys that span no more than this are joined through an array, which takes four bytes for each.

@@ -1,7 +1,8 @@
 //! Estimates how many rows a node yields, and how many distinct values its columns have.
 //!
-//! Footers give no counts of distinct values. But keys are mostly dense, so a column of integers or dates
-//! from 1 to 500 is taken to have 500 values. Of any other column, only its table's rows are known.
+//! Footers count the distinct values only of columns that have few. But keys are often dense, so a column of integers or
+//! dates from 1 to 500 is taken to have 500 values. Of any other column, only its table's rows are known. Where such a
+//! column is joined to one of a smaller table, it is taken to refer to that table, and so to have no values but its.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -46,6 +47,8 @@ pub(super) struct Values {
     /// Names the table that the column comes from. Its columns together have at most `table_rows` values.
     pub(super) table: usize,
     pub(super) table_rows: f64,
+    /// The rows of that table, and the column's distinct values, before any filter or join.
+    stored: (f64, f64),
     /// Whether a join on it would prune that table's partitions.
     pub(super) prunes: bool,
 }
@@ -86,14 +89,18 @@ impl Size {
         }
         self
     }
+}
 
-    /// Whether the rows of a join on these two keys can be estimated.
-    pub(super) fn can_estimate(
-        left: (&Self, &PhysicalExprRef),
-        right: (&Self, &PhysicalExprRef),
-    ) -> bool {
-        let sides = left.0.values(left.1).zip(right.0.values(right.1));
-        sides.is_some_and(|((_, left), (_, right))| left.is_dense || right.is_dense)
+impl Values {
+    /// These values, given that they are joined to `other`.
+    ///
+    /// Of 20 million events with a text key, joined to a table of a million users, at most a million keys differ. If a
+    /// filter leaves a hundredth of the users, the join therefore leaves a hundredth of the events.
+    pub(super) fn joined_to(mut self, other: &Self) -> Self {
+        if !self.is_dense && other.stored.0 <= self.stored.0 {
+            self.distinct = self.distinct.min(other.stored.1);
+        }
+        self
     }
 }
 
@@ -238,8 +245,10 @@ impl Sizes {
             let source = outputs
                 .get(at)
                 .and_then(|output| output.as_ref()?.downcast_ref::<Column>());
+            let distinct = counted.or(span).unwrap_or(rows).min(rows);
             Values {
-                distinct: counted.or(span).unwrap_or(rows),
+                distinct,
+                stored: (rows, distinct),
                 is_dense: counted.is_some() || span.is_some_and(|span| span <= MAX_SPARSITY * rows),
                 range,
                 prunes: self.prunes
@@ -272,6 +281,7 @@ impl Sizes {
             let all = columns.get_mut(all)?;
             *all = Values {
                 distinct: all.distinct.max(one.distinct),
+                stored: (rows, all.stored.1.max(one.stored.1)),
                 is_dense: all.is_dense && one.is_dense,
                 range: all
                     .range
@@ -292,10 +302,13 @@ impl Sizes {
         kind: JoinType,
         has_filter: bool,
     ) -> Size {
-        let known = Vec::from_iter(
-            on.iter()
-                .filter(|(l, r)| Size::can_estimate((&left, l), (&right, r))),
-        );
+        let mut known = vec![];
+        for pair in on {
+            if let Some(((l, a), (r, b))) = left.values(&pair.0).zip(right.values(&pair.1)) {
+                (left.columns[l], right.columns[r]) = (a.joined_to(&b), b.joined_to(&a));
+                known.push(pair);
+            }
+        }
         let left_keys = left.groups(known.iter().map(|pair| &pair.0));
         let right_keys = right.groups(known.iter().map(|pair| &pair.1));
         let passing = if has_filter { HALF } else { 1.0 };
@@ -368,6 +381,7 @@ impl Sizes {
             range: None,
             table: self.tables.replace(self.tables.get() + 1),
             table_rows: rows,
+            stored: (rows, rows),
             prunes: false,
         }
     }

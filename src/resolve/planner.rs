@@ -13,7 +13,8 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::resolver::Resolver;
 use crate::async_method::async_method;
-use crate::optimizer::remove_pruning;
+use crate::operators::with_stock_operators;
+use crate::optimizer::{remove_pruning, without_row_filters};
 use crate::plan::Plan;
 use crate::planner::without_sharing;
 use crate::rule::find_scan;
@@ -71,7 +72,7 @@ impl ResolvingQueryPlanner {
                     .await
             }
         };
-        without_sharing(plan?)
+        without_row_filters(without_sharing(with_stock_operators(plan?)?)?, find_scan)
     }
 
     async fn plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {

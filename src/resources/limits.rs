@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::common::{Result, config_datafusion_err, config_err};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::cache::cache_manager::{
     DEFAULT_FILE_STATISTICS_MEMORY_LIMIT, DEFAULT_METADATA_CACHE_LIMIT,
 };
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{DiskManager, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::machine;
 use super::pool::Pool;
+use super::temp_files::TempFiles;
 use crate::settings::{DppOptions, size};
 
 /// The pool does not see everything, such as the pages that are being decoded. So the default leaves room for them.
@@ -23,7 +24,7 @@ const ASSUMED_MEMORY: u64 = 8 << 30;
 const LEAST_LIMIT: usize = 16 << 20;
 const MEMORY_PER_PARTITION: usize = 64 << 20;
 const MAX_THREADS: usize = 4096;
-/// The most spill files that one sort reads at once. Each takes a descriptor.
+/// The most spill files that one sort reads at once.
 const MERGED_AT_ONCE: usize = 32;
 const MEMORY_PER_MERGED_FILE: usize = 16 << 20;
 
@@ -129,10 +130,9 @@ impl Resources {
             )))
             .with_metadata_cache_limit(footers)
             .with_file_statistics_cache_limit(statistics);
-        let builder = self
-            .temp_dir
-            .iter()
-            .fold(builder, RuntimeEnvBuilder::with_temp_file_path);
+        let folder = self.temp_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let files = DiskManager::builder().with_temp_file_factory(Arc::new(TempFiles::new(folder)));
+        let builder = builder.with_disk_manager_builder(files);
         builder.with_max_spill_merge_fan_in(
             (self.memory_limit / self.partitions() / MEMORY_PER_MERGED_FILE)
                 .clamp(2, MERGED_AT_ONCE),

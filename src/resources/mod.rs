@@ -3,5 +3,6 @@
 mod limits;
 mod machine;
 mod pool;
+mod temp_files;
 
 pub use limits::Resources;

@@ -9,16 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use datafusion::common::{Result, human_readable_size, resources_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 
-/// How the names of a sort's consumers begin.
-const SORT: &str = "ExternalSorter";
-
 #[derive(Debug)]
 pub(super) struct Pool {
     size: usize,
     used: AtomicUsize,
     /// What the user set, of which the caches have the rest.
     limit: usize,
-    too_little_to_spill: usize,
+    /// A reservation of up to this size is what an operator needs to go on at all.
+    small: usize,
 }
 
 impl Pool {
@@ -27,19 +25,20 @@ impl Pool {
             size,
             used: AtomicUsize::new(0),
             limit,
-            too_little_to_spill: size / 8 / partitions,
+            small: size / 4 / partitions,
         }
     }
 
     /// How full the pool may get for the sake of `reservation`.
     fn room_for(&self, reservation: &MemoryReservation) -> usize {
-        let consumer = reservation.consumer();
-        let should_spill = consumer.can_spill() && reservation.size() > self.too_little_to_spill;
-        let quarters = match (consumer.name().starts_with(SORT), should_spill) {
+        let quarters = match (
+            reservation.size() <= self.small,
+            reservation.consumer().can_spill(),
+        ) {
+            // Others may have filled the pool, and free it only once this one has gone on.
+            (true, _) => 5,
             // To spill, a sort first merges what it holds, and counts those rows a second time.
-            (true, true) => 2,
-            (true, false) => 5,
-            (false, true) => 3,
+            (false, true) => 2,
             (false, false) => 4,
         };
         (self.size / 4).saturating_mul(quarters)
@@ -84,28 +83,5 @@ impl MemoryPool for Pool {
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the limit of {}", human_readable_size(self.limit))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-    use datafusion::prelude::{SessionConfig, SessionContext};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_sort_still_has_the_name_that_the_pool_looks_for() {
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Pool::new(4, 4, 1)));
-        let runtime = runtime.build_arc().unwrap();
-        let ctx = SessionContext::new_with_config_rt(
-            SessionConfig::new().with_target_partitions(1),
-            runtime,
-        );
-        let sorted = ctx.sql("SELECT * FROM range(9) ORDER BY value % 3").await;
-        let error = sorted.unwrap().collect().await.unwrap_err().to_string();
-        assert!(error.contains(&format!("exhausted: {SORT}")), "{error}");
     }
 }

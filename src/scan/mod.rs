@@ -21,6 +21,7 @@ mod prefetch;
 mod queue;
 mod read;
 mod read_ahead;
+mod row_filters;
 mod row_ids;
 mod select;
 mod skipping;

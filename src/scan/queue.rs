@@ -23,10 +23,15 @@ use super::early_stop::{
 use super::prefetch::prefetched;
 use super::spec::ScanSpec;
 use crate::format::counts_rows;
+use crate::keys::Sieve;
 use crate::settings::DppOptions;
 
 /// A file of this size is split among the partitions even when they have others to read.
 const LARGE_FILE: u64 = 128 << 20;
+
+/// A reader fetches one row group after another. So a remote Parquet file of twice this size is cut into pieces of
+/// this size, which are fetched concurrently.
+const REMOTE_PIECE: u64 = 16 << 20;
 
 /// The most pages of a walk whose files are put in order together.
 const PAGES_AT_ONCE: usize = 256;
@@ -74,6 +79,8 @@ struct Shared {
     /// Set when a partition first asks for a file.
     wanted: SetOnce<()>,
     starved: Notify,
+    /// One for each of the scan's row filters.
+    sieves: Vec<Arc<Sieve>>,
 }
 
 struct State {
@@ -104,6 +111,7 @@ impl FileQueue {
             }),
             wanted: SetOnce::new(),
             starved: Notify::new(),
+            sieves: Vec::from_iter(scan.pruning.row_filters.iter().map(|_| Arc::default())),
         });
         let (scan, context, filler) = (scan.clone(), Arc::clone(context), Arc::clone(&shared));
         let walk = SpawnedTask::spawn(async move {
@@ -118,6 +126,10 @@ impl FileQueue {
             shared,
             _walk: walk,
         })
+    }
+
+    pub(super) fn sieves(&self) -> &[Arc<Sieve>] {
+        &self.shared.sieves
     }
 
     /// The next file for a partition that has `open` files open. It gets a further one only if
@@ -168,7 +180,9 @@ impl Shared {
         context: &Arc<TaskContext>,
         share_lane: bool,
     ) -> Result<()> {
-        let pages = scan.select(context, self.wanted.wait().map(drop)).await?;
+        let pages = scan
+            .select(context, &self.sieves, self.wanted.wait().map(drop))
+            .await?;
         // Neither the walk nor the prefetching ever pauses, since their requests hold connections
         // that others may wait for.
         let (walked, to_prefetch) = mpsc::unbounded();
@@ -256,10 +270,21 @@ impl Shared {
         context: &TaskContext,
     ) -> Result<()> {
         let partitions = scan.config.file_groups.len();
+        let table = scan.table();
+        let is_fetched_by_ranges = table.format.has_statistics() && !table.location.is_local();
         let mut pieces = Vec::with_capacity(files.len());
         for file in files {
-            if partitions > 1 && (too_few || file.effective_size() >= LARGE_FILE) {
-                pieces.extend(split(scan, file, context)?);
+            let size = file.effective_size();
+            let mut count = if too_few || size >= LARGE_FILE {
+                partitions
+            } else {
+                1
+            };
+            if is_fetched_by_ranges {
+                count = count.max((size / REMOTE_PIECE) as usize);
+            }
+            if partitions > 1 && count > 1 {
+                pieces.extend(split(scan, file, count, context)?);
             } else {
                 pieces.push(file);
             }
@@ -300,10 +325,11 @@ fn lane_of(file: &PartitionedFile, lanes: usize) -> usize {
     hasher.hash_one((file.path(), &file.range)) as usize % lanes
 }
 
-/// Byte ranges of `file`, where its format and the settings allow them.
+/// `count` byte ranges of `file`, where its format and the settings allow them.
 fn split(
     scan: &ScanSpec,
     file: PartitionedFile,
+    count: usize,
     context: &TaskContext,
 ) -> Result<Vec<PartitionedFile>> {
     let optimizer = &context.session_config().options().optimizer;
@@ -312,9 +338,8 @@ fn split(
     }
     let mut config = scan.config.clone();
     config.file_groups = vec![FileGroup::new(vec![file])];
-    let partitions = scan.config.file_groups.len();
     let split = (config.file_source).repartitioned(
-        partitions,
+        count,
         optimizer.repartition_file_min_size,
         None,
         &config,

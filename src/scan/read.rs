@@ -1,8 +1,9 @@
 //! One output partition of a deferred scan: reads several files at once to hide latency.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
@@ -13,13 +14,15 @@ use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::BaselineMetrics;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{BoxStream, FuturesUnordered, StreamFuture};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryFutureExt};
 
 use super::early_stop::{is_large, may_tighten};
 use super::open::FileOpener;
 use super::queue::FileQueue;
 use super::read_ahead::{Permit, ReadAhead};
+use super::row_filters::RowFilters;
 use super::spec::ScanSpec;
+use crate::format::SMALL_FILE;
 use crate::settings::DppOptions;
 
 /// On a disk, enough files for one to be decoded while the next is fetched.
@@ -39,10 +42,15 @@ pub(super) fn stream(
     }
 
     let reader = Reader {
+        row_filters: RowFilters::new(scan, queue.sieves()),
         queue: Some(queue),
         partition,
         opener: Arc::new(FileOpener::try_new(scan, partition, context)?),
-        open: FuturesUnordered::new(),
+        current: None,
+        waiting: FuturesUnordered::new(),
+        ready: VecDeque::new(),
+        is_local: scan.table().location.is_local(),
+        needed_share: scan.needed_share(),
         window: if scan.config.limit.is_some() {
             1
         } else {
@@ -55,10 +63,16 @@ pub(super) fn stream(
         rows_left: scan.config.limit.unwrap_or(usize::MAX),
         metrics: BaselineMetrics::new(scan.config.file_source.metrics(), partition),
     };
-    let schema = scan.config.projected_schema()?;
-    Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
-        schema, reader,
-    ))))
+    let (schema, context) = (scan.config.projected_schema()?, Arc::clone(context));
+    let rows = async move {
+        reader
+            .row_filters
+            .wait_for_keys(&context)
+            .await
+            .map(|()| reader)
+    };
+    let rows = RecordBatchStreamAdapter::new(schema, rows.try_flatten_stream());
+    Ok(make_cooperative(Box::pin(rows)))
 }
 
 struct Reader {
@@ -66,7 +80,16 @@ struct Reader {
     queue: Option<Arc<FileQueue>>,
     partition: usize,
     opener: Arc<FileOpener>,
-    open: FuturesUnordered<StreamFuture<OpenFile>>,
+    /// The file that gave the last batch. It is read for as long as it has rows at hand, so that its pages stay in the
+    /// processor's caches, and rows that were stored together come out together.
+    current: Option<OpenFile>,
+    /// The other open files, until they have a batch or have ended.
+    waiting: FuturesUnordered<StreamFuture<OpenFile>>,
+    ready: VecDeque<(Option<Result<RecordBatch>>, OpenFile)>,
+    is_local: bool,
+    /// The share of a large file's bytes that the scan reads.
+    needed_share: f64,
+    row_filters: RowFilters,
     /// How many files may be open now. Under a limit it starts at one, which is often enough.
     window: usize,
     max_open: usize,
@@ -87,29 +110,33 @@ struct OpenFile {
 }
 
 impl Reader {
+    fn open_count(&self) -> usize {
+        usize::from(self.current.is_some()) + self.waiting.len() + self.ready.len()
+    }
+
     fn open_files(&mut self, cx: &mut Context<'_>) -> Result<()> {
-        while self.open.len() < self.window
+        while let open = self.open_count()
+            && open < self.window
             && let Some(queue) = &self.queue
         {
             let mut permit = None;
             let has_room = |file: &PartitionedFile| {
-                if self.open.len() >= self.large_window
-                    && is_large(file)
-                    && may_tighten(&self.config)
-                {
+                if open >= self.large_window && is_large(file) && may_tighten(&self.config) {
                     return false;
                 }
-                permit = self.read_ahead.try_admit(file.effective_size());
+                let needed = (file.effective_size() as f64 * self.needed_share) as u64;
+                let at_least = file.effective_size().min(SMALL_FILE);
+                permit = self.read_ahead.try_admit(needed.max(at_least));
                 permit.is_some()
             };
-            match queue.poll_next(cx, self.partition, self.open.len(), has_room)? {
+            match queue.poll_next(cx, self.partition, open, has_room)? {
                 Poll::Ready(Some(file)) => {
                     let file = OpenFile {
                         batches: self.opener.open(file),
                         _permit: permit,
                         has_rows: false,
                     };
-                    self.open.push(file.into_future());
+                    self.waiting.push(file.into_future());
                 }
                 Poll::Ready(None) => self.queue = None,
                 Poll::Pending => break,
@@ -118,14 +145,39 @@ impl Reader {
         Ok(())
     }
 
+    /// The next batch of an open file, or its end.
+    fn poll_files(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Option<(Option<Result<RecordBatch>>, OpenFile)> {
+        // A remote file's requests go on only while it is polled.
+        while !self.is_local
+            && let Poll::Ready(Some(next)) = self.waiting.poll_next_unpin(cx)
+        {
+            self.ready.push_back(next);
+        }
+        if let Some(mut file) = self.current.take() {
+            match file.poll_next_unpin(cx) {
+                Poll::Ready(next) => return Some((next, file)),
+                Poll::Pending => self.waiting.push(file.into_future()),
+            }
+        }
+        self.ready
+            .pop_front()
+            .or_else(|| match self.waiting.poll_next_unpin(cx) {
+                Poll::Ready(next) => next,
+                Poll::Pending => None,
+            })
+    }
+
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
         while self.rows_left > 0 {
             self.open_files(cx)?;
-            match ready!(self.open.poll_next_unpin(cx)) {
+            match self.poll_files(cx) {
                 Some((Some(batch), mut file)) => {
-                    let batch = batch?;
                     file.has_rows = true;
-                    self.open.push(file.into_future());
+                    self.current = Some(file);
+                    let batch = self.row_filters.apply(batch?)?;
                     let rows = batch.num_rows().min(self.rows_left);
                     self.rows_left -= rows;
                     return Poll::Ready(Some(Ok(batch.slice(0, rows))));
@@ -136,7 +188,7 @@ impl Reader {
                     }
                     self.window = self.max_open.min(self.window.saturating_mul(2));
                 }
-                None if self.queue.is_some() => return Poll::Pending,
+                None if self.queue.is_some() || !self.waiting.is_empty() => return Poll::Pending,
                 None => break,
             }
         }
@@ -152,7 +204,9 @@ impl Stream for Reader {
         if matches!(poll, Poll::Ready(None | Some(Err(_)))) {
             self.rows_left = 0;
             self.queue = None;
-            self.open.clear();
+            self.current = None;
+            self.waiting.clear();
+            self.ready.clear();
         }
         self.metrics.record_poll(poll)
     }

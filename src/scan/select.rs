@@ -14,10 +14,12 @@ use super::file_set::ScanRequest;
 use super::needs::Search;
 use super::partition::{FilePages, Partition};
 use super::partition_filter::PartitionFilter;
+use super::row_filters::of_stored_columns;
 use super::skipping::{keep_top, skip_by_bounds, wanted_values};
 use super::spec::ScanSpec;
 use crate::collect::PruningFilter;
 use crate::format::KeyFilter;
+use crate::keys::Sieve;
 use crate::metrics::ScanMetrics;
 use crate::metrics::register_scan;
 use crate::optimizer::is_large_scan;
@@ -28,6 +30,7 @@ impl ScanSpec {
     pub(super) async fn select(
         &self,
         context: &Arc<TaskContext>,
+        sieves: &[Arc<Sieve>],
         wanted: impl Future<Output = ()>,
     ) -> Result<FilePages> {
         let name = self.table().location.to_string();
@@ -40,6 +43,7 @@ impl ScanSpec {
         };
         let root = Arc::clone(&self.files).root(&request);
         let (root, (filter, keys)) = try_join(root, self.filter(wanted, &metrics, context)).await?;
+        let keys = Arc::new(keys.with_sieves(of_stored_columns(self, sieves)));
         if let Some(reason) = self.why_unpruned(context) {
             let _ = metrics.advice.set(format!("{name}: {reason}"));
         }
@@ -80,7 +84,7 @@ impl ScanSpec {
         wanted: impl Future<Output = ()>,
         metrics: &Arc<ScanMetrics>,
         context: &Arc<TaskContext>,
-    ) -> Result<(Arc<PartitionFilter>, Arc<KeyFilter>)> {
+    ) -> Result<(Arc<PartitionFilter>, KeyFilter)> {
         if !self.pruning.filters.is_empty() {
             tokio::select! {
                 () = wanted => {}
@@ -107,11 +111,12 @@ impl ScanSpec {
             DppOptions::of(context.session_config().options()).min_skipped_size == 0;
         let keys = KeyFilter::new(
             wanted_values(&of_stored, self.table()),
+            self.skips_row_groups(),
             tries_everything,
             Arc::clone(metrics),
         );
         let partitions = partitions.with_stored(of_stored, self.table());
-        Ok((Arc::new(partitions), Arc::new(keys)))
+        Ok((Arc::new(partitions), keys))
     }
 
     /// The `files` that the index's statistics leave, each with the `keys` for its reader.
@@ -125,15 +130,14 @@ impl ScanSpec {
         if let Some(top) = self.pruning.top {
             files = keep_top(files, top, self.files.as_ref(), metrics)?;
         }
-        Ok(
-            match self.skips_row_groups() && !keys.columns().is_empty() {
-                true => files
+        if self.table().format.has_statistics() && keys.may_skip() {
+            files = Vec::from_iter(
+                files
                     .into_iter()
-                    .map(|file| file.with_extension(Arc::clone(keys)))
-                    .collect(),
-                false => files,
-            },
-        )
+                    .map(|file| file.with_extension(Arc::clone(keys))),
+            );
+        }
+        Ok(files)
     }
 
     /// For a large scan that is joined but that no join prunes, the reason.

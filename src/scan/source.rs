@@ -57,10 +57,13 @@ impl DeferredScan {
     /// A copy of this scan with `config`, which DataFusion has rewritten, as its stock scan.
     fn around(&self, config: Option<Arc<dyn DataSource>>) -> Option<Arc<dyn DataSource>> {
         let config = config?.downcast_ref::<FileScanConfig>()?.clone();
-        Some(Arc::new(Self(ScanSpec {
+        let mut scan = ScanSpec {
             config,
             ..self.0.clone()
-        })))
+        };
+        // They were made for the old columns.
+        scan.pruning.row_filters.clear();
+        Some(Arc::new(Self(scan)))
     }
 
     /// The named lists that describe this scan's pruning.
@@ -85,6 +88,15 @@ impl DeferredScan {
             ("derived_partitions", files.metadata().derived.describe()),
             ("partition_filters", exact.collect()),
             ("pruned_by", pruned_by.chain(needs).collect()),
+            (
+                "rows_filtered_by",
+                Vec::from_iter(
+                    pruning
+                        .row_filters
+                        .iter()
+                        .map(|filter| filter.keys.description.clone()),
+                ),
+            ),
             (
                 "not_pruned",
                 if verbose {

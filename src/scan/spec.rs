@@ -1,5 +1,6 @@
 //! What one scan is to read.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
@@ -7,6 +8,7 @@ use datafusion::common::{Constraints, Result, internal_err};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
+use datafusion::physical_expr::utils::collect_columns;
 
 use super::estimate::ScanEstimate;
 use super::file_set::FileSet;
@@ -116,6 +118,37 @@ impl ScanSpec {
         self.has_files_of(other)
             && self.filters.given == other.filters.given
             && file_scan_outputs(&self.config) == file_scan_outputs(&other.config)
+    }
+
+    /// The share of a file's bytes that are in the columns which the scan reads. It is 1 where that is not known.
+    pub(super) fn needed_share(&self) -> f64 {
+        let outputs = file_scan_outputs(&self.config).into_iter().flatten();
+        let read = BTreeSet::from_iter(
+            outputs
+                .flat_map(|expr| collect_columns(&expr))
+                .map(|c| c.index()),
+        );
+        let stored = self.config.file_schema().fields().len();
+        let (mut needed, mut all) = (0.0, 0.0);
+        for (at, column) in self
+            .estimate
+            .statistics
+            .column_statistics
+            .iter()
+            .enumerate()
+            .take(stored)
+        {
+            let Some(bytes) = column.byte_size.get_value() else {
+                return 1.0;
+            };
+            all += *bytes as f64;
+            needed += if read.contains(&at) {
+                *bytes as f64
+            } else {
+                0.0
+            };
+        }
+        if all > 0.0 { needed / all } else { 1.0 }
     }
 
     /// Whether files are sent to their readers with the keys, to skip row groups by.

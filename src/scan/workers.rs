@@ -62,7 +62,7 @@ impl ScanSpec {
             return unfit(table.location.to_string(), reason);
         }
         let opener = &FileOpener::try_new(self, 0, context)?;
-        let mut checked = (self.select(context, async {}).await?)
+        let mut checked = (self.select(context, &[], async {}).await?)
             .map_ok(|files| stream::iter(files).map(Ok))
             .try_flatten()
             .map_ok(|file| async move {

@@ -86,8 +86,8 @@ pub trait SessionStateBuilderExt: Sealed {
     /// ```
     fn with_strict_sql(self) -> Self;
 
-    /// Lets estimates choose the order of joins, run a repeated subplan once, and aggregate early. `dpp` and
-    /// the Python package have it on.
+    /// Lets estimates choose the order of joins, run a repeated subplan once, and aggregate early. It also runs
+    /// groupings, hash joins and windows with operators that can spill. `dpp` and the Python package have it on.
     ///
     /// Call it after `with_config` and `with_default_features`. It raises
     /// `datafusion.execution.perfect_hash_join_small_build_threshold` from its default.
@@ -182,7 +182,8 @@ impl SessionStateBuilderExt for SessionStateBuilder {
     }
 
     fn with_cost_based_planner(self) -> Self {
-        crate::planner::install(self.with_dynamic_partition_pruning(), find_scan)
+        let builder = crate::planner::install(self.with_dynamic_partition_pruning(), find_scan);
+        crate::operators::install(builder)
     }
 
     fn with_dpp_features(self) -> Self {

@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 16] = [
     &["catalog", "cluster", "resources"],
     &["resolve", "report", "dml"],
     &["rule", "table"],
-    &["write", "provider", "planner"],
+    &["write", "provider", "planner", "operators"],
     &["index"],
     &["scan"],
     &["format", "derived"],

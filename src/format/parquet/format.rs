@@ -20,6 +20,7 @@ use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use super::adapter::ByNameAdapterFactory;
 use super::copy::copy;
 use super::defaults::Defaults;
+use super::distinct::correct_distinct_counts;
 use super::evidence::Evidence;
 use super::footers::Footers;
 use super::intervals::{may_have_months, with_months};
@@ -170,10 +171,14 @@ impl Format for Parquet {
         schema: &SchemaRef,
     ) -> Result<Statistics> {
         forget_other_version(session.runtime_env(), file.object());
-        let (store, schema) = (file.store(), Arc::clone(schema));
-        self.stock
-            .infer_stats(session, &store, schema, file.object())
-            .await
+        let store = file.store();
+        let statistics =
+            (self.stock).infer_stats(session, &store, Arc::clone(schema), file.object());
+        let mut statistics = statistics.await?;
+        // That has cached the footer.
+        let footer = self.footer(session, file).await?;
+        correct_distinct_counts(&mut statistics, &footer, schema);
+        Ok(statistics)
     }
 
     async fn sampled_statistics(

@@ -8,6 +8,7 @@ mod conform;
 mod copy;
 mod defaults;
 mod deleted_rows;
+mod distinct;
 mod evidence;
 mod fetch;
 mod footers;
@@ -18,6 +19,7 @@ mod intervals;
 #[cfg(feature = "iceberg")]
 mod plain_columns;
 mod reader;
+mod row_test;
 mod skipping;
 mod stored_keys;
 mod stored_names;

@@ -153,7 +153,8 @@ fn has_overridden_columns(file: &PartitionedFile) -> bool {
 }
 
 fn keys_of(file: &PartitionedFile) -> Option<&Arc<KeyFilter>> {
-    file.extension().filter(|_| !has_overridden_columns(file))
+    let keys = file.extension::<Arc<KeyFilter>>();
+    keys.filter(|keys| keys.is_due() && !has_overridden_columns(file))
 }
 
 #[async_trait]

@@ -12,20 +12,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::compute::cast;
 use datafusion::common::Result;
 use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
-use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, RowSelection, RowSelector,
-};
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection, RowSelector};
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
-use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::file::metadata::{PageIndexPolicy, RowGroupMetaData};
-use futures::TryStreamExt;
 
 use super::evidence::{Evidence, StoredColumn};
+use super::row_test::RowTest;
 use crate::format::key_filter::KeyFilter;
 use crate::keys::WantedValues;
 
@@ -220,32 +216,22 @@ impl<'a> Skipping<'a> {
             || footer
                 .page_index()
                 .is_some_and(|index| index.has_offset_indexes());
-        for (field, wanted) in self.filter.columns() {
-            let Some((leaf, wanted_type)) = self
-                .evidence
-                .column(field)
-                .map(|c| (c.leaf, c.wanted_type.clone()))
-            else {
+        for test in RowTest::all_of(self.filter) {
+            let Some(leaf) = self.evidence.column(test.field).map(|column| column.leaf) else {
                 continue;
             };
-            let could_pay = could_save && pays(self, self.bytes_left(&[leaf]));
+            let cost = test
+                .cost_factor()
+                .map(|factor| factor * self.bytes_left(&[leaf]));
+            let could_pay = could_save && cost.is_some_and(|cost| pays(self, cost));
             for group in self.plan.row_group_indexes() {
                 if !self.filter.tries(&self.filter.rows, could_pay) {
                     continue;
                 }
                 let rows = self.selection(group);
-                let file = ArrowReaderMetadata::try_new(Arc::clone(&footer), Default::default())?;
-                let keys = ProjectionMask::leaves(file.parquet_schema(), [leaf]);
-                let mut batches = ParquetRecordBatchStreamBuilder::new_with_metadata(open()?, file)
-                    .with_row_groups(vec![group])
-                    .with_row_selection(rows.clone())
-                    .with_projection(keys)
-                    .with_batch_size(1 << 16)
-                    .build()?;
-                let mut passes = vec![];
-                while let Some(batch) = batches.try_next().await? {
-                    passes.push(wanted.contains(&cast(batch.column(0), &wanted_type)?)?);
-                }
+                let passes = test
+                    .of_rows(open()?, &footer, (group, leaf), rows.clone())
+                    .await?;
                 let passing = RowSelection::from_filters(&passes);
                 let (before, after) = (rows.row_count(), passing.row_count());
                 self.filter.rows.note(before, after);

@@ -77,8 +77,8 @@ impl AggregateUDFImpl for OverFrame {
         self.stock.return_type(types)
     }
 
-    fn is_nullable(&self) -> bool {
-        self.stock.is_nullable()
+    fn return_field(&self, arguments: &[FieldRef]) -> Result<FieldRef> {
+        self.stock.return_field(arguments)
     }
 
     fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
@@ -168,10 +168,13 @@ impl Accumulator for SlidingFloats {
         let mut has_lost_infinity = false;
         for _ in 0..values[0].len() {
             if let Some(old) = self.magnitude(0) {
-                self.greatest.pop_front_if(|first| first.total_cmp(&old).is_eq());
+                self.greatest
+                    .pop_front_if(|first| first.total_cmp(&old).is_eq());
                 has_lost_infinity |= old.is_infinite();
             }
-            self.frame.iter_mut().for_each(|column| _ = column.pop_front());
+            self.frame
+                .iter_mut()
+                .for_each(|column| _ = column.pop_front());
         }
         let left = self.greatest.front().copied().unwrap_or(0.0);
         if left.is_nan() || (self.peak <= DWARFS * left && !has_lost_infinity) {

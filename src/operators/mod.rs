@@ -1,0 +1,30 @@
+//! Operators that stand in for DataFusion's groupings, hash joins and windows, so that each keeps within memory.
+//!
+//! All three spill in one way. Rows that do not fit are split by the hash of their keys into temporary files, and the
+//! operator then runs on one [part](parts) at a time. Equal keys share a part, so the results need no merging.
+//!
+//! | operator | while it fits | past that |
+//! | --- | --- | --- |
+//! | `aggregate` | DataFusion's accumulators, and a table that is quicker for many groups | splits the groups' states |
+//! | `join` | DataFusion's join | splits both sides, and runs DataFusion's join on each part |
+//! | `window` | finds partitions by hash, and sorts only within each | splits the rows |
+//! | `window_totals` | groups the rows, and then gives each its group's totals | keeps the rows in a file |
+//!
+//! They are put in after every other rule, which therefore sees only DataFusion's nodes.
+
+mod aggregate;
+mod calls;
+mod given;
+mod group_table;
+mod groups;
+mod join;
+mod join_parts;
+mod parts;
+mod rule;
+mod stand_in;
+mod window;
+mod window_functions;
+mod window_totals;
+mod workspace;
+
+pub(crate) use rule::{install, with_stock_operators};

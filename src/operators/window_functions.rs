@@ -1,0 +1,133 @@
+//! Evaluates window functions over many sorted partitions at once.
+//!
+//! Ranks, `lag` and `lead` take one pass over all the rows. Any other function is DataFusion's, called for each partition.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::compute::{concat, partition, take};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
+use datafusion::functions_window::rank::{dense_rank_udwf, rank_udwf};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::window::{
+    AggregateWindowExpr, PlainAggregateWindowExpr, StandardWindowExpr,
+};
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::WindowExpr;
+use datafusion::physical_plan::windows::WindowUDFExpr;
+
+use super::workspace::batch_of;
+
+/// The `function`, if it is an aggregate of its whole partition, in no order.
+pub(super) fn as_total(function: &Arc<dyn WindowExpr>) -> Option<&PlainAggregateWindowExpr> {
+    let total = function
+        .as_any()
+        .downcast_ref::<PlainAggregateWindowExpr>()?;
+    (total.is_constant_in_partition() && total.order_by().is_empty()).then_some(total)
+}
+
+/// `rows` with a column for each of the `functions`. The `partitions` cover them all.
+pub(super) fn with_results(
+    functions: &[Arc<dyn WindowExpr>],
+    rows: &RecordBatch,
+    partitions: &[Range<usize>],
+    schema: &SchemaRef,
+) -> Result<RecordBatch> {
+    if partitions.is_empty() {
+        return Ok(RecordBatch::new_empty(Arc::clone(schema)));
+    }
+    let mut columns = rows.columns().to_vec();
+    for function in functions {
+        columns.push(match in_one_pass(function.as_ref(), rows, partitions) {
+            Some(results) => results?,
+            None => {
+                let each = partitions
+                    .iter()
+                    .map(|own| function.evaluate(&rows.slice(own.start, own.len())));
+                let each = each.collect::<Result<Vec<_>>>()?;
+                concat(&Vec::from_iter(each.iter().map(AsRef::as_ref)))?
+            }
+        });
+    }
+    batch_of(schema, columns, rows.num_rows())
+}
+
+fn in_one_pass(
+    function: &dyn WindowExpr,
+    rows: &RecordBatch,
+    partitions: &[Range<usize>],
+) -> Option<Result<ArrayRef>> {
+    let standard = function.as_any().downcast_ref::<StandardWindowExpr>()?;
+    let call = standard
+        .get_standard_func_expr()
+        .as_any()
+        .downcast_ref::<WindowUDFExpr>()?;
+    let kind = call.fun();
+    if *kind == row_number_udwf() {
+        let numbers = partitions.iter().flat_map(|own| 1..own.len() as u64 + 1);
+        return Some(Ok(Arc::new(UInt64Array::from(Vec::from_iter(numbers)))));
+    }
+    if *kind == rank_udwf() || *kind == dense_rank_udwf() {
+        return Some(ranks(
+            function,
+            rows,
+            partitions,
+            *kind == dense_rank_udwf(),
+        ));
+    }
+    if (*kind != lag_udwf() && *kind != lead_udwf()) || call.ignore_nulls() {
+        return None;
+    }
+    let distance = match call.args() {
+        [_] => 1,
+        [_, distance] => match distance.downcast_ref().map(Literal::value)? {
+            ScalarValue::Int64(distance) => isize::try_from((*distance)?).ok()?,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let looks_back = (*kind == lag_udwf()) != call.is_reversed();
+    let distance = distance.checked_mul(if looks_back { -1 } else { 1 })?;
+    let sources = partitions.iter().flat_map(|own| {
+        let source = move |row: usize| {
+            row.checked_add_signed(distance)
+                .filter(|row| own.contains(row))
+        };
+        own.clone().map(move |row| Some(source(row)? as u64))
+    });
+    let values = function.evaluate_args(rows);
+    Some(values.and_then(|values| Ok(take(&values[0], &UInt64Array::from_iter(sources), None)?)))
+}
+
+fn ranks(
+    function: &dyn WindowExpr,
+    rows: &RecordBatch,
+    partitions: &[Range<usize>],
+    is_dense: bool,
+) -> Result<ArrayRef> {
+    let keys =
+        evaluate_expressions_to_arrays(function.order_by().iter().map(|key| &key.expr), rows)?;
+    let mut differs_from_last = vec![false; rows.num_rows()];
+    if !keys.is_empty() {
+        let peers = partition(&keys)?.ranges();
+        peers
+            .iter()
+            .for_each(|peers| differs_from_last[peers.start] = true);
+    }
+    let mut ranks = Vec::with_capacity(rows.num_rows());
+    for own in partitions {
+        let mut rank = 1_u64;
+        ranks.push(rank);
+        for (number, differs) in (2..).zip(&differs_from_last[own.start + 1..own.end]) {
+            if *differs {
+                rank = if is_dense { rank + 1 } else { number };
+            }
+            ranks.push(rank);
+        }
+    }
+    Ok(Arc::new(UInt64Array::from(ranks)))
+}
