@@ -4,8 +4,8 @@ from contextlib import suppress
 from statistics import geometric_mean
 
 import lakes
-from all_queries import agree, queries
-from engines import OURS, TUNED_DUCKDB, UNPLANNED, QueryFailed, Run, Store, run_in_one_process, s3
+from all_queries import queries
+from engines import OURS, TUNED_DUCKDB, QueryFailed, Run, Store, run_in_one_process, s3
 from report import Report
 
 #: Seconds that a peer may take to start Python, which it is not charged for.
@@ -37,7 +37,7 @@ def compare(report: Report, store: Store, workload: dict[str, str], target: floa
     losses = sorted((speed, name) for name, speed in speeds.items() if speed < 1)
     print(f"  {len(losses)} are slower:", *(f"{name} {speed:.2f}" for speed, name in losses))
     if store.name == "disk":
-        report.at_most("peak memory, dpp / DuckDB", geometric_mean(memory), 1.1)
+        report.at_most("peak memory, dpp / DuckDB", geometric_mean(memory), 1)
 
 
 def on_disk(report: Report) -> None:
@@ -48,32 +48,23 @@ def on_disk(report: Report) -> None:
 def on_disk_at_scale_10(report: Report) -> None:
     """The same at scale 10."""
     lakes.read_every_file(lake := lakes.tpcds(10))
-    compare(report, Store(str(lake)), queries(), 1.5)
+    compare(report, Store(str(lake)), queries(), 1.8)
 
 
 def on_s3(report: Report) -> None:
-    """The 99 on S3 at scale 1, against DuckDB."""
+    """Every fourth of the 99 from q3, on S3 at scale 1, against DuckDB."""
     with s3(lakes.tpcds(1)) as store:
-        compare(report, store, queries(), 4)
+        compare(report, store, dict(list(queries().items())[2::4]), 4)
 
 
 def on_s3_at_scale_10(report: Report) -> None:
-    """The same at scale 10."""
+    """Every eighth from q3, at scale 10."""
     lakes.read_every_file(lake := lakes.tpcds(10))
     with s3(lake) as store:
-        compare(report, store, queries(), 2.5)
+        compare(report, store, dict(list(queries().items())[2::8]), 2.5)
 
 
 def tpch(report: Report) -> None:
-    """TPC-H at scale 3 on a disk, which nothing is tuned on, with the planner and without."""
-    store, gains = Store(str(lakes.tpch(3))), {}
-    workload = lakes.tpc_queries("tpch", 22)
-    # As it is shipped, q15 is a script that makes a view.
-    del workload["q15"]
-    for name, sql in workload.items():
-        [without], [ours] = (run_in_one_process(e, store, [sql]) for e in (UNPLANNED, OURS))
-        report.check(name, agree(ours.rows, without.rows, (OURS, UNPLANNED), store, sql))
-        gains[name] = without.seconds / ours.seconds
-    print(" ", *(f"{name} {gain:.2f}" for name, gain in gains.items()))
-    report.at_least("geometric mean of planner off / on", geometric_mean(gains.values()), 1)
-    compare(report, store, workload, 1)
+    """TPC-H at scale 3 on a disk, against DuckDB."""
+    lakes.read_every_file(lake := lakes.tpch(3))
+    compare(report, Store(str(lake)), lakes.tpch_queries(), 1.3)

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import deltalake
 import duckdb
 import pyarrow.dataset
+import pyarrow.parquet
 
 from engines import DPP, ROOT
 
@@ -23,11 +25,27 @@ JANUARY_2001 = range(2451911, 2451942)
 
 
 def tpcds(scale: int, files_per_partition: int = 1, tables: Iterable[str] = ()) -> Path:
-    lake = GENERATED / (f"sf{scale}" + f"x{files_per_partition}" * (files_per_partition > 1))
-    options = [f"--scale={scale}", f"--files-per-partition={files_per_partition}", f"--out={lake}"]
+    """dpp generates the rows, and pyarrow writes them again, with its own defaults."""
+    ours = GENERATED / f"sf{scale}"
     chosen = [f"--tables={table}" for table in tables]
-    subprocess.run([DPP, "tpcds", "generate", *options, *chosen], check=True)
-    return lake
+    subprocess.run(
+        [DPP, "tpcds", "generate", f"--scale={scale}", f"--out={ours}", *chosen], check=True
+    )
+
+    def rewrite(table: Path, copy: Path) -> None:
+        for number, file in enumerate(table.glob("**/*.parquet")):
+            rows = pyarrow.parquet.ParquetFile(file).read()
+            folder = copy / file.parent.relative_to(table)
+            folder.mkdir(exist_ok=True)
+            step = -(-len(rows) // (1 if folder == copy else files_per_partition))
+            for start in range(0, len(rows), step):
+                piece = folder / f"part-{number}-{start}.parquet"
+                pyarrow.parquet.write_table(rows.slice(start, step), piece, store_schema=False)
+
+    lake = f"pyarrow-sf{scale}x{files_per_partition}"
+    for table in tables or [table.name for table in ours.glob("[a-z]*")]:
+        made_once(f"{lake}/{table}", partial(rewrite, ours / table))
+    return GENERATED / lake
 
 
 def tpch(scale: int) -> Path:
@@ -55,6 +73,11 @@ def tpcds_queries() -> dict[str, str]:
     return tpc_queries("tpcds", 99)
 
 
+def tpch_queries() -> dict[str, str]:
+    """As it is shipped, q15 is a script that makes a view."""
+    return {name: sql for name, sql in tpc_queries("tpch", 22).items() if name != "q15"}
+
+
 def tpc_queries(benchmark: str, count: int) -> dict[str, str]:
     """The texts are the TPC's. They are read from a dependency that ships them."""
     command = ["cargo", "metadata", "--format-version=1", "--locked"]
@@ -65,11 +88,12 @@ def tpc_queries(benchmark: str, count: int) -> dict[str, str]:
 
 
 def made_once(name: str, make: Callable[[Path], None]) -> Path:
-    lake, staging = GENERATED / name, GENERATED / f".{name}"
+    lake, staging = GENERATED / name, GENERATED / f".{name.replace('/', '-')}"
     if not lake.exists():
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
         make(staging)
+        lake.parent.mkdir(exist_ok=True)
         staging.rename(lake)
     return lake
 

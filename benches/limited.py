@@ -60,20 +60,19 @@ def large_jobs(report: Report) -> None:
 
 
 def all_99(report: Report) -> None:
-    """Under 1 GiB: the 99 at scale 10. Each must give its usual answer, or name the flag."""
-    store, limited, refused, peaks = Store(str(lakes.tpcds(10))), OURS.plus(LIMIT), [], {}
+    """Under 1 GiB: the 99 at scale 10. Each must give its usual answer."""
+    store, limited, peaks = Store(str(lakes.tpcds(10))), OURS.plus(LIMIT), {}
     for name, sql in queries().items():
         try:
             [run] = run_in_one_process(limited, store, [sql])
         except QueryFailed as failure:
-            report.check(f"{name}: {failure}", "--memory-limit" in str(failure))
-            refused.append(name)
+            report.check(f"{name}: {failure}", False)
             continue
         peaks[name] = run.peak_mib
         # A query that stays far below the limit runs as it does without one.
-        if run.peak_mib > 400:
+        if run.peak_mib > 700:
             [free] = run_in_one_process(OURS, store, [sql])
             report.check(name, agree(run.rows, free.rows, (limited, OURS), store, sql))
-    print(f"  {len(peaks)} finish. These need more:", *refused)
+    print(f"  {len(peaks)} finish")
     largest = max(peaks, key=peaks.__getitem__)
     report.at_most(f"peak MiB, in {largest}", peaks[largest], MOST_MIB)

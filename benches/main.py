@@ -11,6 +11,7 @@ import against_duckdb
 import all_queries
 import catalogs
 import clustered
+import events
 import limited
 import merge
 import other_lakes
@@ -27,6 +28,11 @@ BENCHMARKS: dict[str, Callable[[Report], None]] = {
     "large-files": other_lakes.large_files,
     "delta": other_lakes.delta,
     "catalogs": catalogs.catalogs,
+    "events": events.on_disk,
+    "events-s3": events.on_s3,
+    "events-orders": events.written_orders,
+    "limited-events": events.limited,
+    "limited-growth": events.spilling_growth,
     "limited-jobs": limited.large_jobs,
     "limited-tpcds": limited.all_99,
     "clustered": clustered.clustered,

@@ -1,6 +1,7 @@
 """Runs queries with DuckDB, deltalake or our Python package, or q6 with Polars.
 
-The arguments and the output are those of dpp.
+The arguments and the output are those of dpp. Each engine is imported only if it is used,
+since the others would count towards its memory.
 """
 
 import argparse
@@ -9,30 +10,31 @@ import importlib
 import os
 import re
 import sys
+import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 
-import deltalake
-import duckdb
-import polars as pl
-import pyarrow
-import pyarrow.parquet
-
 TABLES = ("customer_address", "customer", "store_sales", "date_dim", "item")
 OTHER_TABLES = """call_center catalog_page catalog_returns catalog_sales customer_demographics
     household_demographics income_band inventory promotion reason ship_mode store store_returns
     time_dim warehouse web_page web_returns web_sales web_site
-    lineitem nation orders part partsupp region supplier events keys_10 keys_1000 keys_100000"""
+    lineitem nation orders part partsupp region supplier events keys_10 keys_1000 keys_100000
+    accounts calendar campaigns products users"""
 
 Query = Callable[[str], Sequence[Sequence[object]]]
 
 
-def open_duckdb(lake: str, threads: int | None) -> Query:
+def open_duckdb(lake: str, threads: int | None, memory_limit: str | None) -> Query:
+    import duckdb
+
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")
+    if memory_limit:
+        connection.execute(f"SET memory_limit = '{memory_limit}iB'")
+        connection.execute(f"SET temp_directory = '{tempfile.gettempdir()}/duckdb-spills'")
     if threads:
         connection.execute(f"SET threads = {threads}")
         connection.execute("SET parquet_metadata_cache = true")
@@ -60,6 +62,8 @@ def open_duckdb(lake: str, threads: int | None) -> Query:
 
 def open_deltalake(lake: str) -> Query:
     """For `clustered` and `merge`. It joins only Delta tables, so the keys have a log too."""
+    import deltalake
+    import pyarrow
 
     def query(sql: str) -> Sequence[Sequence[object]]:
         if sql.startswith("MERGE"):
@@ -74,6 +78,9 @@ def open_deltalake(lake: str) -> Query:
 
 def merge_with_deltalake(lake: str, condition: str) -> Sequence[Sequence[object]]:
     """As its manual advises, the condition lists the partitions, and the source is in memory."""
+    import deltalake
+    import pyarrow.parquet
+
     url = f"{os.environ['AWS_ENDPOINT']}/{lake.removeprefix('s3://')}/changes.parquet"
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
         changes = pyarrow.parquet.read_table(pyarrow.BufferReader(reply.read()))
@@ -96,6 +103,8 @@ def open_package(lake: str) -> Query:
 
 def open_polars(lake: str) -> Query:
     """Polars' SQL has no correlated subqueries, so this is q6 in its own API."""
+    import polars as pl
+
     address, customer, sales, dates, item = (
         pl.scan_parquet(f"{lake}/{table}/**/*.parquet", hive_partitioning=table == "store_sales")
         for table in TABLES
@@ -120,7 +129,7 @@ def open_polars(lake: str) -> Query:
 
 def main() -> None:
     engines: dict[str, Callable[[str], Query]] = {
-        "duckdb": lambda lake: open_duckdb(lake, args.threads),
+        "duckdb": lambda lake: open_duckdb(lake, args.threads, args.memory_limit),
         "deltalake": open_deltalake,
         "polars": open_polars,
         "package": open_package,
@@ -129,10 +138,13 @@ def main() -> None:
     parser.add_argument("engine", choices=engines)
     parser.add_argument("--lake", required=True)
     parser.add_argument("--threads", type=int, help="for DuckDB; also turns on its metadata caches")
+    parser.add_argument("--memory-limit", help="for DuckDB")
     parser.add_argument("-f", dest="files", type=Path, action="append")
     args = parser.parse_args()
-    if args.engine == "package":
-        importlib.import_module("datafusion_dpp")
+    # No engine is charged for the time of its imports.
+    modules = {"package": ["datafusion_dpp"], "deltalake": ["deltalake", "pyarrow.parquet"]}
+    for module in modules.get(args.engine, [args.engine]):
+        importlib.import_module(module)
     query: Query | None = None
     for file in args.files:
         sql = file.read_text()

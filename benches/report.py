@@ -11,12 +11,12 @@ from engines import Engine, Rows, Run, Store, run_in_one_process
 TOO_SLOW_TO_REPEAT = 20
 
 
-def same_answer(a: Rows, b: Rows) -> bool:
+def same_answer(a: Rows, b: Rows, tolerance: float = 1e-9) -> bool:
     """Equal in any order. Sums of floats depend on the order of addition."""
 
     def same_cell(x: str, y: str) -> bool:
         try:
-            return x == y or math.isclose(float(x), float(y), rel_tol=1e-9)
+            return x == y or math.isclose(float(x), float(y), rel_tol=tolerance)
         except ValueError:
             return False
 

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
@@ -56,6 +57,30 @@ pub(crate) fn without_unused_bytes(array: &ArrayRef) -> Result<ArrayRef> {
             _ => Arc::clone(array),
         },
     )
+}
+
+/// The memory of the rows of a table in memory, which cannot spill.
+pub(crate) struct KeptRows {
+    reservation: MemoryReservation,
+    buffers: RecordBatchMemoryCounter,
+}
+
+impl KeptRows {
+    pub(crate) fn new(pool: &Arc<dyn MemoryPool>) -> Self {
+        Self {
+            reservation: MemoryConsumer::new("A table in memory").register(pool),
+            buffers: RecordBatchMemoryCounter::new(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.reservation.try_grow(self.buffers.count_batch(batch))
+    }
+
+    /// For rows that exist already, whether or not the pool has room.
+    pub(crate) fn add_existing(&mut self, batch: &RecordBatch) {
+        self.reservation.grow(self.buffers.count_batch(batch));
+    }
 }
 
 /// A pool that draws on another, up to a limit of its own.

@@ -105,7 +105,7 @@ settings! {
     list_concurrency: usize = 32, positive;
     /// Most remote files that one scan has open. Each output partition may always open one.
     read_concurrency: usize = 128, positive;
-    /// Most bytes of files that one scan opens ahead of need.
+    /// Most bytes of needed columns that one scan opens ahead of need.
     read_ahead_size: usize = 64 * MIB, size;
     /// Most bytes of small remote files and footers that a session keeps. Zero keeps none.
     file_cache_size: usize = 128 * MIB, size;

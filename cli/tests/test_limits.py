@@ -52,6 +52,36 @@ def test_what_cannot_spill_names_the_flag(dpp):
     assert "--memory-limit" in dpp.error("--memory-limit=32M", "-c", sql)
 
 
+WIDE = "(SELECT value AS v, repeat('x', 1000) || value AS s FROM range(100000))"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT count(*) FROM {WIDE} a FULL JOIN {WIDE} b USING (s)",
+        f"SELECT max(n) FROM (SELECT s, count(*) OVER () AS n FROM {WIDE}) WHERE s > 'a'",
+        f"SELECT sum(cardinality(a)) FROM (SELECT array_agg(s) AS a FROM {WIDE} GROUP BY v / 9)",
+    ],
+)
+def test_a_hundred_megabytes_of_state_fit_a_small_limit(dpp, sql):
+    assert dpp.rows("--memory-limit=48M", "-c", sql) == ["100000"]
+
+
+def test_tables_in_memory_count(dpp):
+    part = f"SELECT * FROM {WIDE} LIMIT 25000"
+    for more in f"CREATE TABLE u AS {WIDE}", f"INSERT INTO t {WIDE}":
+        statements = ["-c", f"CREATE TABLE t AS {part}", "-c", more]
+        assert "A table in memory" in dpp.error("--memory-limit=80M", *statements)
+    again = ["-c", f"CREATE TABLE t AS {part}", "-c", "DROP TABLE t"] * 4
+    dpp.run("--memory-limit=80M", *again)
+
+
+def test_a_temporary_folder_that_takes_no_rows_is_named(dpp):
+    sql = f"SELECT count(*) FROM {WIDE} a JOIN {WIDE} b USING (s)"
+    message = dpp.error("--memory-limit=48M", "--temp-dir=/proc", "-c", sql)
+    assert "temporary rows in /proc" in message and "--temp-dir" in message
+
+
 def test_a_table_for_a_pipe_and_a_json_array_are_not_held_whole(dpp):
     item = '{"s": "' + "x" * 10000 + '"}'
     (dpp.home / "a.json").write_text(f"[{', '.join([item] * 10000)}]")

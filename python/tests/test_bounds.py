@@ -1,5 +1,8 @@
 """The arguments of `connect` that bound what a connection may use."""
 
+import os
+from pathlib import Path
+
 import pytest
 from conftest import rows
 
@@ -13,7 +16,9 @@ def test_memory_threads_and_the_folder_for_spills(tmp_path):
         "SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s"
     ).batches()
     first = next(batches)
-    assert any(path.is_file() for path in (tmp_path / "spill").rglob("*"))
+    files = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    assert any(file.startswith(str(tmp_path / "spill")) for file in files)
+    assert not any((tmp_path / "spill").iterdir())
     assert len(first) + sum(map(len, batches)) == 400_000
     with pytest.raises(datafusion_dpp.Error, match="memory_limit"):
         rows(lake.sql("SELECT array_agg(repeat('x', 200) || value) FROM range(1000000)"))

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::prep_null_mask_filter;
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
+use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::GroupsAccumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 
+use super::distinct_count::DistinctCount;
 use crate::memory::without_unused_bytes;
 
 pub(super) type Accumulator = Box<dyn GroupsAccumulator>;
@@ -21,6 +23,8 @@ pub(super) struct Call {
     arguments: Vec<PhysicalExprRef>,
     filter: Option<PhysicalExprRef>,
     pub(super) state: Vec<FieldRef>,
+    /// For `count(DISTINCT x)`, the item of its state's list.
+    distinct_item: Option<FieldRef>,
 }
 
 impl Call {
@@ -28,9 +32,16 @@ impl Call {
         function: Arc<AggregateFunctionExpr>,
         filter: Option<PhysicalExprRef>,
     ) -> Result<Self> {
+        let (arguments, state) = (function.expressions(), function.state_fields()?);
+        let counts_distinct = function.is_distinct() && function.fun().inner().is::<Count>();
+        let distinct_item = match (&arguments[..], state.first().map(|list| list.data_type())) {
+            ([_], Some(DataType::List(item))) if counts_distinct => Some(Arc::clone(item)),
+            _ => None,
+        };
         Ok(Self {
-            arguments: function.expressions(),
-            state: function.state_fields()?,
+            arguments,
+            state,
+            distinct_item,
             function,
             filter,
         })
@@ -43,6 +54,9 @@ impl Call {
     }
 
     pub(super) fn accumulator(&self) -> Result<Accumulator> {
+        if let Some(distinct) = self.distinct_item.as_ref().and_then(DistinctCount::new) {
+            return Ok(Box::new(distinct));
+        }
         if self.function.groups_accumulator_supported() {
             return self.function.create_groups_accumulator();
         }
@@ -72,7 +86,8 @@ impl Call {
             };
             let values = values.into_array_of_size(batch.num_rows())?;
             // A kept text would keep alive the whole page that it was decoded from.
-            match !values.data_type().is_nested() && self.has_large_state() {
+            let keeps_texts = self.has_large_state() && self.distinct_item.is_none();
+            match keeps_texts && !values.data_type().is_nested() {
                 true => without_unused_bytes(&values),
                 false => Ok(values),
             }

@@ -164,6 +164,24 @@ impl GroupTable {
     }
 }
 
+/// A counting sort of rows by their `groups`, which are numbered below `count`. Returns the rows' numbers, with those of
+/// each group together and in order, and the place at which each group ends.
+pub(super) fn rows_by_group(groups: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
+    let mut places = vec![0_u32; count];
+    groups.iter().for_each(|group| places[*group as usize] += 1);
+    let mut start = 0;
+    for place in &mut places {
+        start += std::mem::replace(place, start);
+    }
+    let mut rows = vec![0; groups.len()];
+    for (row, group) in (0..).zip(groups) {
+        let place = &mut places[*group as usize];
+        rows[*place as usize] = row;
+        *place += 1;
+    }
+    (rows, places)
+}
+
 fn column_of(data_type: &DataType) -> Option<Box<dyn GroupColumn>> {
     macro_rules! primitive {
         ($type:ty) => {

@@ -14,11 +14,13 @@
 
 mod aggregate;
 mod calls;
+mod distinct_count;
 mod given;
 mod group_table;
 mod groups;
 mod join;
 mod join_parts;
+mod memory_table;
 mod parts;
 mod rule;
 mod stand_in;

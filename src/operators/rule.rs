@@ -15,6 +15,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_nec
 
 use super::aggregate::Aggregate;
 use super::join::Join;
+use super::memory_table::counted_inputs;
 use super::stand_in::{Operator, StandIn};
 use super::window::{Way, Window};
 use super::window_totals::WindowTotals;
@@ -120,6 +121,7 @@ fn with_stand_ins(tree: &Tree) -> Result<Plan> {
             };
             StandIn::plan(stock, operator, inputs, keeps_order, skips_sort)
         } else {
+            let inputs = counted_inputs(&stock, inputs);
             let stock = replace_children_if_necessary(stock, inputs.clone())?;
             match Aggregate::of(&stock)?.or_else(|| Join::of(&stock)) {
                 Some(operator) => StandIn::plan(stock, operator, inputs, keeps_order, false),

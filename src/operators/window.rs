@@ -21,6 +21,7 @@ use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, WindowExpr};
 use futures::{StreamExt, TryStreamExt};
 
 use super::given::GivenExec;
+use super::group_table::rows_by_group;
 use super::groups::Groups;
 use super::parts::{Part, Splitter};
 use super::stand_in::Operator;
@@ -174,21 +175,9 @@ impl Window {
             groups.intern(batch)?;
             partitions.extend(groups.of_rows.iter().map(|group| *group as u32));
         }
-        let mut places = vec![0_u32; groups.len()];
+        let count = groups.len();
         drop(groups);
-        partitions
-            .iter()
-            .for_each(|group| places[*group as usize] += 1);
-        places
-            .iter_mut()
-            .fold(0, |start, count| start + std::mem::replace(count, start));
-        let mut rows = vec![0; partitions.len()];
-        for (row, group) in (0..).zip(partitions) {
-            let place = &mut places[group as usize];
-            rows[*place as usize] = row;
-            *place += 1;
-        }
-        Ok((rows, places))
+        Ok(rows_by_group(&partitions, count))
     }
 
     /// `chunk` with each of its `partitions` in the window's order. `order` is room for a number for each row.

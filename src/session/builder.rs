@@ -22,7 +22,9 @@ use crate::prunable::RULE_NAME;
 use crate::rule::{DynamicPartitionPruning, find_scan};
 use crate::scan::OpenFiles;
 use crate::settings::DppOptions;
-use crate::sql::{CompareByMeaning, Definitions, PreparedStatements, install_strict_sql};
+use crate::sql::{
+    CompareByMeaning, Definitions, MemoryTables, PreparedStatements, install_strict_sql,
+};
 use crate::table::InquiryFunction;
 use crate::write::PlanWrites;
 
@@ -134,6 +136,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         keep_or_add::<Lessons>(config);
         keep_or_add::<crate::index::WriteTally>(config);
         keep_or_add::<Definitions>(config);
+        keep_or_add::<MemoryTables>(config);
         keep_or_add::<PreparedStatements>(config);
         #[cfg(feature = "delta")]
         keep_or_add::<crate::index::DeltaLogs>(config);

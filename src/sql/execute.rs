@@ -11,6 +11,7 @@ use datafusion::sql::parser::Statement;
 use futures::FutureExt;
 
 use super::definitions::{Definitions, is_definition};
+use super::memory_tables::{MemoryTables, gathered};
 use super::open::open;
 use super::plan::BoundStatement;
 use super::prepared::PreparedStatements;
@@ -26,6 +27,7 @@ pub(crate) async fn execute_statement(
     parameters: Option<ParamValues>,
 ) -> Result<DataFrame> {
     let mut state = ctx.state();
+    MemoryTables::of(&state).recount(&state);
     if DppOptions::of(state.config_options()).reuse_opening_listings {
         state
             .config_mut()
@@ -146,5 +148,19 @@ async fn make_or_drop(mut state: SessionState, plan: LogicalPlan) -> Result<Data
     if let Some(name) = made.filter(|name| matches!(ctx.table_exist((*name).clone()), Ok(false))) {
         let _ = ctx.deregister_table(name.clone());
     }
-    ctx.execute_logical_plan(plan).await
+    match plan {
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(mut table))
+            if table.or_replace || !ctx.table_exist(table.name.clone())? =>
+        {
+            let (name, state) = (table.name.clone(), ctx.state());
+            if !matches!(*table.input, LogicalPlan::EmptyRelation(_)) {
+                table.input = Arc::new(gathered(&table.input, &state).await?);
+            }
+            let plan = LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table));
+            let made = ctx.execute_logical_plan(plan).await?;
+            MemoryTables::of(&state).add(&ctx.table_provider(name).await?);
+            Ok(made)
+        }
+        plan => ctx.execute_logical_plan(plan).await,
+    }
 }

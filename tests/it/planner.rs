@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::physical_plan::displayable;
 use datafusion_dpp::SessionStateBuilderExt;
 use object_store::memory::InMemory;
 
-use crate::support::Lake;
 use crate::support::files::batch_of;
+use crate::support::{Lake, rows_of};
 
 async fn with_tables(lake: Lake) -> Lake {
     let sales = "SELECT value % 50 AS item, value % 997 AS promo, value % 7 AS amount, value % 4 AS day FROM range(12000)";
@@ -39,21 +39,7 @@ async fn lake() -> Lake {
     .await
 }
 
-/// The rows that the nodes of this `kind` have yielded.
-fn rows_of(plan: &Arc<dyn ExecutionPlan>, kind: &str) -> usize {
-    let own = plan
-        .metrics()
-        .and_then(|metrics| metrics.output_rows())
-        .filter(|_| plan.name() == kind);
-    own.unwrap_or(0)
-        + plan
-            .children()
-            .into_iter()
-            .map(|child| rows_of(child, kind))
-            .sum::<usize>()
-}
-
-/// Those rows for `sql`, with the rule of this `setting` and without.
+/// The rows that the nodes of this `kind` yield for `sql`, with the rule of this `setting` and without.
 async fn with_and_without(lake: &Lake, setting: &str, sql: &str, kind: &str) -> [usize; 2] {
     let mut rows = [0; 2];
     for is_off in [true, false] {

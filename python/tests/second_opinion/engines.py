@@ -36,6 +36,11 @@ class Engines:
         self.ours.sql(
             f"CREATE OR REPLACE EXTERNAL TABLE {TARGET} {tables.DECLARATION} LOCATION '{location}'"
         )
+        # The tables are tiny, so most lakes force the rules on, and some make every operator spill.
+        for setting in ["force_planner = true", "min_skipped_size = 0"] * (seed % 3 > 0):
+            self.ours.sql(f"SET dpp.{setting}")
+        if seed % 5 == 4:
+            self.ours.sql("SET dpp.max_operator_size = 100")
         if zone:
             self.ours.sql(f"SET timezone = '{zone}'")
 

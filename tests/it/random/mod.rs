@@ -164,7 +164,10 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         let (actual, files, skipped) = run().await;
         let partitions = ["1", "2", "3", "7"].choose(&mut rng).unwrap();
         lake.set(&format!("{PARTITIONS} = {partitions}")).await;
+        // With so little memory, every join, window and grouping spills.
+        lake.set("dpp.max_operator_size = 100").await;
         let (repeated, ..) = run().await;
+        lake.set("dpp.max_operator_size = '1G'").await;
         lake.set("dpp.enabled = false").await;
         let (unpruned, all_files, _) = run().await;
 
@@ -206,7 +209,7 @@ async fn check_lake(seed: u64, tally: &mut Tally) {
         } = &script;
         println!(
             "{} seed {seed}: {views:?} {query} {parameter:?}\n{kinds}; {settings:?}\n\
-             expected {expected:?}\ngot {actual:?}\nin {partitions} partitions {repeated:?}\nunpruned {unpruned:?}",
+             expected {expected:?}\ngot {actual:?}\nspilled, in {partitions} partitions {repeated:?}\nunpruned {unpruned:?}",
             if is_excused { "Stock fault" } else { "FAILURE" }
         );
     }

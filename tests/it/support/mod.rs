@@ -75,6 +75,20 @@ pub(crate) fn metric(plan: &Arc<dyn ExecutionPlan>, name: &str) -> usize {
     own.map_or(0, |value| value.as_usize()) + below.sum::<usize>()
 }
 
+/// The rows that the nodes of this `kind` have yielded.
+pub(crate) fn rows_of(plan: &Arc<dyn ExecutionPlan>, kind: &str) -> usize {
+    let own = plan
+        .metrics()
+        .and_then(|metrics| metrics.output_rows())
+        .filter(|_| plan.name() == kind);
+    own.unwrap_or(0)
+        + plan
+            .children()
+            .into_iter()
+            .map(|child| rows_of(child, kind))
+            .sum::<usize>()
+}
+
 pub(crate) struct Lake {
     pub(crate) ctx: SessionContext,
     pub(crate) reference: SessionContext,
