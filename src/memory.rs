@@ -59,6 +59,22 @@ pub(crate) fn without_unused_bytes(array: &ArrayRef) -> Result<ArrayRef> {
     )
 }
 
+/// A filter or a shuffle copies each batch's texts into a block of up to a megabyte, however few they are.
+pub(crate) fn without_spare_capacity(batch: RecordBatch) -> RecordBatch {
+    const NEGLIGIBLE: usize = 32 << 10;
+    let trimmed = |column: &ArrayRef| {
+        let texts = column.as_string_view_opt()?;
+        let blocks = texts.data_buffers().iter();
+        let (used, held) = blocks.fold((0, 0), |(used, held), block| {
+            (used + block.len(), held + block.capacity())
+        });
+        (held > used + used / 2 + NEGLIGIBLE).then(|| Arc::new(texts.gc()) as ArrayRef)
+    };
+    let columns = batch.columns().iter();
+    let columns = columns.map(|column| trimmed(column).unwrap_or_else(|| Arc::clone(column)));
+    RecordBatch::try_new(batch.schema(), columns.collect()).unwrap_or(batch)
+}
+
 /// The memory of the rows of a table in memory, which cannot spill.
 pub(crate) struct KeptRows {
     reservation: MemoryReservation,

@@ -12,7 +12,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReser
 use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use crate::memory::{try_grow_spare, value_bytes};
+use crate::memory::{try_grow_spare, value_bytes, without_spare_capacity};
 
 /// What stopped a source from being buffered whole.
 #[derive(Debug, Clone, Copy)]
@@ -95,7 +95,9 @@ async fn buffer(
             _ = hit.wait_for(Option::is_some) => break Some(stream),
             next = stream.try_next() => next?,
         };
-        let Some(batch) = next else { break None };
+        let Some(batch) = next.map(without_spare_capacity) else {
+            break None;
+        };
         let size: usize = batch.columns().iter().map(value_bytes).sum();
         let allocated = allocations.count_batch(&batch);
         let limit = if budget.bytes.fetch_add(size, Relaxed) + size > budget.max_bytes {

@@ -34,9 +34,12 @@ impl Sieve {
         self.passed.fetch_add(passed, Relaxed);
     }
 
+    pub(crate) fn has_tested(&self, rows: usize) -> bool {
+        self.tested.load(Relaxed) >= LEAST_SAMPLE.max(rows)
+    }
+
     /// Whether the rows so far suggest that at most one in `rows` passes.
     pub(crate) fn passes_one_in(&self, rows: usize) -> bool {
-        let tested = self.tested.load(Relaxed);
-        tested >= LEAST_SAMPLE.max(rows) && self.passed.load(Relaxed) <= tested / rows
+        self.has_tested(rows) && self.passed.load(Relaxed) <= self.tested.load(Relaxed) / rows
     }
 }

@@ -37,13 +37,13 @@ const SCATTERED: f64 = 1.25;
 pub(super) struct Aggregate {
     mode: AggregateMode,
     calls: Vec<Call>,
-    input: Layout,
-    spilled: Layout,
+    input: Input,
+    spilled: Input,
 }
 
 /// What the rows of a stream hold.
 #[derive(Debug)]
-struct Layout {
+struct Input {
     schema: SchemaRef,
     keys: Vec<PhysicalExprRef>,
     /// Whether the keys are followed by the states of all calls. If not, the calls read their arguments.
@@ -74,12 +74,12 @@ impl Aggregate {
         let states = Arc::new(Schema::new(Vec::from_iter(fields)));
         Ok(Some(Arc::new(Self {
             mode: *stock.mode(),
-            spilled: Layout {
+            spilled: Input {
                 keys: (0..keys.len()).map(|at| column(&states, at)).collect(),
                 schema: states,
                 has_states: true,
             },
-            input: Layout {
+            input: Input {
                 schema: stock.input().schema(),
                 keys,
                 has_states: stock.mode().input_mode() == AggregateInputMode::Partial,
@@ -137,11 +137,11 @@ impl Aggregate {
         workspace: Workspace,
     ) -> Rows {
         let groups = async_try_stream(move |mut output| async move {
-            let layout = part.as_ref().map_or(&self.input, |_| &self.spilled);
-            let (budget, mut totals) = (workspace.budget(), Totals::try_new(&self.calls, layout)?);
+            let input = part.as_ref().map_or(&self.input, |_| &self.spilled);
+            let (budget, mut totals) = (workspace.budget(), Totals::try_new(&self.calls, input)?);
             let mut splitter = None;
             let mut spill = |totals: &mut Totals| {
-                let (Layout { schema, keys, .. }, splits) =
+                let (Input { schema, keys, .. }, splits) =
                     (&self.spilled, part.as_ref().map_or(0, Part::splits));
                 let splitter =
                     splitter.get_or_insert_with(|| Splitter::new(schema, keys, splits, &workspace));
@@ -205,18 +205,18 @@ impl Operator for Aggregate {
 /// Some groups, and the state of each call for them.
 struct Totals<'a> {
     calls: &'a [Call],
-    layout: &'a Layout,
+    input: &'a Input,
     groups: Groups,
     accumulators: Vec<Accumulator>,
 }
 
 impl<'a> Totals<'a> {
-    fn try_new(calls: &'a [Call], layout: &'a Layout) -> Result<Self> {
+    fn try_new(calls: &'a [Call], input: &'a Input) -> Result<Self> {
         Ok(Self {
-            groups: Groups::try_new(&layout.keys, &layout.schema)?,
+            groups: Groups::try_new(&input.keys, &input.schema)?,
             accumulators: calls.iter().map(Call::accumulator).collect::<Result<_>>()?,
             calls,
-            layout,
+            input,
         })
     }
 
@@ -233,9 +233,9 @@ impl<'a> Totals<'a> {
         }
         self.groups.intern(batch)?;
         let (groups, count) = (&self.groups.of_rows, self.groups.len());
-        let mut first_column = self.layout.keys.len();
+        let mut first_column = self.input.keys.len();
         for (call, accumulator) in self.calls.iter().zip(&mut self.accumulators) {
-            if self.layout.has_states {
+            if self.input.has_states {
                 let states = &batch.columns()[first_column..][..call.state.len()];
                 accumulator.merge_batch(states, groups, count)?;
                 first_column += states.len();
@@ -253,7 +253,7 @@ impl<'a> Totals<'a> {
         if count == 0 {
             return Ok(RecordBatch::new_empty(Arc::clone(schema)));
         }
-        let full = std::mem::replace(self, Self::try_new(self.calls, self.layout)?);
+        let full = std::mem::replace(self, Self::try_new(self.calls, self.input)?);
         let mut columns = full.groups.into_keys()?;
         for mut accumulator in full.accumulators {
             match is_final {
@@ -266,7 +266,7 @@ impl<'a> Totals<'a> {
 
     /// Each row of `batch` as a group of its own.
     fn states_of_rows(&self, batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-        let mut columns = evaluate_expressions_to_arrays(&self.layout.keys, batch)?;
+        let mut columns = evaluate_expressions_to_arrays(&self.input.keys, batch)?;
         for (call, accumulator) in self.calls.iter().zip(&self.accumulators) {
             let (arguments, passes) = call.inputs(batch)?;
             columns.extend(accumulator.convert_to_state(&arguments, passes.as_ref())?);

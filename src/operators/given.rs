@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -12,14 +13,14 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExp
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
-use super::workspace::Rows;
 use crate::plan::Plan;
 
 pub(super) struct GivenExec {
     properties: Arc<PlanProperties>,
-    partitions: Mutex<HashMap<usize, Rows>>,
+    partitions: Mutex<HashMap<usize, BoxStream<'static, Result<RecordBatch>>>>,
 }
 
 impl GivenExec {
@@ -32,7 +33,7 @@ impl GivenExec {
     }
 
     /// A leaf of one partition.
-    pub(super) fn of(schema: SchemaRef, rows: Rows) -> Plan {
+    pub(super) fn of(schema: SchemaRef, rows: BoxStream<'static, Result<RecordBatch>>) -> Plan {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(1),
@@ -45,7 +46,7 @@ impl GivenExec {
         })
     }
 
-    pub(super) fn give(&self, partition: usize, rows: Rows) {
+    pub(super) fn give(&self, partition: usize, rows: BoxStream<'static, Result<RecordBatch>>) {
         self.partitions.lock().insert(partition, rows);
     }
 }

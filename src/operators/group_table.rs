@@ -1,19 +1,21 @@
 //! A hash table of groups for when they outgrow the processor's caches.
 //!
 //! DataFusion's table looks up one row after another, and so waits for memory once or twice on each. This one first
-//! reads the slots of some hundred rows in a loop without branches, in which those waits overlap. It keeps its keys in
-//! DataFusion's columns, which compare a batch at a time.
+//! reads the slots of some hundred rows in a loop without branches, in which those waits overlap. Its keys are then
+//! compared a column at a time.
 
 use std::hint::black_box;
 
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, downcast_primitive};
-use datafusion::arrow::datatypes::{BinaryViewType, DataType, StringViewType};
+use datafusion::arrow::datatypes::{BinaryViewType, DataType};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{Result, resources_err};
 use datafusion::physical_plan::aggregates::group_values::multi_group_by::GroupColumn;
 use datafusion::physical_plan::aggregates::group_values::multi_group_by::bytes_view::ByteViewGroupValueBuilder;
 use datafusion::physical_plan::aggregates::group_values::multi_group_by::primitive::PrimitiveGroupValueBuilder;
 use datafusion::physical_plan::aggregates::group_values::multi_group_by::row_backed::RowsGroupColumn;
+
+use super::text_column::TextColumn;
 
 const SEED: RandomState = RandomState::with_seed(0x6772_6f75_7073);
 /// The slots of this many rows fit the fastest cache.
@@ -196,7 +198,7 @@ fn column_of(data_type: &DataType) -> Option<Box<dyn GroupColumn>> {
     }
     downcast_primitive! {
         data_type => (primitive),
-        DataType::Utf8View => Some(Box::new(ByteViewGroupValueBuilder::<StringViewType>::new())),
+        DataType::Utf8View => Some(Box::new(TextColumn::default())),
         DataType::BinaryView => Some(Box::new(ByteViewGroupValueBuilder::<BinaryViewType>::new())),
         DataType::Utf8 | DataType::Boolean => {
             Some(Box::new(RowsGroupColumn::try_new(data_type.clone()).ok()?))

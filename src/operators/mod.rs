@@ -24,6 +24,7 @@ mod memory_table;
 mod parts;
 mod rule;
 mod stand_in;
+mod text_column;
 mod window;
 mod window_functions;
 mod window_totals;

@@ -23,6 +23,7 @@ use super::stand_in::Operator;
 use super::window::Window;
 use super::window_functions::as_total;
 use super::workspace::{Rows, Workspace, batch_of, forward};
+use crate::memory::without_spare_capacity;
 use crate::plan::Plan;
 
 #[derive(Debug)]
@@ -76,6 +77,7 @@ impl WindowTotals {
                         groups.len(),
                     )?;
                 }
+                let batch = without_spare_capacity(batch);
                 buffers.count_batch_with_array_overhead(&batch);
                 held.push(batch);
                 let size =

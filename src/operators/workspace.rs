@@ -19,6 +19,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::given::GivenExec;
+use crate::memory::without_spare_capacity;
 use crate::settings::DppOptions;
 
 pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
@@ -160,6 +161,7 @@ impl Held {
         let (mut batches, mut buffers, mut count) = (vec![], RecordBatchMemoryCounter::new(), 0);
         let mut is_whole = true;
         while is_whole && let Some(batch) = rows.try_next().await? {
+            let batch = without_spare_capacity(batch);
             buffers.count_batch_with_array_overhead(&batch);
             count += batch.num_rows();
             batches.push(batch);

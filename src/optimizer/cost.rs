@@ -14,10 +14,13 @@ const SMALL_SCAN: f64 = (8 << 20) as f64;
 pub(crate) const FILE_COST: f64 = (256 << 10) as f64;
 /// Skipping by statistics is less sure than by partitions, so it must save this many times what it costs.
 const STATISTICS_MARGIN: f64 = 4.0;
+/// The bytes of more rows than a calendar has.
+const MANY_ROWS: usize = 4 << 20;
 /// The assumed size of a value whose type has no fixed width.
 const VARIABLE_WIDTH: usize = 16;
 
 pub(super) fn remove_costly_edges(graph: &mut Graph, tree: &Tree, options: &DppOptions) {
+    remove_costly_links(graph, tree, options);
     let mut savings = vec![0.0; graph.sources.len()];
     let Graph { sources, edges } = graph;
     for edges in edges.chunk_by_mut(|a, b| a.source == b.source) {
@@ -43,6 +46,27 @@ pub(super) fn remove_costly_edges(graph: &mut Graph, tree: &Tree, options: &DppO
         }
     }
     graph.remove_dead_links();
+}
+
+/// A link tests each row of the lower source. If those are many, and their keys skip no directory, a filter on the rows
+/// of their scan does the same for less.
+fn remove_costly_links(graph: &mut Graph, tree: &Tree, options: &DppOptions) {
+    let mut is_worth_a_link = vec![!options.filter_rows; graph.sources.len()];
+    for edge in graph
+        .live_edges()
+        .filter(|edge| !edge.is_by_statistics() && !edge.is_by_rows())
+    {
+        edge.source
+            .inspect(|source| is_worth_a_link[*source] = true);
+    }
+    for edge in &mut graph.edges {
+        if let Target::Source(lower) = edge.target
+            && !is_worth_a_link[lower]
+            && estimated_bytes(&tree[graph.sources[lower].node].plan) > Some(MANY_ROWS)
+        {
+            edge.block("size: the lower source has too many rows");
+        }
+    }
 }
 
 /// What it adds to a plan to take the keys of `source`: holding its rows and, unless its join reads it first

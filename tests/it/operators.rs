@@ -153,7 +153,7 @@ async fn many_groups_are_found_without_a_sort() {
     let lake = lake().await;
     lake.set("datafusion.execution.batch_size = 8192").await;
     let rows =
-        "(SELECT value, 'k' || value * 7919 % 60000 AS s, value % 2 AS b FROM range(250000))";
+        "(SELECT value, 'k' || (value * 7919 % 60000) AS s, value % 2 AS b FROM range(250000))";
     let ranked = format!(
         "(SELECT *, row_number() OVER (PARTITION BY s, b ORDER BY value) AS n FROM {rows})"
     );

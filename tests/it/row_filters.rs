@@ -17,14 +17,14 @@ async fn lake() -> Lake {
         ("accounts", "'a' || value AS account, value AS size", 20, 0),
         (
             "users",
-            "'u' || value AS person, 'a' || value % 20 AS account",
+            "'u' || value AS person, 'a' || (value % 20) AS account",
             200,
             0,
         ),
         ("pages", "value * 1000003 AS page", 50, 0),
         (
             "events",
-            "'u' || value % 200 AS person, value % 50 * 1000003 AS page, value % 200 AS n, value % 3 AS day",
+            "'u' || (value % 200) AS person, value % 50 * 1000003 AS page, value % 200 AS n, value % 3 AS day",
             6000,
             1,
         ),

@@ -60,7 +60,10 @@ impl<'a> RowTest<'a> {
 
     /// How many times the key column's bytes the test must be able to save. `None` if too many rows pass it.
     pub(super) fn cost_factor(&self) -> Option<u64> {
-        match self.sieve.filter(|_| self.wanted.is_none()) {
+        match self
+            .sieve
+            .filter(|sieve| self.wanted.is_none() || sieve.has_tested(FEW_PAGES))
+        {
             Some(sieve) if !sieve.passes_one_in(FEW_PAGES) => {
                 sieve.passes_one_in(FEW_ROWS).then_some(DECODING_SHARE)
             }

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray};
 use datafusion::arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
 };
@@ -32,8 +32,11 @@ pub(super) fn spare_digits(data_type: &DataType) -> Option<u8> {
 /// Whether each decimal of `values` is `spare` digits short of the most that its width allows.
 pub(super) fn have_room(values: &ArrayRef, spare: u8) -> bool {
     fn all<T: DecimalType>(values: &ArrayRef, spare: u8) -> bool {
-        let mut values = values.as_primitive::<T>().iter().flatten();
-        values.all(|value| T::is_valid_decimal_precision(value, T::MAX_PRECISION - spare))
+        let greatest = T::MAX_FOR_EACH_PRECISION[usize::from(T::MAX_PRECISION - spare)];
+        let (values, least) = (values.as_primitive::<T>(), greatest.neg_wrapping());
+        let fits = |value: T::Native| least <= value && value <= greatest;
+        // What lies under a NULL seldom matters, and a loop that ignores NULLs is the quicker.
+        values.values().iter().copied().all(fits) || values.iter().flatten().all(fits)
     }
     match values.data_type() {
         DataType::Decimal32(..) => all::<Decimal32Type>(values, spare),
