@@ -67,6 +67,25 @@ def test_a_hundred_megabytes_of_state_fit_a_small_limit(dpp, sql):
     assert dpp.rows("--memory-limit=48M", "-c", sql) == ["100000"]
 
 
+def test_wide_rows_and_a_large_limit_are_sorted(dpp):
+    rows = "(SELECT value AS v, repeat('x', 6000) || value AS s FROM range(8000))"
+    for sql, count in [
+        (f"{rows} ORDER BY v DESC", "8000"),
+        (f"SELECT lag(s) OVER (PARTITION BY v % 3000 ORDER BY v) AS s FROM {rows}", "8000"),
+        (f"{WIDE} ORDER BY v DESC LIMIT 60000 OFFSET 5", "60000"),
+    ]:
+        (dpp.home / "out.parquet").unlink(missing_ok=True)
+        assert dpp.rows("--memory-limit=48M", "-c", f"COPY ({sql}) TO 'out.parquet'") == [count]
+
+
+def test_ordered_lists_of_many_groups_do_not_hang(dpp):
+    dpp.run(
+        "-c", "COPY (SELECT value AS v, md5('' || value) AS s FROM range(60000)) TO 't.parquet'"
+    )
+    lists = "SELECT array_agg(s ORDER BY -v) AS a FROM 't.parquet' GROUP BY v / 2"
+    assert dpp.rows("--threads=2", "-c", f"SELECT sum(cardinality(a)) FROM ({lists})") == ["60000"]
+
+
 def test_tables_in_memory_count(dpp):
     part = f"SELECT * FROM {WIDE} LIMIT 25000"
     for more in f"CREATE TABLE u AS {WIDE}", f"INSERT INTO t {WIDE}":

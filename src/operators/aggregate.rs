@@ -23,6 +23,7 @@ use super::parts::{Part, Splitter};
 use super::stand_in::Operator;
 use super::workspace::{Output, Rows, Workspace, batch_of, forward, slices};
 use crate::keys::column;
+use crate::memory::without_unused_bytes;
 use crate::plan::Plan;
 
 /// A first stage with this many groups still works in the processor's caches. It then judges whether to hold more.
@@ -59,7 +60,6 @@ impl Aggregate {
                 && stock.limit_options().is_none()
                 && *stock.mode() != AggregateMode::PartialReduce
                 && *stock.group_clustering_mode() == GroupClusteringMode::None
-                && (stock.aggr_expr().iter()).all(|call| call.order_bys().is_empty())
         };
         let Some(stock) = plan.downcast_ref().filter(is_plain) else {
             return Ok(None);
@@ -260,6 +260,11 @@ impl<'a> Totals<'a> {
                 true => columns.push(accumulator.evaluate(EmitTo::All)?),
                 false => columns.extend(accumulator.state(EmitTo::All)?),
             }
+        }
+        // An accumulator of one group copies its texts to a block of its own. Each slice of the joined array would then
+        // copy a list of all those blocks, which takes quadratic time.
+        for column in &mut columns[self.input.keys.len()..] {
+            *column = without_unused_bytes(column)?;
         }
         batch_of(schema, columns, count)
     }

@@ -32,7 +32,8 @@ impl Call {
         function: Arc<AggregateFunctionExpr>,
         filter: Option<PhysicalExprRef>,
     ) -> Result<Self> {
-        let (arguments, state) = (function.expressions(), function.state_fields()?);
+        let (mut arguments, state) = (function.expressions(), function.state_fields()?);
+        arguments.extend(function.order_bys().iter().map(|key| Arc::clone(&key.expr)));
         let counts_distinct = function.is_distinct() && function.fun().inner().is::<Count>();
         let distinct_item = match (&arguments[..], state.first().map(|list| list.data_type())) {
             ([_], Some(DataType::List(item))) if counts_distinct => Some(Arc::clone(item)),
@@ -47,9 +48,10 @@ impl Call {
         })
     }
 
-    /// Whether it keeps its values, as `array_agg` does, or keeps an accumulator for each group.
+    /// Whether it keeps values, as `array_agg` and `first_value` do, or keeps an accumulator for each group.
     pub(super) fn has_large_state(&self) -> bool {
         !self.function.groups_accumulator_supported()
+            || !self.function.order_bys().is_empty()
             || self.state.iter().any(|field| field.data_type().is_nested())
     }
 

@@ -11,8 +11,6 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, JoinType, Result, internal_datafusion_err};
 use datafusion::execution::async_try_stream;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::limit::LocalLimitExec;
-use datafusion::physical_plan::metrics::{MetricValue, Time};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt};
@@ -21,8 +19,9 @@ use parking_lot::Mutex;
 use super::given::GivenExec;
 use super::join_parts::{PartJoin, build_cost};
 use super::parts::Part;
+use super::sort::in_promised_order;
 use super::stand_in::Operator;
-use super::workspace::{Budget, Held, Rows, Workspace, forward};
+use super::workspace::{Budget, Held, Rows, Workspace, forward, limited};
 use crate::keys::is_repeatable;
 use crate::plan::Plan;
 
@@ -131,7 +130,7 @@ impl Operator for Join {
                 Build::Held { join, probe, .. } => {
                     probe.give(partition, probe_rows);
                     let rows = join.execute(partition, workspace.uncounted())?;
-                    let _timer = JoinTimer(join, partition, &workspace.time);
+                    let _account = workspace.account_for(join, partition);
                     return forward(rows, &mut output).await;
                 }
                 Build::Split { parts, probed } => (&parts[..], probed),
@@ -140,13 +139,8 @@ impl Operator for Join {
             let probe = join.splitter(1).split(probe_rows).await?;
             let parts = self.share_of(split, probe, &workspace);
             drop(build);
-            let mut rows = workspace.in_promised_order(join.of_all(parts))?;
-            if let Some(limit) = self.stock.fetch() {
-                let all = GivenExec::of(Arc::clone(workspace.schema()), rows);
-                rows =
-                    LocalLimitExec::new(all, limit).execute(0, Arc::clone(&workspace.context))?;
-            }
-            forward(rows, &mut output).await
+            let rows = in_promised_order(join.of_all(parts), &workspace);
+            forward(limited(rows, self.stock.fetch()), &mut output).await
         });
         Ok(rows.boxed())
     }
@@ -219,22 +213,6 @@ impl Side {
         (held.batches.into_iter()).try_for_each(|batch| splitter.push(&batch))?;
         drop(budget);
         splitter.split(rows).await.map(Self::Split)
-    }
-}
-
-/// When it is dropped, it adds the time that a partition of DataFusion's join has taken to ours.
-struct JoinTimer<'a>(&'a Plan, usize, &'a Time);
-
-impl Drop for JoinTimer<'_> {
-    fn drop(&mut self) {
-        let Self(join, partition, total) = self;
-        for metric in join.metrics().iter().flat_map(|metrics| metrics.iter()) {
-            if let MetricValue::Time { time, .. } = metric.value()
-                && metric.partition() == Some(*partition)
-            {
-                total.add(time);
-            }
-        }
     }
 }
 

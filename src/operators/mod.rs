@@ -1,6 +1,6 @@
-//! Operators that stand in for DataFusion's groupings, hash joins and windows, so that each keeps within memory.
+//! Operators that stand in for DataFusion's groupings, hash joins, windows and sorts, to keep within memory.
 //!
-//! All three spill in one way. Rows that do not fit are split by the hash of their keys into temporary files, and the
+//! The first three spill in one way. Rows that do not fit are split by the hash of their keys into temporary files, and the
 //! operator then runs on one [part](parts) at a time. Equal keys share a part, so the results need no merging.
 //!
 //! | operator | while it fits | past that |
@@ -8,6 +8,7 @@
 //! | `aggregate` | DataFusion's accumulators, and a table that is quicker for many groups | splits the groups' states |
 //! | `join` | DataFusion's join | splits both sides, and runs DataFusion's join on each part |
 //! | `window` | finds partitions by hash, and sorts only within each | splits the rows |
+//! | `sort` | DataFusion's sort | cuts batches of wide rows, and lets a large `LIMIT` spill |
 //! | `window_totals` | groups the rows, and then gives each its group's totals | keeps the rows in a file |
 //!
 //! They are put in after every other rule, which therefore sees only DataFusion's nodes.
@@ -23,6 +24,7 @@ mod join_parts;
 mod memory_table;
 mod parts;
 mod rule;
+mod sort;
 mod stand_in;
 mod text_column;
 mod window;

@@ -16,6 +16,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_nec
 use super::aggregate::Aggregate;
 use super::join::Join;
 use super::memory_table::counted_inputs;
+use super::sort::Sort;
 use super::stand_in::{Operator, StandIn};
 use super::window::{Way, Window};
 use super::window_totals::WindowTotals;
@@ -111,7 +112,8 @@ fn with_stand_ins(tree: &Tree) -> Result<Plan> {
         let children = tree[id].children.iter();
         let mut inputs = Vec::from_iter(children.map(|child| Arc::clone(&rebuilt[*child])));
         rebuilt[id] = if let Some(window) = window {
-            let skips_sort = !keeps_order && window.way != Way::Sorted && is_full_sort(&inputs[0]);
+            let skips_sort =
+                !keeps_order && window.way != Way::Sorted && is_full_sort(stock.children()[0]);
             if skips_sort {
                 inputs[0] = Arc::clone(inputs[0].children()[0]);
             }
@@ -123,7 +125,10 @@ fn with_stand_ins(tree: &Tree) -> Result<Plan> {
         } else {
             let inputs = counted_inputs(&stock, inputs);
             let stock = replace_children_if_necessary(stock, inputs.clone())?;
-            match Aggregate::of(&stock)?.or_else(|| Join::of(&stock)) {
+            match Aggregate::of(&stock)?
+                .or_else(|| Join::of(&stock))
+                .or_else(|| Sort::of(&stock))
+            {
                 Some(operator) => StandIn::plan(stock, operator, inputs, keeps_order, false),
                 None => stock,
             }

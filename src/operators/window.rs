@@ -11,10 +11,11 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat, concat_batches, partition, take_arrays};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::async_try_stream;
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, WindowExpr};
@@ -24,6 +25,7 @@ use super::given::GivenExec;
 use super::group_table::rows_by_group;
 use super::groups::Groups;
 use super::parts::{Part, Splitter};
+use super::sort;
 use super::stand_in::Operator;
 use super::window_functions::{as_total, with_results};
 use super::workspace::{Held, Output, Rows, Workspace, batch_of, forward};
@@ -221,18 +223,20 @@ impl Window {
     /// For rows that cannot be split further, and so are mostly one partition.
     fn by_sorting(self: Arc<Self>, rows: Rows, workspace: Workspace) -> Result<Rows> {
         let keys = self.keys.iter().cloned().map(PhysicalSortExpr::new_default);
-        let mut sorted = GivenExec::of(Arc::clone(&self.input), rows);
-        if let Some(order) = LexOrdering::new(keys.chain(self.order.clone())) {
-            sorted = Arc::new(SortExec::new(order, sorted));
-        }
-        let context = Arc::clone(&workspace.context);
+        let order = LexOrdering::new(keys.chain(self.order.clone()));
+        let order = order.ok_or_else(|| internal_datafusion_err!("A window has no keys"))?;
+        let rows = sort::sorted(rows, order.clone(), None, workspace.clone());
         if !self.can_stream {
-            return Ok(self.sorted(sorted.execute(0, context)?, workspace));
+            return Ok(self.sorted(rows, workspace));
         }
+        // The sort only tells DataFusion's window the order of its input.
+        let no_rows = Arc::new(EmptyExec::new(Arc::clone(&self.input)));
+        let sorted = GivenExec::like(&(Arc::new(SortExec::new(order, no_rows)) as Plan));
+        sorted.give(0, rows);
         let functions = self.functions.clone();
         let window =
             BoundedWindowAggExec::try_new(functions, sorted, InputOrderMode::Sorted, false)?;
-        Ok(window.execute(0, context)?)
+        Ok(window.execute(0, Arc::clone(&workspace.context))?)
     }
 
     /// The results for sorted `rows`.

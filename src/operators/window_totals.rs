@@ -19,6 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::calls::Call;
 use super::groups::Groups;
 use super::parts::{Part, PartWriter, Splitter};
+use super::sort::in_promised_order;
 use super::stand_in::Operator;
 use super::window::Window;
 use super::window_functions::as_total;
@@ -106,7 +107,7 @@ impl WindowTotals {
                 let results = stream::iter(parts).flat_map(of_part).boxed();
                 let results = match part {
                     Some(_) => results,
-                    None => workspace.in_promised_order(results)?,
+                    None => in_promised_order(results, &workspace),
                 };
                 return forward(results, &mut output).await;
             }

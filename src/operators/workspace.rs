@@ -10,16 +10,16 @@ use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, UnboundedMemoryPool,
 };
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{TaskContext, TryEmitter};
-use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::metrics::{SpillMetrics, Time};
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, PlanProperties, SpillManager};
+use datafusion::physical_plan::metrics::{MetricValue, SpillMetrics, Time};
+use datafusion::physical_plan::{PlanProperties, SpillManager};
+use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::given::GivenExec;
 use crate::memory::without_spare_capacity;
+use crate::plan::Plan;
 use crate::settings::DppOptions;
 
 pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
@@ -28,6 +28,8 @@ pub(super) type Output = TryEmitter<RecordBatch, datafusion::common::DataFusionE
 /// The partitions of an operator can always have one part in this many of the pool, however full it is. With less,
 /// they would split their rows again and again.
 const ASSURED_SHARE: usize = 12;
+const BATCHES_IN_POOL: usize = 64;
+const LEAST_BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone)]
 pub(super) struct Workspace {
@@ -71,40 +73,86 @@ impl Workspace {
             .with_compression_type(self.context.session_config().spill_compression())
     }
 
+    /// The most bytes that a batch should have, where an operator holds many.
+    pub(super) fn batch_bytes(&self) -> usize {
+        match self.context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => {
+                let partitions = self.context.session_config().target_partitions().max(1);
+                (limit / BATCHES_IN_POOL / partitions).max(LEAST_BATCH_BYTES)
+            }
+            MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
+        }
+    }
+
     /// A context for one of DataFusion's operators, whose memory a [`Budget`] holds already.
     pub(super) fn uncounted(&self) -> Arc<TaskContext> {
         let mut runtime = self.context.runtime_env().as_ref().clone();
         runtime.memory_pool = Arc::new(UnboundedMemoryPool::default());
+        self.context_with(self.context.session_config().clone(), Arc::new(runtime))
+    }
+
+    pub(super) fn with_batch_size(&self, rows: usize) -> Arc<TaskContext> {
+        if rows == self.batch_size() {
+            return Arc::clone(&self.context);
+        }
+        let config = self.context.session_config().clone().with_batch_size(rows);
+        self.context_with(config, self.context.runtime_env())
+    }
+
+    /// It has no functions, since a running operator looks none up.
+    fn context_with(&self, config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
         Arc::new(TaskContext::new(
             self.context.task_id(),
             self.context.session_id(),
-            self.context.session_config().clone(),
+            config,
             HashMap::new(),
             HashMap::new(),
             HashMap::new(),
             HashMap::new(),
-            Arc::new(runtime),
+            runtime,
         ))
     }
 
-    /// Output `rows` that a split has shuffled, in the order that the operator has promised.
-    pub(super) fn in_promised_order(&self, rows: Rows) -> Result<Rows> {
-        match self.output.output_ordering() {
-            Some(order) => self.sorted(self.schema(), rows, order.clone()),
-            None => Ok(rows),
+    /// When the result is dropped, the time and the spills of one `partition` of DataFusion's `plan` count as ours.
+    pub(super) fn account_for<'a>(&'a self, plan: &'a Plan, partition: usize) -> Account<'a> {
+        Account {
+            workspace: self,
+            plan,
+            partition,
         }
-    }
-
-    /// DataFusion's sort, which spills by itself.
-    pub(super) fn sorted(&self, schema: &SchemaRef, rows: Rows, by: LexOrdering) -> Result<Rows> {
-        let sort = SortExec::new(by, GivenExec::of(Arc::clone(schema), rows));
-        Ok(sort.execute(0, Arc::clone(&self.context))?)
     }
 
     /// Yields `rows` in batches of the usual size.
     pub(super) async fn emit(&self, rows: RecordBatch, output: &mut Output) {
         for batch in slices(rows, self.batch_size()) {
             output.emit(batch).await;
+        }
+    }
+}
+
+pub(super) struct Account<'a> {
+    workspace: &'a Workspace,
+    plan: &'a Plan,
+    partition: usize,
+}
+
+impl Drop for Account<'_> {
+    fn drop(&mut self) {
+        let (metrics, spills) = (
+            self.plan.metrics().unwrap_or_default(),
+            &self.workspace.spill_metrics,
+        );
+        for metric in metrics
+            .iter()
+            .filter(|metric| metric.partition() == Some(self.partition))
+        {
+            match metric.value() {
+                MetricValue::ElapsedCompute(time) => self.workspace.time.add(time),
+                MetricValue::SpillCount(files) => spills.spill_file_count.add(files.value()),
+                MetricValue::SpilledBytes(bytes) => spills.spilled_bytes.add(bytes.value()),
+                MetricValue::SpilledRows(rows) => spills.spilled_rows.add(rows.value()),
+                _ => {}
+            }
         }
     }
 }
@@ -181,6 +229,25 @@ pub(super) async fn forward(mut rows: Rows, output: &mut Output) -> Result<()> {
         output.emit(batch).await;
     }
     Ok(())
+}
+
+/// The first `limit` of `rows`, or all of them.
+pub(super) fn limited(rows: Rows, limit: Option<usize>) -> Rows {
+    let next = |(mut rows, left): (Rows, usize)| async move {
+        let batch = if left > 0 {
+            rows.try_next().await?
+        } else {
+            None
+        };
+        Ok(batch.map(|batch| {
+            let count = batch.num_rows().min(left);
+            (batch.slice(0, count), (rows, left - count))
+        }))
+    };
+    match limit {
+        Some(limit) => stream::try_unfold((rows, limit), next).boxed(),
+        None => rows,
+    }
 }
 
 pub(super) fn slices(rows: RecordBatch, size: usize) -> impl Iterator<Item = RecordBatch> {

@@ -104,6 +104,8 @@ async fn groupings_spill() {
     let queries = [
         "SELECT s, p, count(*), sum(id) FILTER (WHERE k > 4), avg(id), min(s) FROM l GROUP BY s, p",
         "SELECT k, count(DISTINCT p), count(DISTINCT s), array_sort(array_agg(s || id)), median(id) FROM l GROUP BY k",
+        "SELECT k, array_agg(s || p ORDER BY id DESC), last_value(id ORDER BY id) FILTER (WHERE p = 1) FROM l GROUP BY k",
+        "SELECT k, string_agg(s || p, ',' ORDER BY id), nth_value(id, 2 ORDER BY id) FROM l GROUP BY k",
         "SELECT DISTINCT k / 2.0, [p] FROM l",
     ];
     check_spilling(&lake().await, "Aggregate", &queries.map(str::to_owned)).await;
