@@ -154,8 +154,12 @@ fn needs_input_order(plan: &Plan, keeps_order: bool) -> Vec<bool> {
         return vec![has_ordered_call || (keeps_order && maintains[0])];
     }
     let is_limit = plan.fetch().is_some() || plan.is::<GlobalLimitExec>();
+    // A union can owe its order to an input without saying so.
+    let is_ordered = plan.output_ordering().is_some();
     let inputs = plan.required_input_ordering().into_iter().zip(maintains);
     inputs
-        .map(|(required, maintains)| required.is_some() || (maintains && (keeps_order || is_limit)))
+        .map(|(required, maintains)| {
+            required.is_some() || ((maintains || is_ordered) && (keeps_order || is_limit))
+        })
         .collect()
 }

@@ -123,7 +123,6 @@ pub(super) fn usefulness(graph: &Graph, tree: &Tree) -> Vec<f64> {
 
 fn saving_of(edge: &Edge, tree: &Tree, savings: &[f64]) -> f64 {
     match edge.target {
-        Target::Scan(_) if edge.is_by_rows() => 0.0,
         Target::Scan(scan) => {
             (edge.traced.skippable_bytes).unwrap_or_else(|| Scanned::below(tree, scan).cost())
         }

@@ -52,7 +52,7 @@ async fn joins_on_text_and_on_far_integers_are_ordered() {
 #[tokio::test]
 async fn keys_travel_along_the_joins_in_the_written_order_too() {
     let lake = lake().await;
-    lake.set("dpp.min_skipped_size = 0").await;
+    lake.set("dpp.min_skipped_size = 1").await;
     lake.set("dpp.reorder_joins = false").await;
     let (_, plan) = lake.check(BACKWARDS).await;
     assert!(rows_of(&plan, "HashJoinExec") < 1000);
@@ -61,7 +61,7 @@ async fn keys_travel_along_the_joins_in_the_written_order_too() {
 #[tokio::test]
 async fn only_whole_groups_are_dropped_below_a_division() {
     let lake = lake().await;
-    lake.set("dpp.min_skipped_size = 0").await;
+    lake.set("dpp.min_skipped_size = 1").await;
     lake.set("datafusion.execution.batch_size = 50").await;
     // Part of a group would divide by zero.
     let sql = "SELECT * FROM (SELECT person FROM users WHERE account < 'a5') JOIN

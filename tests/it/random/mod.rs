@@ -268,10 +268,11 @@ fn check_seeds(seeds: impl IntoIterator<Item = u64>) -> Tally {
     tally
 }
 
-/// A limit lost above a union, a dynamic filter on structs below a sort, and a sort left out of a merge join.
+/// A limit lost above a union, a dynamic filter on structs below a sort, a sort left out of a merge join, and an
+/// order that a union needs of a join.
 #[test]
 fn seeds_that_once_failed() {
-    let tally = check_seeds([379, 513, 978]);
+    let tally = check_seeds([379, 513, 634, 978]);
     assert_eq!((tally.failures, tally.stock_faults), (0, 0), "{tally:?}");
 }
 
