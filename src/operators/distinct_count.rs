@@ -84,7 +84,9 @@ impl GroupsAccumulator for DistinctCount {
         let values = lists
             .values()
             .slice(lists.offsets()[0] as usize, groups.len());
-        self.add(&groups, &values)
+        // DataFusion's first stage, which grouping sets use, lists NULL among its texts.
+        let counted = is_not_null(&values)?;
+        self.add(&filter(&groups, &counted)?, &filter(&values, &counted)?)
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {

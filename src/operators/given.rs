@@ -13,27 +13,30 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExp
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::stream::BoxStream;
+use futures::TryStreamExt;
+use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 
 use crate::plan::Plan;
 
+pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
+
 pub(super) struct GivenExec {
     properties: Arc<PlanProperties>,
-    partitions: Mutex<HashMap<usize, BoxStream<'static, Result<RecordBatch>>>>,
+    partitions: Arc<Mutex<HashMap<usize, Rows>>>,
 }
 
 impl GivenExec {
-    /// A leaf with the partitions and the order of `plan`. Each partition must be given before it is executed.
+    /// A leaf with the partitions and the order of `plan`. Each partition must be given before it is polled.
     pub(super) fn like(plan: &Plan) -> Arc<Self> {
         Arc::new(Self {
             properties: Arc::clone(plan.properties()),
-            partitions: Mutex::default(),
+            partitions: Arc::default(),
         })
     }
 
     /// A leaf of one partition.
-    pub(super) fn of(schema: SchemaRef, rows: BoxStream<'static, Result<RecordBatch>>) -> Plan {
+    pub(super) fn of(schema: SchemaRef, rows: Rows) -> Plan {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(1),
@@ -42,11 +45,11 @@ impl GivenExec {
         );
         Arc::new(Self {
             properties: Arc::new(properties),
-            partitions: Mutex::new([(0, rows)].into()),
+            partitions: Arc::new(Mutex::new([(0, rows)].into())),
         })
     }
 
-    pub(super) fn give(&self, partition: usize, rows: BoxStream<'static, Result<RecordBatch>>) {
+    pub(super) fn give(&self, partition: usize, rows: Rows) {
         self.partitions.lock().insert(partition, rows);
     }
 }
@@ -88,8 +91,12 @@ impl ExecutionPlan for GivenExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let rows = self.partitions.lock().remove(&partition);
-        let rows = rows.ok_or_else(|| internal_datafusion_err!("An input was read twice"))?;
+        let partitions = Arc::clone(&self.partitions);
+        let rows = stream::once(async move {
+            let rows = partitions.lock().remove(&partition);
+            rows.ok_or_else(|| internal_datafusion_err!("An input was read twice"))
+        });
+        let rows = rows.try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }

@@ -15,6 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::given::GivenExec;
 use super::join_parts::{PartJoin, build_cost};
@@ -27,10 +28,16 @@ use crate::plan::Plan;
 
 type SharedBuild = Shared<BoxFuture<'static, Result<Arc<Build>, Arc<DataFusionError>>>>;
 
+/// The build side, and one partition's stream of DataFusion's join if that side fits.
+///
+/// Every such stream is made at once. One that nobody wants is then dropped, which tells the dynamic filter not to wait
+/// for it. A join above drops a partition unread if its own build side has no rows there.
+type Ticket = (SharedBuild, oneshot::Receiver<Rows>);
+
 pub(super) struct Join {
     stock: Arc<HashJoinExec>,
-    /// The build side for each partition that has yet to be executed. It is freed when the last of them ends.
-    unexecuted: Mutex<Vec<Option<SharedBuild>>>,
+    /// For each partition that has yet to be executed. The build side is freed when the last of them ends.
+    unexecuted: Mutex<Vec<Option<Ticket>>>,
 }
 
 enum Build {
@@ -68,7 +75,7 @@ impl Join {
     }
 
     /// Executing a partition again begins another run.
-    fn build_for(&self, inputs: &[Plan], workspace: &Workspace) -> Result<SharedBuild> {
+    fn build_for(&self, inputs: &[Plan], workspace: &Workspace) -> Result<Ticket> {
         let mut unexecuted = self.unexecuted.lock();
         if !matches!(unexecuted.get(workspace.partition), Some(Some(_))) {
             let streams = (0..partitions_of(&inputs[0])).map(|partition| {
@@ -80,8 +87,25 @@ impl Join {
                 [&inputs[0], &inputs[1]].map(GivenExec::like),
                 workspace.clone(),
             );
-            let build = build.map_ok(Arc::new).map_err(Arc::new).boxed().shared();
-            *unexecuted = vec![Some(build); partitions_of(&inputs[1])];
+            let channels = (0..partitions_of(&inputs[1])).map(|_| oneshot::channel());
+            let (senders, receivers): (Vec<_>, Vec<_>) = channels.unzip();
+            let workspace = workspace.clone();
+            let build = async move {
+                let build = build.await?;
+                if let Build::Held { join, .. } = &build {
+                    let context = workspace.uncounted();
+                    for (partition, sender) in senders.into_iter().enumerate() {
+                        let _ = sender.send(join.execute(partition, Arc::clone(&context))? as Rows);
+                    }
+                }
+                Ok(Arc::new(build))
+            };
+            let build = build.map_err(Arc::new).boxed().shared();
+            *unexecuted = Vec::from_iter(
+                receivers
+                    .into_iter()
+                    .map(|rows| Some((build.clone(), rows))),
+            );
         }
         let build = unexecuted
             .get_mut(workspace.partition)
@@ -122,14 +146,17 @@ impl Join {
 
 impl Operator for Join {
     fn execute(self: Arc<Self>, inputs: &[Plan], workspace: Workspace) -> Result<Rows> {
-        let (build, partition) = (self.build_for(inputs, &workspace)?, workspace.partition);
+        let ((build, joined), partition) =
+            (self.build_for(inputs, &workspace)?, workspace.partition);
         let probe_rows = inputs[1].execute(partition, Arc::clone(&workspace.context))?;
         let rows = async_try_stream(move |mut output| async move {
             let build = build.await.map_err(DataFusionError::Shared)?;
             let split = match build.as_ref() {
                 Build::Held { join, probe, .. } => {
                     probe.give(partition, probe_rows);
-                    let rows = join.execute(partition, workspace.uncounted())?;
+                    let rows = joined
+                        .await
+                        .map_err(|_| internal_datafusion_err!("A join lost its rows"))?;
                     let _account = workspace.account_for(join, partition);
                     return forward(rows, &mut output).await;
                 }

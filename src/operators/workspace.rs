@@ -15,14 +15,13 @@ use datafusion::execution::{TaskContext, TryEmitter};
 use datafusion::physical_plan::metrics::{MetricValue, SpillMetrics, Time};
 use datafusion::physical_plan::{PlanProperties, SpillManager};
 use datafusion::prelude::SessionConfig;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 
+pub(super) use super::given::Rows;
 use crate::memory::without_spare_capacity;
 use crate::plan::Plan;
 use crate::settings::DppOptions;
 
-pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
 pub(super) type Output = TryEmitter<RecordBatch, datafusion::common::DataFusionError>;
 
 /// The partitions of an operator can always have one part in this many of the pool, however full it is. With less,

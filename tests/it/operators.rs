@@ -106,6 +106,7 @@ async fn groupings_spill() {
         "SELECT k, count(DISTINCT p), count(DISTINCT s), array_sort(array_agg(s || id)), median(id) FROM l GROUP BY k",
         "SELECT k, array_agg(s || p ORDER BY id DESC), last_value(id ORDER BY id) FILTER (WHERE p = 1) FROM l GROUP BY k",
         "SELECT k, string_agg(s || p, ',' ORDER BY id), nth_value(id, 2 ORDER BY id) FROM l GROUP BY k",
+        "SELECT k, count(DISTINCT s), bool_and(id > 3) FROM l GROUP BY ROLLUP (k)",
         "SELECT DISTINCT k / 2.0, [p] FROM l",
     ];
     check_spilling(&lake().await, "Aggregate", &queries.map(str::to_owned)).await;

@@ -268,11 +268,11 @@ fn check_seeds(seeds: impl IntoIterator<Item = u64>) -> Tally {
     tally
 }
 
-/// A limit lost above a union, a dynamic filter on structs below a sort, a sort left out of a merge join, and an
-/// order that a union needs of a join.
+/// A limit lost above a union, a dynamic filter on structs below a sort, a sort left out of a merge join, an
+/// order that a union needs of a join, and a join that waited for a partition which was dropped unread.
 #[test]
 fn seeds_that_once_failed() {
-    let tally = check_seeds([379, 513, 634, 978]);
+    let tally = check_seeds([379, 513, 634, 880, 978]);
     assert_eq!((tally.failures, tally.stock_faults), (0, 0), "{tally:?}");
 }
 
