@@ -13,8 +13,7 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExp
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::TryStreamExt;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
 use crate::plan::Plan;
@@ -23,15 +22,15 @@ pub(super) type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 pub(super) struct GivenExec {
     properties: Arc<PlanProperties>,
-    partitions: Arc<Mutex<HashMap<usize, Rows>>>,
+    partitions: Mutex<HashMap<usize, Rows>>,
 }
 
 impl GivenExec {
-    /// A leaf with the partitions and the order of `plan`. Each partition must be given before it is polled.
+    /// A leaf with the partitions and the order of `plan`. Each partition must be given before it is executed.
     pub(super) fn like(plan: &Plan) -> Arc<Self> {
         Arc::new(Self {
             properties: Arc::clone(plan.properties()),
-            partitions: Arc::default(),
+            partitions: Mutex::default(),
         })
     }
 
@@ -45,7 +44,7 @@ impl GivenExec {
         );
         Arc::new(Self {
             properties: Arc::new(properties),
-            partitions: Arc::new(Mutex::new([(0, rows)].into())),
+            partitions: Mutex::new([(0, rows)].into()),
         })
     }
 
@@ -91,12 +90,8 @@ impl ExecutionPlan for GivenExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let partitions = Arc::clone(&self.partitions);
-        let rows = stream::once(async move {
-            let rows = partitions.lock().remove(&partition);
-            rows.ok_or_else(|| internal_datafusion_err!("An input was read twice"))
-        });
-        let rows = rows.try_flatten();
+        let rows = self.partitions.lock().remove(&partition);
+        let rows = rows.ok_or_else(|| internal_datafusion_err!("An input was read twice"))?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }

@@ -1,19 +1,20 @@
 //! A hash join that reads its build side first, and only then decides how to run.
 //!
 //! If all of that side fits, DataFusion's join runs as it was planned, with its dynamic filter. Otherwise both sides
-//! are split into files. The partitions decide together, since that filter waits for every one of them. None ever
-//! waits for another's probe side, whose reader may not have been asked for rows yet.
+//! are split into files. That filter waits for the hash tables of all partitions, so one shared future builds them all.
+//! After it no partition waits for another, whose reader may never be asked for rows.
 
 use std::fmt;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, JoinType, Result, internal_datafusion_err};
-use datafusion::execution::async_try_stream;
+use datafusion::execution::{TaskContext, async_try_stream};
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::future::{BoxFuture, Shared, try_join_all};
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::future::{BoxFuture, Shared, select, try_join_all};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -28,11 +29,14 @@ use crate::plan::Plan;
 
 type SharedBuild = Shared<BoxFuture<'static, Result<Arc<Build>, Arc<DataFusionError>>>>;
 
-/// The build side, and one partition's stream of DataFusion's join if that side fits.
-///
-/// Every such stream is made at once. One that nobody wants is then dropped, which tells the dynamic filter not to wait
-/// for it. A join above drops a partition unread if its own build side has no rows there.
-type Ticket = (SharedBuild, oneshot::Receiver<Rows>);
+/// The build side, and one partition of DataFusion's join if that side fits.
+type Ticket = (SharedBuild, oneshot::Receiver<Built>);
+
+/// One partition of DataFusion's join, which has its hash table and waits for its probe side.
+struct Built {
+    probe: oneshot::Sender<Rows>,
+    rows: Rows,
+}
 
 pub(super) struct Join {
     stock: Arc<HashJoinExec>,
@@ -92,10 +96,13 @@ impl Join {
             let workspace = workspace.clone();
             let build = async move {
                 let build = build.await?;
-                if let Build::Held { join, .. } = &build {
+                if let Build::Held { join, probe, .. } = &build {
                     let context = workspace.uncounted();
-                    for (partition, sender) in senders.into_iter().enumerate() {
-                        let _ = sender.send(join.execute(partition, Arc::clone(&context))? as Rows);
+                    let built = (0..senders.len())
+                        .map(|partition| spawned(Built::new(join, probe, partition, &context)));
+                    let built = try_join_all(Vec::from_iter(built)).await?;
+                    for (sender, built) in senders.into_iter().zip(built) {
+                        let _ = sender.send(built);
                     }
                 }
                 Ok(Arc::new(build))
@@ -152,11 +159,10 @@ impl Operator for Join {
         let rows = async_try_stream(move |mut output| async move {
             let build = build.await.map_err(DataFusionError::Shared)?;
             let split = match build.as_ref() {
-                Build::Held { join, probe, .. } => {
-                    probe.give(partition, probe_rows);
-                    let rows = joined
-                        .await
-                        .map_err(|_| internal_datafusion_err!("A join lost its rows"))?;
+                Build::Held { join, .. } => {
+                    let Built { probe, rows } = joined.await.map_err(lost)?;
+                    // A join with an empty hash table may have ended already.
+                    drop(probe.send(probe_rows));
                     let _account = workspace.account_for(join, partition);
                     return forward(rows, &mut output).await;
                 }
@@ -192,8 +198,7 @@ impl Build {
                 if is_alone {
                     return side.await;
                 }
-                let joined = SpawnedTask::spawn(side).join_unwind().await;
-                joined.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
+                spawned(side).await
             }
         });
         let sides = try_join_all(Vec::from_iter(sides)).await?;
@@ -229,6 +234,32 @@ impl Build {
     }
 }
 
+impl Built {
+    /// Runs one `partition` of the `join` until it asks for its `probe` side, or ends without.
+    fn new(
+        join: &Plan,
+        probe: &GivenExec,
+        partition: usize,
+        context: &Arc<TaskContext>,
+    ) -> impl Future<Output = Result<Self>> + use<> {
+        let ((ask, asked), (sender, given)) = (oneshot::channel(), oneshot::channel::<Rows>());
+        let awaited = stream::once(async move {
+            let _ = ask.send(());
+            given.await.map_err(lost)
+        });
+        probe.give(partition, awaited.try_flatten().boxed());
+        let rows = join.execute(partition, Arc::clone(context));
+        async move {
+            let mut rows = rows?.peekable();
+            select(pin!(Pin::new(&mut rows).peek()), asked).await;
+            Ok(Self {
+                probe: sender,
+                rows: rows.boxed(),
+            })
+        }
+    }
+}
+
 impl Side {
     async fn read(mut rows: Rows, stock: Arc<HashJoinExec>, workspace: Workspace) -> Result<Self> {
         let budget = workspace.budget();
@@ -241,6 +272,17 @@ impl Side {
         drop(budget);
         splitter.split(rows).await.map(Self::Split)
     }
+}
+
+async fn spawned<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let joined = SpawnedTask::spawn(work).join_unwind().await;
+    joined.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
+}
+
+fn lost(_: oneshot::error::RecvError) -> DataFusionError {
+    internal_datafusion_err!("A join lost its rows")
 }
 
 fn partitions_of(plan: &Plan) -> usize {

@@ -272,7 +272,7 @@ fn check_seeds(seeds: impl IntoIterator<Item = u64>) -> Tally {
 /// order that a union needs of a join, and a join that waited for a partition which was dropped unread.
 #[test]
 fn seeds_that_once_failed() {
-    let tally = check_seeds([379, 513, 634, 880, 978]);
+    let tally = check_seeds([379, 513, 634, 880, 978, 1000, 1744]);
     assert_eq!((tally.failures, tally.stock_faults), (0, 0), "{tally:?}");
 }
 
