@@ -13,11 +13,12 @@ const PATCHED: [&str; 6] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if var_os("CARGO_FEATURE_DISTRIBUTED").is_none() || var_os("DEP_DPP_BRIDGE_PRESENT").is_some() {
+    let is_on = |feature| var_os(format!("CARGO_FEATURE_{feature}")).is_some();
+    if !(is_on("DISTRIBUTED") || is_on("EVERYDAY")) || var_os("DEP_DPP_BRIDGE_PRESENT").is_some() {
         return;
     }
     let say = |line: &str| println!("cargo::error={line}");
-    say("The `distributed` feature needs a bridge from DataFusion 55 to 56.");
+    say("The features `distributed` and `everyday` need a bridge from DataFusion 55 to 56.");
     say("Add these lines to your workspace's root Cargo.toml, and then run `cargo update`:");
     say("[patch.crates-io]");
     for name in PATCHED {

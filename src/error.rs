@@ -81,10 +81,10 @@ impl ErrorKind {
     }
 }
 
-/// The text of `error` for a user: without a backtrace, and without the prefix that DataFusion puts before
+/// The text of `error` for a user: without a backtrace, a Rust structure, or the prefix that DataFusion puts before
 /// the errors of other crates.
 pub fn error_message(error: &DataFusionError) -> String {
-    error.strip_backtrace().replace("External error: ", "")
+    crate::plain_words::in_plain_words(&error.strip_backtrace().replace("External error: ", ""))
 }
 
 /// Whether the statement that failed with `error` may well succeed if it is run again unchanged: a store, a

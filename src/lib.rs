@@ -25,6 +25,7 @@
 //! | `cloud` | `CloudStores`, which makes S3, GCS and Azure stores from their URLs |
 //! | `delta` | Delta Lake tables |
 //! | `distributed` | installation together with datafusion-distributed, and `Cluster`, which secures its workers |
+//! | `everyday` | `with_everyday_sql`: the functions, subqueries and syntax of DuckDB, Athena and Spark |
 //! | `iceberg` | Apache Iceberg tables |
 //! | `resources` | `Resources`, which fits a session to the memory of its machine or container |
 
@@ -48,6 +49,7 @@ mod metrics;
 mod names;
 mod operators;
 mod optimizer;
+mod plain_words;
 mod plan;
 mod planner;
 mod provider;

@@ -46,6 +46,10 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
 
+    /// A file of SQL to run first, such as views and tables, whose results are not printed; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub(crate) init: Vec<PathBuf>,
+
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
 }

@@ -39,6 +39,6 @@ pub(crate) async fn serve(args: &WorkerArgs, process: Process) -> Result<()> {
     let worker = cluster.listen(&args.listen).await?;
     say(format_args!("Listening on {}", worker.url()));
     worker
-        .serve(process.runtime, SessionStateBuilder::with_strict_sql)
+        .serve(process.runtime, SessionStateBuilder::with_everyday_sql)
         .await
 }

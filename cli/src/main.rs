@@ -1,5 +1,6 @@
 //! `dpp`: runs SQL over Hive-style lakes, with dynamic partition pruning.
 
+mod analysis;
 mod args;
 #[cfg(feature = "distributed")]
 mod cluster;
@@ -22,7 +23,6 @@ mod tpcds;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
-use datafusion::common::exec_datafusion_err;
 use datafusion_dpp::wait_for_cancelled_writes;
 
 use args::{Args, Command, Script, TpcdsCommand};
@@ -86,6 +86,7 @@ async fn run(args: Args, scripts: Vec<Script>, process: Process) -> Result<(), F
             .map(|(name, value)| (name.clone(), value.as_str().into()))
             .collect(),
         cancelled: Arc::default(),
+        is_quiet: false,
     };
     let is_at_prompt = scripts.is_empty() && io::stdin().is_terminal();
     signals::exit_on_signal(is_at_prompt)?;
@@ -95,6 +96,16 @@ async fn run(args: Args, scripts: Vec<Script>, process: Process) -> Result<(), F
         () = signals::INTERRUPT.notified() => std::process::exit(signals::INTERRUPTED),
     };
     report::SESSION.get_or_init(|| runner.ctx.clone());
+    let quietly = Job {
+        is_quiet: true,
+        ..job.clone()
+    };
+    for path in &args.init {
+        tokio::select! {
+            outcome = runner.run_file(path, &quietly) => outcome?,
+            () = signals::INTERRUPT.notified() => std::process::exit(signals::INTERRUPTED),
+        }
+    }
     if is_at_prompt {
         return Ok(prompt::run(Arc::new(runner), job).await?);
     }
@@ -106,12 +117,7 @@ async fn run(args: Args, scripts: Vec<Script>, process: Process) -> Result<(), F
     for script in scripts {
         match script {
             Script::Text(sql) => runner.run_script(&sql, None, &job).await?,
-            Script::File(path) => {
-                let name = path.display().to_string();
-                let sql = std::fs::read_to_string(&path)
-                    .map_err(|error| exec_datafusion_err!("Cannot read {name}: {error}"))?;
-                runner.run_script(&sql, Some(&name), &job).await?;
-            }
+            Script::File(path) => runner.run_file(&path, &job).await?,
         }
     }
     Ok(())

@@ -37,7 +37,7 @@ pub(crate) enum Format {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Style {
-    format: Format,
+    pub(crate) format: Format,
     max_rows: usize,
     temp_dir: PathBuf,
     has_printed_parquet: Arc<AtomicBool>,
@@ -166,6 +166,18 @@ fn flattened(batch: &RecordBatch) -> Result<RecordBatch> {
         return Ok(batch.clone());
     }
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+}
+
+/// A result that is printed as it stands.
+pub(crate) fn render_text(text: &str, style: &Style) -> Result<Rendered> {
+    let mut spool = SpooledTempFile::new_in(MAX_IN_MEMORY, &style.temp_dir);
+    writeln!(spool, "{text}")?;
+    Ok(Rendered {
+        spool,
+        table: None,
+        max_rows: usize::MAX,
+        rows: 1,
+    })
 }
 
 impl Rendered {

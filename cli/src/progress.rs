@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_dpp::PruningReport;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
+
+use crate::analysis::{bytes_read, metric, total};
 
 /// A statement that ends sooner shows nothing.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -51,6 +52,11 @@ impl Progress {
         }
     }
 
+    /// The plan that was watched last.
+    pub(crate) fn plan(&self) -> Option<Plan> {
+        self.plan.lock().clone()
+    }
+
     pub(crate) fn watch(&self, plan: &Plan) {
         *self.plan.lock() = Some(Arc::clone(plan));
     }
@@ -65,20 +71,9 @@ impl Drop for Progress {
 }
 
 fn describe(plan: &Plan) -> String {
-    let [mut bytes, mut rows_written, mut files_written] = [0; 3];
-    let _ = plan.apply(|node| {
-        let metrics = node.metrics().unwrap_or_default();
-        let sum = |name| {
-            metrics
-                .sum_by_name(name)
-                .map_or(0, |value| value.as_usize())
-        };
-        // Only this crate's scans have the first, and every Parquet scan has the second.
-        bytes += sum("bytes_read").max(sum("bytes_scanned"));
-        rows_written += sum("rows_written");
-        files_written += sum("files_written");
-        Ok(TreeNodeRecursion::Continue)
-    });
+    let bytes = total(plan, bytes_read);
+    let rows_written = total(plan, |node| metric(node, "rows_written"));
+    let files_written = total(plan, |node| metric(node, "files_written"));
     let total = PruningReport::of(plan).total();
     let read = format!(
         "{} of {} directories, {} files, {}",

@@ -51,6 +51,30 @@ pub(crate) struct Place {
     pub(crate) first_words: String,
 }
 
+/// What a statement has done.
+pub(crate) struct Work {
+    pub(crate) rows: usize,
+    pub(crate) time: Duration,
+    pub(crate) bytes_read: usize,
+    pub(crate) bytes_spilled: usize,
+}
+
+/// The most bytes that this process has had resident, where Linux tells that.
+fn peak_memory() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(
+        kibibytes
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<u64>()
+            .ok()?
+            * 1024,
+    )
+}
+
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) error: DataFusionError,
@@ -82,8 +106,12 @@ impl Summary {
     pub(crate) fn of_statement(
         self,
         place: &Place,
-        rows: usize,
-        time: Duration,
+        Work {
+            rows,
+            time,
+            bytes_read,
+            bytes_spilled,
+        }: Work,
         pruning: Option<PruningSummary>,
     ) {
         let seconds = time.as_secs_f64();
@@ -112,7 +140,8 @@ impl Summary {
                     ..
                 } = place;
                 say(
-                    json!({"script": script, "line": line, "statement": number, "rows": rows, "seconds": seconds, "pruning": pruning}),
+                    json!({"script": script, "line": line, "statement": number, "rows": rows, "seconds": seconds,
+                        "bytes_read": bytes_read, "bytes_spilled": bytes_spilled, "peak_memory": peak_memory(), "pruning": pruning}),
                 );
             }
             (Self::None, _) => {}

@@ -1,22 +1,27 @@
 //! Runs statements, one after another, in one session.
 
 use std::collections::HashMap;
+use std::future::ready;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::format::ExplainStatementOptions;
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion_dpp::{PruningMonitor, Query, SessionContextExt, SessionStateBuilderExt};
+use futures::TryStreamExt;
 use tokio::sync::SetOnce;
 
+use crate::analysis;
 use crate::args::SessionArgs;
 use crate::describe::{described_table, partition_columns};
-use crate::output::{self, Style};
+use crate::output::{self, Format, Style};
 use crate::process::Process;
 use crate::progress::Progress;
-use crate::report::{Failure, Place, Summary, say};
+use crate::report::{Failure, Place, Summary, Work, say};
 use crate::stock::StockTables;
 
 /// The most characters of a statement that an error quotes.
@@ -29,6 +34,8 @@ pub(crate) struct Job {
     pub(crate) summary: Summary,
     pub(crate) params: HashMap<String, ScalarValue>,
     pub(crate) cancelled: Arc<SetOnce<()>>,
+    /// Whether to print nothing but an error.
+    pub(crate) is_quiet: bool,
 }
 
 pub(crate) struct Runner {
@@ -84,6 +91,13 @@ impl Runner {
         })
     }
 
+    pub(crate) async fn run_file(&self, path: &Path, job: &Job) -> Result<(), Failure> {
+        let name = path.display().to_string();
+        let sql = std::fs::read_to_string(path)
+            .map_err(|error| exec_datafusion_err!("Cannot read {name}: {error}"))?;
+        self.run_script(&sql, Some(&name), job).await
+    }
+
     /// Runs each statement of `sql`, which may have a file's `name`, and prints its rows, up to the first error.
     pub(crate) async fn run_script(
         &self,
@@ -125,10 +139,16 @@ impl Runner {
         self.monitor.as_deref().map(PruningMonitor::take);
         let start = Instant::now();
         let described = described_table(&statement);
+        let is_plain_analysis = matches!(&statement, Statement::Explain(explain) if explain.options == ExplainStatementOptions { analyze: true, ..Default::default() });
         let progress = Progress::start(Arc::clone(&job.cancelled));
         let mut query = Query::new(&self.ctx, statement);
         if !job.params.is_empty() {
             query = query.with_params(job.params.clone());
+        }
+        if job.is_quiet {
+            return query
+                .run(|_, rows| rows.try_for_each(|_| ready(Ok(()))))
+                .await;
         }
         let is_count = matches!(
             query.frame().await?.logical_plan(),
@@ -139,17 +159,35 @@ impl Runner {
             progress.watch(&plan);
             output::render(rows, &job.style, is_count)
         });
-        let rendered = rendered.await?;
+        let mut rendered = rendered.await?;
+        let plan = progress.plan();
+        // Any other format is for programs, and keeps DataFusion's own text.
+        if let Some(tree) = plan
+            .as_ref()
+            .filter(|_| is_plain_analysis && job.style.format == Format::Table)
+            .and_then(analysis::tree)
+        {
+            rendered = Some(output::render_text(&tree, &job.style)?);
+        }
         let Some(rendered) = rendered.filter(|_| !job.cancelled.initialized()) else {
             return Ok(());
         };
         drop(progress);
         let (rows, time) = (rendered.rows, start.elapsed());
         rendered.print(&job.cancelled)?;
-        job.summary.of_statement(
-            place,
+        let total = |metric| {
+            plan.as_ref()
+                .map_or(0, |plan| analysis::total(plan, metric))
+        };
+        let work = Work {
             rows,
             time,
+            bytes_read: total(analysis::bytes_read),
+            bytes_spilled: total(analysis::bytes_spilled),
+        };
+        job.summary.of_statement(
+            place,
+            work,
             self.monitor.as_deref().map(PruningMonitor::take),
         );
         if let (Some(table), Summary::Text) = (described, job.summary)

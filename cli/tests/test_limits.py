@@ -37,7 +37,9 @@ def test_the_default_limit_fits_the_machine(dpp):
 
 def test_a_sort_spills_and_leaves_nothing_behind(dpp):
     sql = "SELECT repeat('x', 200) || value AS s FROM range(400000) ORDER BY value % 1000, s"
-    out, _ = dpp.run("--memory-limit=48M", "--temp-dir=spill", "-c", f"EXPLAIN ANALYZE {sql}")
+    out, _ = dpp.run(
+        "--memory-limit=48M", "--temp-dir=spill", "-c", f"EXPLAIN ANALYZE VERBOSE {sql}"
+    )
     sort = next(line for line in out.splitlines() if "SortExec" in line)
     assert "spill_count=0" not in sort and not list((dpp.home / "spill").iterdir())
 
@@ -211,3 +213,11 @@ def test_256_open_files_are_enough(dpp, is_remote):
             ) == ["400"]
         finally:
             server.kill()
+
+
+def test_a_large_limit_spills_though_its_rows_alone_would_fit(dpp):
+    rows = (
+        "SELECT value, value * 7919 % 10000 AS v, repeat('x', 99) || value AS s FROM range(400000)"
+    )
+    sql = f"SELECT count(s) FROM ({rows} ORDER BY v, value LIMIT 10000)"
+    assert dpp.rows("--memory-limit=48M", "--threads=1", "-c", sql) == ["10000"]

@@ -107,3 +107,26 @@ def test_the_readme_s_example_runs_in_an_empty_folder(dpp):
     [example] = re.findall(r"```sh\ndpp (.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     out, errors = dpp.run(*shlex.split(example.replace("\\\n", "")))
     assert "| 75 " in out and "kept 2 of 7" in errors
+
+
+def test_a_file_of_definitions_runs_first_and_prints_nothing(dpp):
+    (dpp.home / "views.sql").write_text("CREATE VIEW v AS SELECT 7 AS n; SELECT 1;")
+    assert dpp.rows("--init=views.sql", "-c", "FROM v") == ["7"]
+    assert "absent.sql" in dpp.error("--init=absent.sql", "-c", "SELECT 1")
+
+
+def test_explain_analyze_fits_a_terminal_and_tells_what_pruned(dpp):
+    explain = "EXPLAIN ANALYZE SELECT sum(amount) FROM sales %s JOIN days USING (day) %s"
+    out, _ = dpp.run(LAKE, "-c", explain % ("", "WHERE holiday"), "-c", explain % ("FULL", ""))
+    assert max(map(len, out.splitlines())) <= 100
+    assert re.search(r"Scan sales +6 rows +[\d.]+.?s", out)
+    assert "directories_kept=2, directories_seen=7" in out and "not pruned by" in out
+
+
+def test_the_summary_has_bytes_and_memory(dpp):
+    sort = "SELECT repeat('x', 200) || value AS s FROM range(300000) ORDER BY value % 1000, s"
+    sqls = ["-cSELECT sum(amount) FROM sales", f"-cCOPY ({sort}) TO 'out.parquet'"]
+    _, errors = dpp.run(LAKE, "--summary=json", "--memory-limit=48M", *sqls)
+    scan, spill = map(json.loads, errors.splitlines())
+    assert scan["bytes_read"] > 0 == scan["bytes_spilled"] and spill["bytes_spilled"] > 0
+    assert spill["peak_memory"] >= scan["peak_memory"] > 1 << 20

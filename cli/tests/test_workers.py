@@ -109,3 +109,18 @@ def test_a_stranger_at_a_worker_s_port_gets_neither_secret_nor_plan(dpp):
         assert "no worker" in dpp.error(f"--workers={urls}", *QUERY)
         server.shutdown()
     assert heard and all(len(text) <= 24 and b"secret" not in text for text in heard)
+
+
+def test_other_engines_functions_and_subqueries_run_on_workers(dpp):
+    sql = """SELECT count_if(regexp_extract(to_json({'v': v}), '\\d') > '3'), max(sha1(filename)),
+        sum(date_diff('day', DATE '2024-01-01', date_add('day', v, DATE '2024-01-01'))),
+        sum(len(filter([v, 1], e -> e > 1))), sum(CAST(to_json([v]) ->> 0 AS INT)),
+        sum((SELECT v FROM './t' b WHERE b.p = a.v + 1)) FROM './t' a GROUP BY v % 2 ORDER BY ALL"""
+    alone = dpp.rows("-c", sql)
+    assert [row.split(",")[2:] for row in alone] == [
+        ["12", "3", "12", "16"],
+        ["16", "3", "16", "12"],
+    ]
+    with workers(dpp) as cluster:
+        assert dpp.rows(cluster, *QUERY[:2], "-c", sql) == alone
+        assert "Stage 1" in dpp.run(cluster, *QUERY[:2], "-c", f"EXPLAIN ANALYZE {sql}")[0]

@@ -77,11 +77,8 @@ class Result:
 
     def batches(self) -> pyarrow.RecordBatchReader:
         """The rows a batch at a time, as the query yields them. Dropping the reader stops it."""
-        if self._written:
-            return self._written[1].to_reader()
         # Behind the C interface an error loses its type, so most should be raised here.
-        run = self._start(batches=1)
-        return pyarrow.RecordBatchReader.from_batches(run.schema(), batches_of(run))
+        return pyarrow.RecordBatchReader.from_batches(*self._stream())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets any reader of Arrow streams take `batches()`."""
@@ -122,6 +119,18 @@ class Result:
         head, body = html_row("th", shown.column_names), "".join(html_row("td", r) for r in rows)
         note = f"<p>The first {len(shown)} rows</p>" if len(table) > len(shown) else ""
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{note}"
+
+    def _stream(self) -> tuple[pyarrow.Schema, Iterable[pyarrow.RecordBatch]]:
+        if self._written:
+            return self._written[1].schema, self._written[1].to_batches()
+        run = self._start(batches=1)
+        return run.schema(), batches_of(run)
+
+    def _rows_written(self) -> int | None:
+        """None unless the statement is a write that gives its count."""
+        if self._written and self._written[1].column_names == ["count"]:
+            return int(self._written[1][0][0].as_py())
+        return None
 
     def _start(self, batches: int | None = None) -> _native.Run:
         self._last_run = self._query.start(batches, None)

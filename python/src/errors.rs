@@ -1,4 +1,4 @@
-//! The exceptions of the package, one for each [`ErrorKind`].
+//! The exceptions of the package, one for each [`ErrorKind`], below those of DB-API 2.0.
 
 use datafusion::common::DataFusionError;
 use datafusion_dpp::{ErrorKind, TableError, error_message};
@@ -14,44 +14,74 @@ create_exception!(
 );
 create_exception!(
     datafusion_dpp,
-    TableNotFoundError,
+    DatabaseError,
     Error,
+    "A statement has failed."
+);
+create_exception!(
+    datafusion_dpp,
+    DataError,
+    DatabaseError,
+    "A value or a file is at fault."
+);
+create_exception!(
+    datafusion_dpp,
+    OperationalError,
+    DatabaseError,
+    "Something beyond the statement is at fault."
+);
+create_exception!(
+    datafusion_dpp,
+    ProgrammingError,
+    DatabaseError,
+    "The statement itself is at fault."
+);
+create_exception!(
+    datafusion_dpp,
+    NotSupportedError,
+    DatabaseError,
+    "Something is asked for that cannot be done."
+);
+create_exception!(
+    datafusion_dpp,
+    TableNotFoundError,
+    ProgrammingError,
     "No table has that name, location or version."
 );
 create_exception!(
     datafusion_dpp,
     SchemaConflictError,
-    Error,
+    DataError,
     "A file's columns do not fit its table's."
 );
 create_exception!(
     datafusion_dpp,
     WriteConflictError,
-    Error,
+    OperationalError,
     "Another write changed the same partition first."
 );
 create_exception!(
     datafusion_dpp,
     WriteInDoubtError,
-    Error,
+    OperationalError,
     "The write has, or may have, taken effect."
 );
 create_exception!(
     datafusion_dpp,
     TableChangedError,
-    Error,
+    OperationalError,
     "A file was replaced while a query read its table."
 );
 create_exception!(
     datafusion_dpp,
     UnsupportedError,
-    Error,
+    NotSupportedError,
     "A feature is needed that is not supported."
 );
 create_exception!(
     datafusion_dpp,
     StoreError,
-    Error,
+    OperationalError,
     "The disk, the object store or the catalog failed."
 );
 
@@ -61,6 +91,11 @@ pub(crate) fn add_exceptions(module: &Bound<'_, PyModule>) -> PyResult<()> {
     base.setattr("path", py.None())?;
     let all = [
         base,
+        py.get_type::<DatabaseError>(),
+        py.get_type::<DataError>(),
+        py.get_type::<OperationalError>(),
+        py.get_type::<ProgrammingError>(),
+        py.get_type::<NotSupportedError>(),
         py.get_type::<TableNotFoundError>(),
         py.get_type::<SchemaConflictError>(),
         py.get_type::<WriteConflictError>(),
@@ -84,7 +119,14 @@ pub(crate) fn exception(py: Python<'_>, error: &DataFusionError) -> PyErr {
         Some(ErrorKind::TableChanged) => TableChangedError::new_err(text),
         Some(ErrorKind::Unsupported) => UnsupportedError::new_err(text),
         Some(ErrorKind::Store) => StoreError::new_err(text),
-        _ => Error::new_err(text),
+        _ => match error.find_root() {
+            DataFusionError::Plan(_)
+            | DataFusionError::SQL(..)
+            | DataFusionError::SchemaError(..) => ProgrammingError::new_err(text),
+            DataFusionError::ArrowError(..) => DataError::new_err(text),
+            DataFusionError::ResourcesExhausted(_) => OperationalError::new_err(text),
+            _ => DatabaseError::new_err(text),
+        },
     };
     let Some(known) = TableError::of(error) else {
         return exception;

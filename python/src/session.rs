@@ -13,7 +13,7 @@ use datafusion_dpp::{Catalog, CloudStores, Resources, SessionContextExt, Session
 use pyo3::prelude::*;
 
 use crate::query::Query;
-use crate::runtime::{Owned, wait_for};
+use crate::runtime::{Owned, wait_for, wait_for_write};
 
 #[pyclass(frozen, module = "datafusion_dpp._native")]
 pub(crate) struct Session(Owned<SessionContext>);
@@ -96,6 +96,26 @@ impl Session {
                 }
             }
         })
+    }
+
+    /// Runs each statement of a `script`, and drops its rows.
+    fn run_script(&self, py: Python<'_>, name: String, script: String) -> PyResult<()> {
+        let ctx = self.0.get()?.clone();
+        let session = ctx.clone();
+        let run = async move {
+            for parsed in ctx.parse_script(&script) {
+                let outcome = async {
+                    datafusion_dpp::Query::new(&ctx, parsed.statement?)
+                        .collect()
+                        .await
+                };
+                outcome
+                    .await
+                    .map_err(|error| error.context(format!("In {name}, line {}", parsed.line)))?;
+            }
+            Ok(())
+        };
+        wait_for_write(py, run, session)
     }
 
     fn sql(&self, py: Python<'_>, text: String, params: Option<&[u8]>) -> PyResult<Query> {

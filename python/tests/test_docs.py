@@ -29,7 +29,7 @@ def test_the_page_for_those_who_come_from_elsewhere(monkeypatch):
     monkeypatch.chdir(ROOT)
     lake, page = datafusion_dpp.connect("data/lake"), (ROOT / "docs/migrating.md").read_text()
     examples = re.findall(r"^\|[^|]*\| `([^|]*)` \|(?: `(.*)` \|)?$", page, re.MULTILINE)
-    assert len(examples) > 20
+    assert len(examples) > 25
     for sql, promised in examples:
         found = lake.sql(sql).to_arrow()
         assert not promised or [str(value).lower() for value in found[0].to_pylist()] == [

@@ -26,6 +26,6 @@ pub(crate) use external::{CatalogView, ViewDialect, WithDatabases, attach_catalo
 pub(crate) use factory::install_table_factories;
 pub(crate) use lake::register_lake;
 pub(crate) use listing::Listing;
-pub(crate) use open::{OpenTable, open_tables, with_unregistered};
+pub(crate) use open::{OpenTable, has_schema, open_tables, open_unnamed, with_unregistered};
 pub(crate) use paths::{check_paths, enable_paths, forbid_paths, named_tables};
 pub(crate) use unopened::UnopenedTable;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProviderList, SchemaProvider, UrlTableFactory};
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::CreateExternalTable;
 use futures::future::try_join_all;
 
 #[cfg(feature = "catalogs")]
@@ -116,6 +117,32 @@ async fn open(
         None => (None, None),
     };
     Ok(table.map(|table| OpenTable { name, table, home }))
+}
+
+/// The table that `command` would make, for one statement.
+pub(crate) async fn open_unnamed(
+    state: &SessionState,
+    command: CreateExternalTable,
+) -> Result<OpenTable> {
+    let factory = state.table_factories().get(&command.file_type);
+    let Some(factory) = factory.filter(|_| are_paths_enabled(state)) else {
+        return plan_err!(
+            "Paths are turned off in this session, and with them the functions that read files"
+        );
+    };
+    let table = factory.create(state, &command).await?;
+    Ok(OpenTable {
+        name: command.name,
+        table,
+        home: None,
+    })
+}
+
+/// Whether the default catalog has a schema of this `name`.
+pub(crate) async fn has_schema(state: &SessionState, name: &str) -> Result<bool> {
+    let (catalogs, _) = open_tables(state, vec![], &[], &Listing::Databases).await?;
+    let catalog = catalogs.catalog(&state.config_options().catalog.default_catalog);
+    Ok(catalog.is_some_and(|catalog| catalog.schema_names().iter().any(|known| known == name)))
 }
 
 /// The `named` catalogs, and beside them the `tables` that only one statement has: paths and earlier versions.

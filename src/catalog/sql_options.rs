@@ -48,11 +48,12 @@ pub(super) fn options_of(
             MERGE_SCHEMAS => options.with_merge_schemas(flag(key, value)?),
             "dpp.path_template" => options.with_path_template(value),
             "dpp.skip_stray_files" => options.with_skip_stray_files(flag(key, value)?),
+            "dpp.store_rejects" => options.with_store_rejects(flag(key, value)?),
             _ => {
                 return config_err!(
                     "'{key}' is not a table option; choose from dpp.derived_partitions, \
                      dpp.exact_text, dpp.file_extension, {IGNORE_TABLE_FORMAT}, {MERGE_SCHEMAS}, \
-                     dpp.path_template, dpp.skip_stray_files"
+                     dpp.path_template, dpp.skip_stray_files, dpp.store_rejects"
                 );
             }
         };

@@ -73,34 +73,14 @@ impl Changed<'_> {
     /// `position` is a row's place in its file.
     pub(super) fn plan(
         &self,
-        mut rows: LogicalPlanBuilder,
+        rows: LogicalPlanBuilder,
         clauses: Vec<(Expr, Action)>,
         position: Expr,
     ) -> Result<LogicalPlan> {
         let mut write = self.table.write(self.intent)?;
-        let (conditions, actions): (Vec<_>, Vec<_>) = clauses.into_iter().unzip();
-        if conditions != [lit(true)] {
-            let numbers = conditions
-                .into_iter()
-                .zip(0_u32..)
-                .map(|(condition, number)| (condition.into(), lit(number).into()));
-            let clause = Expr::Case(Case::new(None, numbers.collect(), None)).alias(CLAUSE);
-            let columns = rows.schema().columns().into_iter().map(Expr::Column);
-            rows = rows
-                .project(columns.chain([clause]))?
-                .filter(col(CLAUSE).is_not_null())?;
-        }
+        let (rows, actions) = with_clause_numbers(rows, clauses)?;
         let (input, table) = (rows.build()?, self.table.metadata());
         write.numbered_keys = numbered_keys(&input, &self.name, table)?;
-        let by_clause = |values: Vec<Expr>| match values.iter().all(|value| *value == values[0]) {
-            true => values[0].clone(),
-            false => {
-                let values = (0_u32..)
-                    .zip(values)
-                    .map(|(number, value)| (lit(number).into(), value.into()));
-                Expr::Case(Case::new(Some(col(CLAUSE).into()), values.collect(), None))
-            }
-        };
         let has_row = actions
             .iter()
             .map(|action| lit(!matches!(action, Action::Delete)));
@@ -116,11 +96,12 @@ impl Changed<'_> {
             let (mut texts, mut origins) = (vec![], vec![]);
             let mut text_columns = text_columns(table).into_iter();
             for field in table.columns.fields() {
-                let given = Vec::from_iter(
-                    actions
-                        .iter()
-                        .map(|action| self.given(action, field.name())),
-                );
+                let given = Vec::from_iter(actions.iter().map(|action| {
+                    action.given(
+                        field.name(),
+                        self.table.declaration.column_defaults.get(field.name()),
+                    )
+                }));
                 let values =
                     actions
                         .iter()
@@ -172,18 +153,51 @@ impl Changed<'_> {
         };
         write_rows(changes, write, format!("{kind} of {}", self.name))
     }
+}
 
-    /// The value that an `action` gives a column, if any.
-    fn given(&self, action: &Action, column: &str) -> Option<Expr> {
+impl Action {
+    /// The value that it gives a `column` with this `default`, if any.
+    pub(super) fn given(&self, column: &str, default: Option<&Expr>) -> Option<Expr> {
         let find = |values: &[(String, Expr)]| {
             Some(values.iter().find(|(name, _)| name == column)?.1.clone())
         };
-        match action {
-            Action::Delete => None,
-            Action::Update(values) => find(values),
-            Action::Insert(values) => {
-                find(values).or_else(|| self.table.declaration.column_defaults.get(column).cloned())
-            }
+        match self {
+            Self::Delete => None,
+            Self::Update(values) => find(values),
+            Self::Insert(values) => find(values).or_else(|| default.cloned()),
+        }
+    }
+}
+
+/// The `rows` that meet a clause's condition, each with the number of the first, and the clauses' actions.
+pub(super) fn with_clause_numbers(
+    mut rows: LogicalPlanBuilder,
+    clauses: Vec<(Expr, Action)>,
+) -> Result<(LogicalPlanBuilder, Vec<Action>)> {
+    let (conditions, actions): (Vec<_>, Vec<_>) = clauses.into_iter().unzip();
+    if conditions != [lit(true)] {
+        let numbers = conditions
+            .into_iter()
+            .zip(0_u32..)
+            .map(|(condition, number)| (condition.into(), lit(number).into()));
+        let clause = Expr::Case(Case::new(None, numbers.collect(), None)).alias(CLAUSE);
+        let columns = rows.schema().columns().into_iter().map(Expr::Column);
+        rows = rows
+            .project(columns.chain([clause]))?
+            .filter(col(CLAUSE).is_not_null())?;
+    }
+    Ok((rows, actions))
+}
+
+/// The one of the `values` that belongs to a row's clause.
+pub(super) fn by_clause(values: Vec<Expr>) -> Expr {
+    match values.iter().all(|value| *value == values[0]) {
+        true => values[0].clone(),
+        false => {
+            let values = (0_u32..)
+                .zip(values)
+                .map(|(number, value)| (lit(number).into(), value.into()));
+            Expr::Case(Case::new(Some(col(CLAUSE).into()), values.collect(), None))
         }
     }
 }

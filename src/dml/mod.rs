@@ -3,6 +3,7 @@
 mod changes;
 mod compaction;
 mod delete;
+mod in_memory;
 mod insert;
 mod merge;
 mod numbered_keys;

@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::MemTable;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp, lit};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::changes::{Action, name_and_condition};
 use super::compaction::plan_compaction;
 use super::delete::plan_delete;
+use super::in_memory::InMemory;
 use super::insert::checked_insert;
-use super::merge::plan_merge;
+use super::merge::{plan_merge, plan_merge_in_memory};
 use super::update::plan_update;
 use crate::index::Intent;
+use crate::plan::Provider;
 use crate::table::PartitionedListingTable;
 
 #[derive(Debug)]
@@ -56,6 +60,12 @@ impl AnalyzerRule for PlanStatements {
                         (provider_as_source(Arc::new(target)), Arc::new(rows));
                     Ok(Transformed::yes(node))
                 }
+                (None, _, _)
+                    if let Some(target) = &target
+                        && let Some(plan) = plan_in_memory(target, statement)? =>
+                {
+                    Ok(Transformed::yes(plan))
+                }
                 _ => Ok(Transformed::no(node)),
             }
         })
@@ -65,4 +75,43 @@ impl AnalyzerRule for PlanStatements {
     fn name(&self) -> &str {
         "PlanStatements"
     }
+}
+
+/// `None` unless the `target` is in memory, and DataFusion cannot run the `statement`.
+fn plan_in_memory(target: &Provider, statement: &DmlStatement) -> Result<Option<LogicalPlan>> {
+    let (mut has_subquery, input) = (false, statement.input.as_ref());
+    input.apply(|node| {
+        node.apply_subqueries(|_| {
+            has_subquery = true;
+            Ok(TreeNodeRecursion::Stop)
+        })
+    })?;
+    let (rows, action) = match (&statement.op, input) {
+        (WriteOp::MergeInto(merge), source) => {
+            let table = InMemory::of(target, merge.target_qualifier().clone())?;
+            return table
+                .map(|table| plan_merge_in_memory(table, merge, source))
+                .transpose();
+        }
+        _ if !has_subquery || !target.is::<MemTable>() => return Ok(None),
+        (WriteOp::Delete, rows) => (rows, Action::Delete),
+        (WriteOp::Update, LogicalPlan::Projection(columns)) => {
+            let values = columns.schema.fields().iter().zip(&columns.expr);
+            (
+                &*columns.input,
+                Action::Update(
+                    values
+                        .map(|(field, value)| (field.name().clone(), value.clone().unalias()))
+                        .collect(),
+                ),
+            )
+        }
+        _ => return Ok(None),
+    };
+    let (name, condition) = name_and_condition(rows)?;
+    let plan = |table: InMemory| {
+        let rows = table.scan()?.filter(condition)?;
+        table.plan(rows, vec![(lit(true), action)])
+    };
+    InMemory::of(target, name)?.map(plan).transpose()
 }

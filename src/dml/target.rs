@@ -19,18 +19,44 @@ pub(super) fn write_rows(
     write: TableWrite,
     label: String,
 ) -> Result<LogicalPlan> {
-    let target = provider_as_source(Arc::new(Target(write, Arc::clone(rows.schema().inner()))));
+    into_target(rows, Sink::Files(Box::new(write)), label)
+}
+
+/// The same, for the node that `sink` puts above the rows.
+pub(super) fn send_rows(
+    rows: LogicalPlan,
+    label: String,
+    sink: impl Fn(Plan) -> Plan + Send + Sync + 'static,
+) -> Result<LogicalPlan> {
+    into_target(rows, Sink::Other(Box::new(sink)), label)
+}
+
+fn into_target(rows: LogicalPlan, sink: Sink, label: String) -> Result<LogicalPlan> {
+    let target = provider_as_source(Arc::new(Target(sink, Arc::clone(rows.schema().inner()))));
     LogicalPlanBuilder::insert_into(rows, TableReference::bare(label), target, InsertOp::Append)?
         .build()
 }
 
+enum Sink {
+    Files(Box<TableWrite>),
+    Other(Box<dyn Fn(Plan) -> Plan + Send + Sync>),
+}
+
 /// Takes whatever columns the write's sink wants.
-#[derive(Debug)]
-struct Target(TableWrite, SchemaRef);
+struct Target(Sink, SchemaRef);
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Target")
+    }
+}
 
 impl Target {
     async fn plan_write(&self, session: &dyn Session, rows: Plan, _: InsertOp) -> Result<Plan> {
-        self.0.plan(session, rows).await
+        match &self.0 {
+            Sink::Files(write) => write.plan(session, rows).await,
+            Sink::Other(sink) => Ok(sink(rows)),
+        }
     }
 
     async fn refuse_scan(

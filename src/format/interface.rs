@@ -22,6 +22,7 @@ use object_store::ObjectMeta;
 
 use super::annotations::Annotations;
 use super::copy::{FileCopy, Removed};
+use super::text::{RejectBin, Rejects};
 use crate::io::{FileStore, Location, PinnedFile};
 use crate::keys::Bounds;
 use crate::settings::DppOptions;
@@ -224,6 +225,8 @@ pub(crate) struct TextOptions {
     pub(crate) has_given_separator: bool,
     /// Whether the statement asks for nothing but what a stock table does, and so expects its rows.
     pub(crate) stands_in_for_stock: bool,
+    /// Whether to set a bad record aside, and not fail.
+    pub(crate) stores_rejects: bool,
 }
 
 /// The files from which a table's columns are resolved.
@@ -253,6 +256,13 @@ impl Samples<'_> {
             }
         }
         self.files.len() > count
+    }
+
+    pub(super) fn reject_bin(&self) -> Option<RejectBin> {
+        self.text.stores_rejects.then(|| RejectBin {
+            rejects: Rejects::of(self.session.config()),
+            location: self.location.clone(),
+        })
     }
 
     /// How many records of a text `file` to infer from, given the table's option.

@@ -40,5 +40,5 @@ pub(crate) use schema::parts_of;
 #[cfg(feature = "delta")]
 pub(crate) use schema::{map_children, roomy};
 pub(crate) use sinks::FileSinks;
-pub(crate) use text::{counts_rows, stored_text, unopened_reader};
+pub(crate) use text::{Rejects, counts_rows, stored_text, unopened_reader};
 pub(crate) use unsampled::is_unsampled;

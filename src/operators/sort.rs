@@ -24,6 +24,8 @@ use crate::plan::Plan;
 const LARGE_LIMIT: usize = 10_000;
 /// A heap holds about this many times the bytes of its rows.
 const HEAP_OVERHEAD: usize = 4;
+/// It also keeps up to 20 batches for the sake of a few rows each, and then copies those.
+const STALE_BATCHES: usize = 40;
 
 #[derive(Debug)]
 pub(super) struct Sort {
@@ -80,9 +82,10 @@ pub(super) fn sorted(
             .try_flatten();
 
         let heap_fits = |limit: &usize| {
-            workspace
-                .budget()
-                .allows(limit.saturating_mul(HEAP_OVERHEAD * row_bytes))
+            let rows = limit
+                .saturating_mul(HEAP_OVERHEAD)
+                .saturating_add(STALE_BATCHES * workspace.batch_size());
+            workspace.budget().allows(rows.saturating_mul(row_bytes))
         };
         let sort = SortExec::new(order, GivenExec::of(schema, rows.boxed()));
         let sort: Plan = Arc::new(sort.with_fetch(limit.filter(heap_fits)));

@@ -34,6 +34,8 @@ pub(crate) struct ScanSpec {
     pub(super) has_wanted_order: bool,
     pub(crate) wanted: Wanted,
     pub(crate) has_row_ids: bool,
+    /// Whether a write changes the rows by those ids.
+    pub(crate) finds_changed_rows: bool,
 }
 
 impl ScanSpec {
@@ -83,6 +85,7 @@ impl ScanSpec {
         Ok(Self {
             config,
             has_row_ids: projection.iter().any(|at| *at >= columns.len()),
+            finds_changed_rows: false,
             unprojected: Arc::new(unprojected.clone()),
             files,
             filters,

@@ -15,7 +15,7 @@ use super::sealed::Sealed;
 use crate::catalog::install_table_factories;
 use crate::compat;
 use crate::dml::PlanStatements;
-use crate::format::install_arrow_format;
+use crate::format::{Rejects, install_arrow_format};
 use crate::index::Lessons;
 use crate::io::ByteCache;
 use crate::prunable::RULE_NAME;
@@ -25,7 +25,7 @@ use crate::settings::DppOptions;
 use crate::sql::{
     CompareByMeaning, Definitions, MemoryTables, PreparedStatements, install_strict_sql,
 };
-use crate::table::InquiryFunction;
+use crate::table::{InquiryFunction, RejectsFunction};
 use crate::write::PlanWrites;
 
 /// Installs dynamic partition pruning while a session is built.
@@ -37,7 +37,7 @@ pub trait SessionStateBuilderExt: Sealed {
     /// | the rule `DynamicPartitionPruning` | It prunes. A session that wants [nothing else](crate::DynamicPartitionPruning) can add just this. |
     /// | the `dpp.*` settings and the session's caches | `SET` works, and a repeated query takes fewer requests. |
     /// | `CREATE EXTERNAL TABLE` of Parquet, CSV and JSON | It opens a [`PartitionedListingTable`](crate::PartitionedListingTable), since a stock table lists everything. |
-    /// | the table function `partitions` | It lists a table's partitions. |
+    /// | the table functions `partitions` and `rejects` | They list a table's partitions, and the records that were set aside. |
     /// | the rule `compare_partitions_by_meaning` | An inferred `day=20240304` compares as a date. |
     /// | the rule `PlanStatements` | It plans a `DELETE`, `UPDATE` or `MERGE` of our tables, and checks the columns and values of an `INSERT`. |
     /// | the rule `PlanWrites` | Every `COPY` takes effect whole or not at all, and refuses a folder that has data. No write enters a Delta or Iceberg table. |
@@ -106,7 +106,29 @@ pub trait SessionStateBuilderExt: Sealed {
     /// ```
     fn with_cost_based_planner(self) -> Self;
 
-    /// Installs all that `dpp` and the Python package have: pruning, the planner and strict SQL.
+    /// Adds the functions, subqueries and syntax that people bring from DuckDB, Athena and Spark, and with them
+    /// [strict SQL](Self::with_strict_sql). `docs/everyday.md` lists them. Run statements as a [`Query`](crate::Query).
+    ///
+    /// Call it after `with_config` and `with_default_features`. On a cluster, call it for the workers' sessions too.
+    ///
+    /// ```
+    /// # use datafusion_dpp::{Query, SessionContextExt, SessionStateBuilderExt};
+    /// # use datafusion_dpp::datafusion::{self, execution::SessionStateBuilder, prelude::*};
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion::error::Result<()> {
+    /// let state = SessionStateBuilder::new().with_default_features().with_everyday_sql();
+    /// let ctx = SessionContext::new_with_state(state.build());
+    /// for statement in ctx.parse_statements("SELECT year(DATE '2024-03-01') AS y, y + 1") {
+    ///     assert_eq!(Query::new(&ctx, statement?).collect().await?[0].num_columns(), 2);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[cfg(feature = "everyday")]
+    fn with_everyday_sql(self) -> Self;
+
+    /// Installs all that `dpp` and the Python package have: pruning, the planner, strict SQL and, with its feature,
+    /// everyday SQL.
     fn with_dpp_features(self) -> Self;
 
     /// Installs pruning together with datafusion-distributed's planner, in place of that crate's
@@ -134,6 +156,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         keep_or_add::<OpenFiles>(config);
         keep_or_add::<ByteCache>(config);
         keep_or_add::<Lessons>(config);
+        keep_or_add::<Rejects>(config);
         keep_or_add::<crate::index::WriteTally>(config);
         keep_or_add::<Definitions>(config);
         keep_or_add::<MemoryTables>(config);
@@ -154,6 +177,14 @@ impl SessionStateBuilderExt for SessionStateBuilder {
                 .entry(function.name().to_owned())
                 .or_insert(Arc::new(function));
         }
+        let rejects = Arc::new(TableFunction::new(
+            "rejects".to_owned(),
+            Arc::new(RejectsFunction),
+        ));
+        self.table_functions()
+            .get_or_insert_default()
+            .entry(rejects.name().to_owned())
+            .or_insert(rejects);
         // It must see the types of a comparison before they are coerced.
         let analyzer = &mut self.analyzer().get_or_insert_default().rules;
         if !analyzer
@@ -170,8 +201,11 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         let base = &mut self.physical_optimizers().get_or_insert_default().rules;
         compat::install(base, find_scan);
         other_tables::install(base);
-        if !base.iter().any(|rule| rule.name() == PlanWrites.name()) {
-            base.insert(0, Arc::new(PlanWrites));
+        if !base
+            .iter()
+            .any(|rule| rule.name() == PlanWrites::USUAL.name())
+        {
+            base.insert(0, Arc::new(PlanWrites::USUAL));
         }
         let mut rules = base.iter().chain(&added);
         if rules.any(|rule| rule.name() == RULE_NAME) {
@@ -189,8 +223,16 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         crate::operators::install(builder)
     }
 
+    #[cfg(feature = "everyday")]
+    fn with_everyday_sql(self) -> Self {
+        crate::sql::install_everyday_sql(self.with_dynamic_partition_pruning().with_strict_sql())
+    }
+
     fn with_dpp_features(self) -> Self {
-        self.with_cost_based_planner().with_strict_sql()
+        let builder = self.with_cost_based_planner().with_strict_sql();
+        #[cfg(feature = "everyday")]
+        let builder = builder.with_everyday_sql();
+        builder
     }
 
     #[cfg(feature = "distributed")]

@@ -179,7 +179,7 @@ impl SessionContextExt for SessionContext {
         let mut state = shared.write();
         let rules = state.physical_optimizers();
         let has_rule = |name: &str| rules.iter().any(|rule| rule.name() == name);
-        let has_rules = has_rule(RULE_NAME) && has_rule(PlanWrites.name());
+        let has_rules = has_rule(RULE_NAME) && has_rule(PlanWrites::USUAL.name());
         if has_rules
             && state
                 .config_options()

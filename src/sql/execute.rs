@@ -11,6 +11,7 @@ use datafusion::sql::parser::Statement;
 use futures::FutureExt;
 
 use super::definitions::{Definitions, is_definition};
+use super::everyday::{take_overwrite, use_as_setting};
 use super::memory_tables::{MemoryTables, gathered};
 use super::open::open;
 use super::plan::BoundStatement;
@@ -20,6 +21,7 @@ use crate::catalog::{UnopenedTable, check_paths, named_tables};
 use crate::io::ListingCache;
 use crate::settings::DppOptions;
 use crate::table::PartitionedListingTable;
+use crate::write::PlanWrites;
 
 pub(crate) async fn execute_statement(
     ctx: &SessionContext,
@@ -34,6 +36,10 @@ pub(crate) async fn execute_statement(
             .set_extension(Arc::new(ListingCache::default()));
     }
 
+    use_as_setting(&mut statement, &state).boxed().await?;
+    if take_overwrite(&mut statement)? {
+        state = PlanWrites::replacing_in(state);
+    }
     follow_name(&mut statement);
     qualify_stars(&mut statement);
     let variables = parameters.map(|values| Variables::introduce(&mut statement, &values));

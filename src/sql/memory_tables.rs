@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::Result;
 use datafusion::datasource::provider_as_source;
@@ -51,14 +52,23 @@ impl MemoryTables {
 /// Runs `query`, and returns a scan of its rows. It fails as soon as they pass the memory limit.
 pub(super) async fn gathered(query: &LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     let query = state.optimize(query)?;
-    let schema = Arc::clone(query.schema().inner());
+    // A column that has no NULL today may be given one.
+    let fields = query
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| field.as_ref().clone().with_nullable(true));
+    let schema = Arc::new(Schema::new_with_metadata(
+        Vec::from_iter(fields),
+        query.schema().metadata().clone(),
+    ));
     let mut rows = DataFrame::new(state.clone(), query)
         .execute_stream()
         .await?;
     let (mut batches, mut kept) = (vec![], KeptRows::new(&state.runtime_env().memory_pool));
     while let Some(batch) = rows.try_next().await? {
         kept.add(&batch)?;
-        batches.push(batch);
+        batches.push(batch.with_schema(Arc::clone(&schema))?);
     }
     let table = Arc::new(MemTable::try_new(schema, vec![batches])?);
     LogicalPlanBuilder::scan("rows", provider_as_source(table), None)?.build()

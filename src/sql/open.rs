@@ -10,9 +10,11 @@ use datafusion::common::{Result, TableReference, not_impl_datafusion_err, plan_d
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor, Visitor};
+use futures::FutureExt;
 use futures::future::try_join_all;
 
 use super::definitions::successor;
+use super::everyday::{is_everyday, open_readers};
 use super::rewrite::{Earlier, TimeTravel, expand_show, name_versions};
 use super::syntax::visit;
 use crate::catalog::{OpenTable, open_tables, with_unregistered};
@@ -25,6 +27,11 @@ pub(super) async fn open(
     statement: &mut Statement,
 ) -> Result<Vec<OpenTable>> {
     let listing = expand_show(statement, state)?;
+    let readers = if is_everyday(state) {
+        open_readers(statement, state).boxed().await?
+    } else {
+        vec![]
+    };
     let mut names = references(state, statement)?;
     let travels = name_versions(statement, state.config_options())?;
     // A table that the statement makes or drops need not open as it is now.
@@ -40,7 +47,7 @@ pub(super) async fn open(
         .iter()
         .map(|travel| earlier_version(state, &tables, travel));
     let earlier = try_join_all(Vec::from_iter(earlier)).await?;
-    tables.extend(earlier);
+    tables.extend(earlier.into_iter().chain(readers));
     state.register_catalog_list(with_unregistered(named, &tables));
     Ok(tables)
 }

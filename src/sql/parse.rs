@@ -7,8 +7,10 @@ use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 
+use super::advice::with_syntax_advice;
 use super::chains::{balance, check_brackets};
 use super::copies::limit_expression_copies;
+use super::everyday::{is_everyday, mark_everyday, respell};
 use super::rewrite::{mark_by_name, mark_time_travel, with_time_travel_advice};
 use super::secrets::without_secrets;
 
@@ -32,7 +34,7 @@ pub struct ScriptStatement {
 /// The statements of `sql`, up to and including the first that is faulty.
 pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStatement> {
     let options = &state.config_options().sql_parser;
-    let mut statements = vec![];
+    let (mut statements, is_everyday) = (vec![], is_everyday(state));
     let mut start = Location::new(1, 1);
     let at = |start: Location, statement| ScriptStatement {
         line: start.line as usize,
@@ -65,6 +67,11 @@ pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStateme
             .unwrap_or(0);
         with_stack_for(longest, || {
             let dialect = dialect()?;
+            let tokens = if is_everyday {
+                mark_everyday(tokens)
+            } else {
+                tokens
+            };
             let mut parser = DFParserBuilder::new(mark_time_travel(mark_by_name(tokens)))
                 .with_dialect(dialect.as_ref())
                 .with_recursion_limit(options.recursion_limit.into())
@@ -77,7 +84,7 @@ pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStateme
                     return fault.map_or(Ok(()), |fault| Err(ParserError::from(fault).into()));
                 }
                 start = first.span.start;
-                statements.push(at(start, Ok(next(&mut parser)?)));
+                statements.push(at(start, Ok(next(&mut parser, is_everyday)?)));
             }
         })
     };
@@ -85,7 +92,10 @@ pub(crate) fn parse_script(state: &SessionState, sql: &str) -> Vec<ScriptStateme
     statements.extend(fault.map(|error| {
         at(
             start,
-            Err(without_secrets(with_time_travel_advice(error, sql), sql)),
+            Err(without_secrets(
+                with_syntax_advice(with_time_travel_advice(error, sql), sql),
+                sql,
+            )),
         )
     }));
     statements
@@ -107,7 +117,7 @@ fn with_stack_for(tokens: usize, parse: impl FnOnce() -> Result<()> + Send) -> R
     })
 }
 
-fn next(parser: &mut DFParser) -> Result<Statement> {
+fn next(parser: &mut DFParser, is_everyday: bool) -> Result<Statement> {
     let mut statement = parser.parse_statement()?;
     let next = parser.parser.peek_token();
     // Some of DataFusion's own statements take their semicolon with them.
@@ -117,6 +127,9 @@ fn next(parser: &mut DFParser) -> Result<Statement> {
         return plan_err!("Expected the end of the statement, found {next}{place}");
     }
     balance(&mut statement)?;
+    if is_everyday {
+        respell(&mut statement)?;
+    }
     limit_expression_copies(&mut statement)?;
     Ok(statement)
 }

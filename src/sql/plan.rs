@@ -7,10 +7,13 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
+use futures::{FutureExt, TryFutureExt};
 
+use super::advice::with_advice;
+use super::everyday::{is_everyday, plan_everyday, respell_write};
 use super::rewrite::{Variables, delete_only, insert_by_name, list_columns, take_aliased_rows};
 use super::rewrite::{list_partition, rewrite_write, with_named_partition};
-use super::sampled_tables::{OpenMeanings, with_sampling_advice};
+use super::sampled_tables::OpenMeanings;
 use super::strict::{correct_statement, correct_view, count_copies, is_strict};
 use super::syntax::innermost;
 use crate::catalog::OpenTable;
@@ -33,14 +36,20 @@ impl BoundStatement {
             tables,
         } = self;
         let tables = Vec::from_iter(tables.into_iter().map(|open| open.table));
+        let as_written = statement.clone();
         let explain = |error: DataFusionError| match missing_table(&error).map(str::to_owned) {
             Some(name) => ErrorKind::TableNotFound.at(name, error),
-            None => with_sampling_advice(error, &tables),
+            None => with_advice(error, &as_written, state, &tables),
         };
-        let to_plan = async |statement| {
-            let planned = plan_one(statement, state.clone(), variables.as_ref());
-            planned.await.map_err(explain)
+        let plan = |statement, state| plan_one(statement, state, variables.as_ref()).boxed();
+        let to_plan = |statement| match is_everyday(state) {
+            true => plan_everyday(statement, state, (&tables, variables.as_deref()), plan).boxed(),
+            false => plan(statement, state.clone()),
         };
+        if is_everyday(state) {
+            respell_write(&mut statement, &tables, to_plan).await?;
+        }
+        let to_plan = |statement| to_plan(statement).map_err(explain);
         if let Some(insert) = insert_by_name(&mut statement)
             && let Some(query) = insert.source.clone()
         {
@@ -65,6 +74,9 @@ impl BoundStatement {
         if names_partition {
             plan = with_named_partition(plan)?;
         }
+        if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
+            view.definition = Some(as_written.to_string());
+        }
         meanings.settle(plan)
     }
 }
@@ -75,8 +87,6 @@ async fn plan_one(
     variables: Option<&Arc<Variables>>,
 ) -> Result<LogicalPlan> {
     let is_strict = is_strict(&state);
-    let is_view = matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::CreateView(_)));
-    let as_written = is_view.then(|| statement.to_string());
     let settings = Arc::clone(state.config_options());
     if is_strict {
         correct_statement(&mut statement, &mut state)?;
@@ -89,7 +99,6 @@ async fn plan_one(
         return Ok(plan);
     }
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
-        view.definition = as_written;
         correct_view(view, &settings)?;
     }
     count_copies(plan)

@@ -140,8 +140,8 @@ fn taking_every_column(plan: LogicalPlan) -> Result<LogicalPlan> {
     .data()
 }
 
-/// An `error` in planning, with advice if the samples of `tables` may be its cause.
-pub(super) fn with_sampling_advice(error: DataFusionError, tables: &[Provider]) -> DataFusionError {
+/// Advice for an `error` in planning, if the samples of `tables` may be its cause.
+pub(super) fn sampling_advice(error: &DataFusionError, tables: &[Provider]) -> Option<String> {
     let ours = tables
         .iter()
         .filter_map(|table| table.downcast_ref::<PartitionedListingTable>());
@@ -161,14 +161,14 @@ pub(super) fn with_sampling_advice(error: DataFusionError, tables: &[Provider]) 
         other => other.message().contains("not found in struct"),
     };
     if lacks_a_name && !sampled.is_empty() {
-        error.context(format!(
+        Some(format!(
             "The columns were inferred from a few files. If others have more, {ADVICE}"
         ))
     } else if !blank.is_empty() && matches!(error.find_root(), DataFusionError::Plan(_)) {
-        error.context(format!(
+        Some(format!(
             "No sampled file has a value in {blank:?}. To give them a type, {ADVICE}"
         ))
     } else {
-        error
+        None
     }
 }

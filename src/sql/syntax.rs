@@ -3,14 +3,28 @@
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
+use datafusion::common::{Column, DataFusionError, Result, plan_err};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments,
-    Ident, Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, VisitMut,
-    Visitor, VisitorMut,
+    self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, JoinConstraint, JoinOperator, Query, Select, SetExpr, TableAlias,
+    TableFactor, TableWithJoins, Value, Visit, VisitMut, Visitor, VisitorMut, visit_expressions,
+    visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+
+/// The most parts that an expression may have if it is to be written out more than once.
+const MAX_COPIED_PARTS: usize = 2_000;
+
+/// A `result` inside a visit, which an error ends.
+pub(super) fn flow<T>(result: Result<T>) -> ControlFlow<DataFusionError, T> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+pub(super) fn outcome(visit: ControlFlow<DataFusionError>) -> Result<()> {
+    visit.break_value().map_or(Ok(()), Err)
+}
 
 pub(super) fn visit<V: Visitor>(statement: &Statement, visitor: &mut V) -> ControlFlow<V::Break> {
     match statement {
@@ -72,6 +86,10 @@ pub(super) fn query_of(body: SetExpr) -> Query {
 
 /// `SELECT * FROM tables`.
 pub(super) fn select_all(tables: Vec<TableFactor>) -> SetExpr {
+    SetExpr::Select(Box::new(select_from(tables)))
+}
+
+pub(super) fn select_from(tables: Vec<TableFactor>) -> Select {
     static TEMPLATE: LazyLock<Select> = LazyLock::new(|| {
         let parsed = Parser::new(&GenericDialect)
             .try_with_sql("SELECT *")
@@ -82,10 +100,10 @@ pub(super) fn select_all(tables: Vec<TableFactor>) -> SetExpr {
         relation,
         joins: vec![],
     });
-    SetExpr::Select(Box::new(Select {
+    Select {
         from: from.collect(),
         ..TEMPLATE.clone()
-    }))
+    }
 }
 
 pub(super) fn subquery(query: Query, alias: Option<TableAlias>) -> TableFactor {
@@ -151,4 +169,103 @@ pub(super) fn innermost(statement: &mut Statement) -> Option<&mut ast::Statement
         }),
         _ => None,
     }
+}
+
+pub(super) fn text(text: &str) -> Expr {
+    Expr::value(Value::SingleQuotedString(text.to_owned()))
+}
+
+pub(super) fn alias(name: Ident) -> TableAlias {
+    TableAlias {
+        explicit: true,
+        name,
+        columns: vec![],
+        at: None,
+    }
+}
+
+/// The parts of a column's whole name.
+pub(super) fn quoted(column: &Column) -> Vec<Ident> {
+    let table = column.relation.iter().flat_map(|table| table.to_vec());
+    table
+        .chain([column.name.clone()])
+        .map(|part| Ident::with_quote('"', part))
+        .collect()
+}
+
+/// The expression `sql`, with `values` in place of their names.
+pub(super) fn filled(sql: &str, values: &[(&str, &Expr)]) -> Result<Expr> {
+    let mut expr = Parser::new(&GenericDialect)
+        .try_with_sql(sql)?
+        .parse_expr()?;
+    let _ = visit_expressions_mut(&mut expr, |part| {
+        if let Expr::Identifier(name) = part
+            && let Some((_, value)) = values.iter().find(|(known, _)| *known == name.value)
+        {
+            *part = Expr::Nested(Box::new(Expr::clone(value)));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(expr)
+}
+
+pub(super) fn name_of_call(call: &Function) -> String {
+    call.name.to_string().trim_matches('"').to_lowercase()
+}
+
+pub(super) fn arguments_mut(call: &mut Function) -> Option<&mut Vec<FunctionArg>> {
+    match &mut call.args {
+        FunctionArguments::List(list) => Some(&mut list.args),
+        _ => None,
+    }
+}
+
+/// The arguments of a `call`, unless one has a name or is a `*`.
+pub(super) fn values_of(call: &Function) -> Option<Vec<&Expr>> {
+    let FunctionArguments::List(list) = &call.args else {
+        return None;
+    };
+    let values = list.args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    });
+    values.collect()
+}
+
+pub(super) fn constraint_of(join: &mut JoinOperator) -> Option<&mut JoinConstraint> {
+    use JoinOperator::*;
+    match join {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+        | FullOuter(on) => Some(on),
+        LeftSemi(on)
+        | LeftAnti(on)
+        | RightSemi(on)
+        | RightAnti(on)
+        | AsOf { constraint: on, .. } => Some(on),
+        _ => None,
+    }
+}
+
+/// Fails if copies of `value`, which is `what`, could differ, or could double its size at each of many levels.
+pub(super) fn check_can_be_copied(
+    value: &Expr,
+    what: &str,
+    is_volatile: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let mut parts = 0;
+    outcome(visit_expressions(value, |part| {
+        parts += 1;
+        flow(match part {
+            Expr::Function(call) if is_volatile(&name_of_call(call)) => {
+                plan_err!(
+                    "{what} would call {} more than once. Compute it in a subquery",
+                    call.name
+                )
+            }
+            _ if parts > MAX_COPIED_PARTS => plan_err!(
+                "{what} has over {MAX_COPIED_PARTS} parts once it is written out. Compute it in a subquery"
+            ),
+            _ => Ok(()),
+        })
+    }))
 }

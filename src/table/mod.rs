@@ -3,7 +3,9 @@
 mod inquiries;
 mod partitions;
 mod provider;
+mod rejects;
 
 pub(crate) use inquiries::InquiryFunction;
 pub(crate) use provider::Declaration;
 pub use provider::PartitionedListingTable;
+pub(crate) use rejects::RejectsFunction;

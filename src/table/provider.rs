@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{
     Constraints, Result, not_impl_datafusion_err, not_impl_err, plan_datafusion_err,
@@ -58,6 +58,8 @@ pub struct PartitionedListingTable {
     wanted: Wanted,
     /// Whether the columns end with the two that tell each row's file and position.
     has_row_ids: bool,
+    /// Whether they end with the first of those alone, for a query.
+    has_file: bool,
     /// Whether a `char(n)` column gives its trailing spaces.
     keeps_padding: bool,
     key_origins: KeyOrigins,
@@ -99,6 +101,7 @@ impl PartitionedListingTable {
             declaration: Declaration::default(),
             wanted: Wanted::Named,
             has_row_ids: false,
+            has_file: false,
             keeps_padding: false,
             key_origins: vec![],
             named_partition: None,
@@ -162,6 +165,14 @@ impl PartitionedListingTable {
         Self {
             wanted,
             has_row_ids: true,
+            ..self.clone()
+        }
+    }
+
+    /// The table with each row's file as a further column.
+    pub(crate) fn with_file(&self) -> Self {
+        Self {
+            has_file: true,
             ..self.clone()
         }
     }
@@ -273,7 +284,9 @@ impl PartitionedListingTable {
             constraints,
             wanted,
         );
-        Ok(DataSourceExec::from_data_source(DeferredScan(scan.await?)))
+        let mut scan = scan.await?;
+        scan.finds_changed_rows = scan.has_row_ids && self.has_row_ids;
+        Ok(DataSourceExec::from_data_source(DeferredScan(scan)))
     }
 
     async fn plan_insert(
@@ -300,6 +313,12 @@ impl TableProvider for PartitionedListingTable {
     fn schema(&self) -> SchemaRef {
         match self.has_row_ids {
             true => Arc::new(with_row_ids(self.metadata())),
+            false if self.has_file => {
+                let all = with_row_ids(self.metadata());
+                Arc::new(Schema::new(
+                    all.fields()[..=self.metadata().columns.fields().len()].to_vec(),
+                ))
+            }
             false => Arc::clone(&self.metadata().columns),
         }
     }

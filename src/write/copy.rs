@@ -14,7 +14,7 @@ use crate::io::Location;
 use crate::plan::Plan;
 
 /// `plan` with our sink, if it is a `COPY`, or an insert into a stock table.
-pub(super) fn replan_copy(plan: &Plan) -> Result<Option<Plan>> {
+pub(super) fn replan_copy(plan: &Plan, intent: Intent) -> Result<Option<Plan>> {
     let (Some(stock), Some(sinks)) = (plan.downcast_ref::<DataSinkExec>(), FileSinks::of(plan))
     else {
         return Ok(None);
@@ -51,9 +51,10 @@ pub(super) fn replan_copy(plan: &Plan) -> Result<Option<Plan>> {
         location.clone(),
         schema.project(&keys)?.fields(),
         &config.file_extension,
+        intent,
     )?;
     with_sink(Arc::new(PartitionedSink {
-        intent: Intent::Copy,
+        intent,
         shape: Shape {
             location,
             stored,

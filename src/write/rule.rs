@@ -1,9 +1,12 @@
 //! The parts of planning a write that need the whole plan.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use super::copy::replan_copy;
@@ -16,7 +19,30 @@ use crate::scan::with_scans;
 /// Gives a `COPY` our sink. It also finds the scans in an overwrite's scalar subqueries, which are planned above
 /// the sink, and has them read the transaction's files.
 #[derive(Debug)]
-pub(crate) struct PlanWrites;
+pub(crate) struct PlanWrites {
+    /// What a `COPY` does to its folder's data.
+    copy: Intent,
+}
+
+impl PlanWrites {
+    pub(crate) const USUAL: Self = Self { copy: Intent::Copy };
+
+    /// A copy of `state` in which a `COPY` replaces its folder's data.
+    pub(crate) fn replacing_in(state: SessionState) -> SessionState {
+        let id = state.session_id().to_owned();
+        let mut builder = SessionStateBuilder::new_from_existing(state).with_session_id(id);
+        let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+        for rule in rules
+            .iter_mut()
+            .filter(|rule| rule.name() == Self::USUAL.name())
+        {
+            *rule = Arc::new(Self {
+                copy: Intent::Replace,
+            });
+        }
+        builder.build()
+    }
+}
 
 impl PhysicalOptimizerRule for PlanWrites {
     fn optimize(&self, plan: Plan, _config: &ConfigOptions) -> Result<Plan> {
@@ -25,7 +51,7 @@ impl PhysicalOptimizerRule for PlanWrites {
             let Some(found) = node.downcast_ref::<DataSinkExec>() else {
                 return Ok(Transformed::no(node));
             };
-            let copy = replan_copy(&node)?;
+            let copy = replan_copy(&node, self.copy)?;
             write = copy
                 .as_ref()
                 .and_then(|copy| copy.downcast_ref())
@@ -60,8 +86,8 @@ impl PhysicalOptimizerRule for PlanWrites {
 pub(super) fn read_through(sink: &PartitionedSink, plan: Plan) -> Result<Plan> {
     with_scans(plan, |scan| {
         let files = sink.transaction.files_to_read(scan.files.as_ref())?;
-        let is_overwrite = sink.intent == Intent::Overwrite;
-        let Some(files) = files.filter(|_| is_overwrite || scan.has_row_ids) else {
+        let is_overwrite = sink.intent.overwrites();
+        let Some(files) = files.filter(|_| is_overwrite || scan.finds_changed_rows) else {
             return Ok(None);
         };
         let mut scan = scan.clone();

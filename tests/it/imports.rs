@@ -9,7 +9,7 @@ use petgraph::graphmap::DiGraphMap;
 use regex::Regex;
 
 /// Each module may import only from later rows.
-const LAYERS: [&[&str]; 16] = [
+const LAYERS: [&[&str]; 17] = [
     &["session"],
     &["sql"],
     &["catalog", "cluster", "resources"],
@@ -33,6 +33,7 @@ const LAYERS: [&[&str]; 16] = [
         "plan",
         "async_method",
     ],
+    &["plain_words"],
 ];
 
 type Module = Vec<String>;

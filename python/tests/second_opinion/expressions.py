@@ -260,3 +260,118 @@ AGGREGATES = {
     "decimal": ["sum(<decimal>)"],
     "bool": ["bool_and(<bool>)", "bool_or(<bool>)"],
 }
+
+# Other engines' functions. Spark's and Athena's come with their meaning in DuckDB.
+CONSTANTS |= {
+    "small": ["0", "1", "2", "(-1)", "13"],
+    "long_unit": ["year", "quarter", "month", "week", "day"],
+    "any_unit": ["year", "quarter", "month", "week", "day", "hour", "minute", "second"],
+    "date_call": ["year", "month", "day", "quarter", "week", "dayofyear", "isodow", "yearweek"],
+    "time_call": ["hour", "minute", "second", "dayofmonth", "isoyear"],
+    "c_format": ["'%Y-%m'", "'%d/%m/%y %H:%M:%S'", "'%a %-d %b, %I %p'", "'%j %G-%V %f'"],
+    "regex": ["'[a-c]+'", "'^.'", "'\\d\\d'", "' '", "'z|é'"],
+    "groups": ["'(x)?([a-z])'", "'(\\w)(\\w+)'", "'^(.*) (.*)$'"],
+    "group": ["0", "1", "2"],
+    "separator": ["' '", "'b'", "'0'"],
+    "path": ["'$.n'", "'$.s'", "'s'", "'$.l[0]'", "'$.l[2]'", "'$.none'", "'$.n.deeper'"],
+}
+DOCUMENT = "to_json({{'n': <int>, 's': <text>, 'l': <list>}})"
+NEW_FORMS = {
+    "bool": {
+        "patterns": [
+            "regexp_matches(<text>, <regex>)",
+            "regexp_full_match(<text>, <regex>)",
+            "(<text> RLIKE <regex>)|regexp_matches({}, {})",
+        ],
+        "other functions": [
+            "prefix(<text>, <text>)",
+            "isfinite(<double>)",
+            "isnull(<U>)|(({}) IS NULL)",
+            "contains(<list>, <count>)",
+        ],
+    },
+    "int": {
+        "date functions": [
+            "<date_call>(<date>)",
+            "<date_call>(<instant>)",
+            "<time_call>(<time>)",
+            "<time_call>(<instant>)",
+            "date_diff('day', <date>, <date>)",
+            "datediff(<date>, <time>)|({} - CAST({} AS DATE))",
+            "date_sub('<any_unit>', <time>, <time>)",
+            "date_diff('month', date_trunc('month', <date>), date_trunc('month', <time>))",
+            "date_diff('second', <instant>, <instant>)",
+            "epoch_ms(<time>)",
+            "epoch_us(<instant>)",
+        ],
+        "other functions": [
+            "len(<text>)",
+            "len(<list>)",
+            "strlen(<text>)",
+            "(<int> // nullif(<int>, 0))",
+            "mod(<int>, 3)",
+            "list_unique(<list>)",
+            "list_min(<list>)",
+            "element_at(<list>, 2)|({})[2]",
+        ],
+        "patterns": [
+            "len(split(<text>, <separator>))",
+            "len(string_split(<text>, <text>))",
+            "len(regexp_extract_all(<text>, <regex>))",
+        ],
+        "json": [f"CAST(json_array_length({DOCUMENT}, '$.none') AS BIGINT)"],
+    },
+    "double": {"date functions": ["epoch(<time>)"], "other functions": ["ceiling(<double>)"]},
+    "text": {
+        "date functions": [
+            "strftime(<time>, <c_format>)",
+            "strftime(<instant>, <c_format>)",
+            "strftime(<date>, <c_format>)",
+            "date_format(<time>, 'yyyy-MM-dd HH:mm')|strftime({}, '%Y-%m-%d %H:%M')",
+            "date_format(<time>, '%e %M %H:%i')|strftime({}, '%-d %B %H:%M')",
+        ],
+        "patterns": [
+            "regexp_extract(<text>, <regex>)",
+            "regexp_extract(<text>, <groups>, <group>)",
+            "split(<text>, <separator>)[2]",
+            "regexp_split_to_array(<text>, <regex>)[1]",
+        ],
+        "json": [f"({DOCUMENT} ->> <path>)", f"json_extract_string({DOCUMENT}, <path>)"],
+        "other functions": ["ucase(<text>)", "sha1(<text>)"],
+    },
+    "date": {
+        "date functions": [
+            "date_add(<date>, <small>)",
+            "last_day(<time>)",
+            "add_months(<date>, <small>)|CAST({} + to_months({}) AS DATE)",
+            "date_add('<long_unit>', <small>, <date>)|CAST({2} + {1} * INTERVAL '1 {0}' AS DATE)",
+            "time_bucket(INTERVAL '1 week', <date>)",
+        ]
+    },
+    "time": {
+        "date functions": [
+            "date_add(<time>, <step>)",
+            "(<time> + INTERVAL (<small>) HOUR)",
+            "(<time> - to_days(<small>))",
+            "dateadd(<any_unit>, <small>, <time>)|({2} + {1} * INTERVAL '1 {0}')",
+            "strptime(strftime(<time>, '%d.%m.%Y %H'), '%d.%m.%Y %H')",
+            "try_strptime(<text>, '%Y-%m')",
+            "time_bucket(INTERVAL '15 minutes', <time>)",
+            "epoch_ms(epoch_ms(<time>))",
+        ]
+    },
+    "list": {
+        "lambdas": [
+            "list_transform(<list>, lambda e: e + <count>)",
+            "filter(<list>, e -> e <op> <count>)|list_filter({}, lambda e: e {} {})",
+            "transform(<list>, e -> e * 2)|list_transform({}, lambda e: e * 2)",
+        ]
+    },
+}
+for sort, forms in NEW_FORMS.items():
+    FORMS[sort] |= forms
+OF_ANY_TYPE["case"].append("if(<bool>, <T>, <T>)")
+AGGREGATES["int"] += [
+    "count_if(<bool>)|count(CASE WHEN {} THEN 1 END)",
+    "quantile_disc(<int>, 0.5)",
+]

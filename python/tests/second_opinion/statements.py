@@ -87,6 +87,11 @@ class Generator:
             order = listed([self.sort_key(self.column(scope)), *scope.identity])
             form = {"text": "string_agg({}, ',' ORDER BY {})", "list": "array_agg({} ORDER BY {})"}
             value = self.value("int" if sort == "list" else sort, scope, 1)
+            if len(scope.identity) == 1 and sort != "list" and self.maybe(0.4):
+                name = self.pick(["arg_max", "arg_min", "arg_max_null"])
+                return node(
+                    f"{name}({{}}, {{}})", value, *scope.identity, kind="ordered aggregates"
+                )
             form = form.get(sort, "(array_agg({} ORDER BY {}))[1]")
             return node(form, value, order, kind="ordered aggregates")
         only = (
@@ -112,6 +117,12 @@ class Generator:
                 node(" WHERE {} = {}{}", *self.pick(shared), rest),
                 "correlated subqueries",
             )
+        if shared and self.maybe(0.3):
+            test = node(f" WHERE {{}} {self.pick(['<', '>=', '<>'])} {{}}", *self.pick(shared))
+            rest = optional(" AND {} = {}", *self.pick(shared)) if self.maybe(0.6) else NOTHING
+            where, kind = node("{}{}", test, rest), "correlated by a range"
+        if scope.identity and kind != "subqueries" and self.maybe(0.4):
+            return self.lookup(sort, source, scope, where, outer)
         if sort != "bool":
             return node(
                 "(SELECT {} FROM {}{})",
@@ -135,6 +146,36 @@ class Generator:
         left = self.value(own, replace(outer, allows_subqueries=False), 1)
         parts = [left, test, self.value(own, scope, 1), source, where]
         return node("({} {} (SELECT {} FROM {}{}))", *parts, sort=sort, kind=kind)
+
+    def lookup(self, sort, source, scope, where, outer):
+        named = tuple((sql, own) for sql, own in outer.columns if "." in sql)
+        value = self.value(sort, Scope(scope.columns + named * self.maybe(0.3)), 1)
+        rest = self.first_rows(scope, 1)
+        if (keys := [sql for sql, own in named if own == "int"]) and self.maybe(0.4):
+            where, rest = node(" WHERE {} = {}", *scope.identity, self.pick(keys)), NOTHING
+        return node(
+            "(SELECT {} FROM {}{}{})", value, source, where, rest, sort=sort, kind="lookups"
+        )
+
+    def first_rows(self, scope, count):
+        order = listed([self.sort_key(self.column(scope)), *scope.identity])
+        return node(f" ORDER BY {{}} LIMIT {count}{self.pick(['', '', ' OFFSET 1'])}", order)
+
+    def lateral(self, source, scope):
+        alias, name = f"l{next(self.numbers)}", f"c{next(self.numbers)}"
+        join = self.pick(["CROSS JOIN {}", "LEFT JOIN {} ON true"])
+        inner, own = self.table(0, [name for name in self.tables if name in TABLES])
+        pairs = [(a, b) for a, x in own.columns for b, y in scope.columns if x == y != "list"]
+        if pairs and self.maybe(0.6):
+            sort, kind = self.pick(COMPARABLE), "lateral"
+            test = node(f"{{}} {self.pick(['=', '=', '<'])} {{}}", *self.pick(pairs))
+            text = f"LATERAL (SELECT {{}} AS {name} FROM {{}} WHERE {{}}{{}}) {alias}"
+            right = node(text, self.value(sort, own, 1), inner, test, self.first_rows(own, 2))
+        else:
+            sort, kind = "int", "lateral unnest"
+            right = node(f"UNNEST({{}}) {alias}({name})", self.value("list", scope, 1))
+        columns = (*scope.columns, (f"{alias}.{name}", sort))
+        return node("{} " + join, source, right, kind=kind), Scope(columns)
 
     def window(self, sort, scope):
         partition = optional("PARTITION BY {} ", self.column(scope)) if self.maybe(0.6) else NOTHING
@@ -306,7 +347,7 @@ class Generator:
                 source = node(
                     text % "LEFT ", source, right, on, kind=join.lower(), for_duckdb=text % ""
                 )
-        return source, scope
+        return self.lateral(source, scope) if self.maybe(0.07) else (source, scope)
 
     def using_join(self, depth):
         stored = [name for name in self.tables if name in TABLES]

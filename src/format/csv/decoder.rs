@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{
-    ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder, new_null_array,
+    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
+    new_null_array,
 };
+use datafusion::arrow::compute::filter;
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::listing::FileRange;
 use futures::{StreamExt, stream};
 use regex::Regex;
@@ -19,7 +21,7 @@ use super::rows::{RowOptions, Rows};
 use crate::format::interface::{Batches, Wanted};
 use crate::format::schema::{check_none_is_new, stored_key};
 use crate::format::text::{
-    Guesses, TextDecoder, TextScan, infer_type, is_carried_whole, parse_column,
+    Guesses, RejectBin, TextDecoder, TextScan, infer_type, is_carried_whole, parse_column,
 };
 use crate::format::unsampled::unsampled;
 use crate::io::PinnedFile;
@@ -34,6 +36,15 @@ pub(super) struct CsvDecoder {
     pub(super) null: Option<Regex>,
     pub(super) sampled_names: SampledNames,
     pub(super) guesses: Guesses,
+    pub(super) bin: Option<RejectBin>,
+}
+
+/// Some rows, as text.
+pub(super) struct Cells {
+    pub(super) columns: Vec<StringArray>,
+    pub(super) lines: Vec<Option<u64>>,
+    /// As they are stored, if the table sets bad ones aside.
+    records: Vec<Vec<u8>>,
 }
 
 #[async_trait]
@@ -45,7 +56,17 @@ impl TextDecoder for Arc<CsvDecoder> {
         scan: TextScan,
     ) -> Result<Batches> {
         let columns = scan.table.file_schema().fields();
-        let mut rows = self.open(file, range, scan.table.file_schema()).await?;
+        // Only a reading from the start knows a record's line.
+        if self.bin.is_some() && range.is_some_and(|range| range.start > 0) {
+            return Ok(stream::empty().boxed());
+        }
+        let mut rows = self
+            .open(
+                file,
+                range.filter(|_| self.bin.is_none()),
+                scan.table.file_schema(),
+            )
+            .await?;
         let in_order: Vec<_> = (0..columns.len()).map(Some).collect();
         let header = rows.header.as_deref().map(schema_of);
         let (options, table, mut places) = (&self.options, &scan.table, in_order.clone());
@@ -71,17 +92,16 @@ impl TextDecoder for Arc<CsvDecoder> {
         }
         let width = *rows.width.get_or_insert(columns.len());
         scan.note_plain(places == in_order && width == columns.len());
-        let places: Vec<_> = scan
-            .columns
-            .iter()
-            .map(|at| places[*at % columns.len()])
-            .collect();
+        // A record is good or bad whichever of its columns are wanted.
+        if self.bin.is_none() {
+            places = Vec::from_iter(scan.columns.iter().map(|at| places[*at % columns.len()]));
+        }
 
-        let state = (Arc::clone(self), rows, places, scan);
-        let batches = stream::try_unfold(state, |(this, mut rows, places, scan)| async {
-            let batch = this.next_batch(&mut rows, &places, &scan).await?;
+        let state = (Arc::clone(self), (rows, Arc::clone(file)), places, scan);
+        let batches = stream::try_unfold(state, |(this, (mut rows, file), places, scan)| async {
+            let batch = this.next_batch((&mut rows, &file), &places, &scan).await?;
             scan.note_plain(rows.is_plain);
-            Ok(batch.map(|batch| (batch, (this, rows, places, scan))))
+            Ok(batch.map(|batch| (batch, (this, (rows, file), places, scan))))
         });
         Ok(batches.boxed())
     }
@@ -108,19 +128,23 @@ impl CsvDecoder {
 
     async fn next_batch(
         &self,
-        rows: &mut Rows,
+        (rows, file): (&mut Rows, &PinnedFile),
         places: &[Option<usize>],
         scan: &TextScan,
     ) -> Result<Option<RecordBatch>> {
         let stored = scan.table.file_schema().fields();
         let has_texts = scan.columns.last().is_some_and(|at| *at >= stored.len());
         let is_verbatim = has_texts || scan.wanted == Wanted::Everything;
-        let (columns, lines) = self
-            .next_cells(rows, places, scan.batch_size, is_verbatim)
+        let mut cells = self
+            .next_cells((rows, file), places, scan.batch_size, is_verbatim)
             .await?;
-        if lines.is_empty() {
+        if cells.lines.is_empty() {
             return Ok(None);
         }
+        if let Some(bin) = &self.bin {
+            cells = self.without_misfits(cells, scan, (bin, file))?;
+        }
+        let Cells { columns, lines, .. } = cells;
         let array = |(texts, at): (StringArray, &usize)| -> Result<ArrayRef> {
             let field = &stored[*at % stored.len()];
             if !is_verbatim {
@@ -176,6 +200,59 @@ impl CsvDecoder {
         )?))
     }
 
+    /// The scan's columns of those `cells`, which are of all columns, whose rows fit the table. The others go to the `bin`.
+    fn without_misfits(
+        &self,
+        cells: Cells,
+        scan: &TextScan,
+        (bin, file): (&RejectBin, &PinnedFile),
+    ) -> Result<Cells> {
+        let (stored, mut fits) = (
+            scan.table.file_schema().fields(),
+            vec![true; cells.lines.len()],
+        );
+        let keeps_values = scan.wanted.keeps_values(self.options.is_inferred);
+        for (column, field) in cells.columns.iter().zip(stored) {
+            if parse_column(column.clone(), field.data_type(), keeps_values)?.is_ok() {
+                continue;
+            }
+            for (row, fits) in fits.iter_mut().enumerate().filter(|(_, fits)| **fits) {
+                if parse_column(column.slice(row, 1), field.data_type(), keeps_values)?.is_err() {
+                    let cause = self.misfit(field, column.value(row), None);
+                    // The table is to learn a wider type.
+                    if self.is_worth_learning(field.data_type(), column.value(row)) {
+                        return Err(cause);
+                    }
+                    *fits = false;
+                    bin.add(
+                        file,
+                        cells.lines[row].unwrap_or(0),
+                        &cause,
+                        &cells.records[row],
+                    )?;
+                }
+            }
+        }
+        let lines = cells
+            .lines
+            .iter()
+            .zip(&fits)
+            .filter(|(_, fits)| **fits)
+            .map(|(line, _)| *line)
+            .collect();
+        let fits = BooleanArray::from(fits);
+        let kept = |at: &usize| {
+            Ok(filter(&cells.columns[*at % stored.len()], &fits)?
+                .as_string()
+                .clone())
+        };
+        Ok(Cells {
+            columns: scan.columns.iter().map(kept).collect::<Result<_>>()?,
+            lines,
+            records: vec![],
+        })
+    }
+
     fn is_null(&self, cell: &str) -> bool {
         cell.is_empty() || self.null.iter().any(|null| null.is_match(cell))
     }
@@ -184,14 +261,26 @@ impl CsvDecoder {
     /// only a cell without any text or quotes is NULL.
     pub(super) async fn next_cells(
         &self,
-        rows: &mut Rows,
+        (rows, file): (&mut Rows, &PinnedFile),
         places: &[Option<usize>],
         most: usize,
         verbatim: bool,
-    ) -> Result<(Vec<StringArray>, Vec<Option<u64>>)> {
+    ) -> Result<Cells> {
         let mut columns: Vec<_> = places.iter().map(|_| StringBuilder::new()).collect();
-        let (mut lines, mut bytes) = (vec![], 0);
-        while lines.len() < most && bytes < MAX_BATCH_BYTES && rows.advance().await? {
+        let (mut lines, mut records, mut bytes) = (vec![], vec![], 0);
+        while lines.len() < most && bytes < MAX_BATCH_BYTES && rows.advance_unchecked().await? {
+            let mut checked = rows.check();
+            if let Some(bin) = &self.bin {
+                checked = checked.and_then(|()| {
+                    (0..rows.records.width()).try_for_each(|at| rows.cell(at).map(drop))
+                });
+                if let Err(cause) = checked {
+                    bin.add(file, rows.records.line(), &cause, rows.records.stored())?;
+                    continue;
+                }
+                records.push(rows.records.stored().to_vec());
+            }
+            checked?;
             let empty_texts = if verbatim && rows.records.has_quotes() {
                 rows.records.empty_texts()
             } else {
@@ -210,7 +299,11 @@ impl CsvDecoder {
             }
             lines.push(rows.line());
         }
-        Ok((columns.iter_mut().map(|c| c.finish()).collect(), lines))
+        Ok(Cells {
+            columns: columns.iter_mut().map(|c| c.finish()).collect(),
+            lines,
+            records,
+        })
     }
 
     /// The values, and whether any reader would make the same of their `cells`.
@@ -239,17 +332,25 @@ impl CsvDecoder {
             }
             Err(row) => row,
         };
-        let line = lines[row].map_or(String::new(), |n| format!(" on line {n}"));
-        let cell = cells.value(row);
-        let misfit = format!("Column '{name}' has '{cell}'{line}, which does not fit {data_type}");
-        // A wider type is worth learning. Text is not, since it would sort the numbers wrongly.
+        Err(self.misfit(field, cells.value(row), lines[row]))
+    }
+
+    /// A wider type is worth learning. Text is not, since it would sort the numbers wrongly.
+    fn is_worth_learning(&self, data_type: &DataType, cell: &str) -> bool {
         let is_of_its_kind = match data_type.is_temporal() {
             true => string_to_timestamp_nanos(cell).is_ok(),
             false => data_type.is_numeric() && cell.trim().parse::<f64>().is_ok(),
         };
-        match self.options.is_inferred && is_of_its_kind {
-            true => Err(unsampled(misfit)),
-            false => exec_err!(
+        self.options.is_inferred && is_of_its_kind
+    }
+
+    fn misfit(&self, field: &Field, cell: &str, line: Option<u64>) -> DataFusionError {
+        let (name, data_type) = (field.name(), field.data_type());
+        let line = line.map_or(String::new(), |n| format!(" on line {n}"));
+        let misfit = format!("Column '{name}' has '{cell}'{line}, which does not fit {data_type}");
+        match self.is_worth_learning(data_type, cell) {
+            true => unsampled(misfit),
+            false => exec_datafusion_err!(
                 "{misfit}. Declare another type, or save numbers like 1234.5 and dates like 2024-01-31"
             ),
         }

@@ -15,7 +15,7 @@ use datafusion::execution::TaskContext;
 use regex::Regex;
 
 use super::copy::copy;
-use super::decoder::CsvDecoder;
+use super::decoder::{Cells, CsvDecoder};
 use super::header::{NO_COMMON_NAME, SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
 use super::top::SEPARATORS;
@@ -82,6 +82,7 @@ impl Format for Csv {
             },
             sampled_names: SampledNames::default(),
             guesses: Guesses::default(),
+            bin: samples.reject_bin(),
         };
         let schema = match &samples.declared {
             Some(declared) => {
@@ -131,6 +132,8 @@ impl Format for Csv {
             "compression"
         } else if csv.newlines_in_values.unwrap_or(by_default) {
             "newlines_in_values"
+        } else if self.decoder.as_ref().is_some_and(|csv| csv.bin.is_some()) {
+            "store_rejects"
         } else if csv.null_regex.is_some() {
             "null_regex"
         } else {
@@ -202,6 +205,9 @@ impl Format for Csv {
     }
 
     fn obstacle_to_writing(&self) -> Option<String> {
+        if self.decoder.as_ref().is_some_and(|csv| csv.bin.is_some()) {
+            return Some("cannot change a table that sets records aside".to_owned());
+        }
         if self.options.terminator.is_some_and(|end| end != b'\n') {
             return Some("cannot write files with its option 'format.terminator'".to_owned());
         }
@@ -289,7 +295,9 @@ async fn infer_file(file: Arc<PinnedFile>, mut most: usize, csv: &CsvDecoder) ->
     let mut merged = Guesses::default();
     loop {
         let wanted = most.min(DEFAULT_SCHEMA_INFER_MAX_RECORD);
-        let (columns, lines) = csv.next_cells(&mut rows, &places, wanted, false).await?;
+        let Cells { columns, lines, .. } = csv
+            .next_cells((&mut rows, &file), &places, wanted, false)
+            .await?;
         let mut fields = vec![];
         for (at, (name, cells)) in names.iter().zip(&columns).enumerate() {
             merged.observe(name, cells.iter().flatten().filter(|_| !rows.is_exact));

@@ -137,6 +137,10 @@ impl Records {
         self.stored.clear();
     }
 
+    pub(super) fn stored(&self) -> &[u8] {
+        &self.stored
+    }
+
     pub(super) fn has_quotes(&self) -> bool {
         self.stored.contains(&self.quote)
     }

@@ -207,6 +207,11 @@ impl Rows {
 
     /// Moves to the next data row, if there is one.
     pub(super) async fn advance(&mut self) -> Result<bool> {
+        Ok(self.advance_unchecked().await? && self.check().map(|()| true)?)
+    }
+
+    /// The same, but the row is yet to be [checked](Self::check).
+    pub(super) async fn advance_unchecked(&mut self) -> Result<bool> {
         if !self.next_record().await? {
             if self.is_totals_row && self.ends_file {
                 return exec_err!(
@@ -217,7 +222,6 @@ impl Rows {
             return Ok(false);
         }
         self.count += 1;
-        self.check_width()?;
         self.is_totals_row = !self.is_exact && self.count > 1 && self.looks_like_totals();
         Ok(true)
     }
@@ -246,7 +250,8 @@ impl Rows {
             .map_or("A line".to_owned(), |line| format!("Line {line}"))
     }
 
-    fn check_width(&mut self) -> Result<()> {
+    /// Fails if the current row has other cells than the header names.
+    pub(super) fn check(&mut self) -> Result<()> {
         let found = self.records.width();
         let width = *self.width.get_or_insert(found);
         let is_blank = |at| self.records.cell(at).trim_ascii().is_empty();

@@ -66,6 +66,13 @@ impl Check {
         record
     }
 
+    /// For all the `columns`, as if they were declared.
+    pub(super) fn of_columns(columns: &[FieldRef]) -> Self {
+        let mut record = Self::default();
+        record.add_members(columns, false);
+        record
+    }
+
     /// Finds members by Hive's rules.
     pub(super) fn follow_hive(&mut self, keys: &Arc<HiveKeys>) {
         self.hive_keys = Some(Arc::clone(keys));

@@ -12,14 +12,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::check::Check;
 use super::hive_keys::HiveKeys;
 use super::pieces::Pieces;
+use super::sieve::Sieve;
 use crate::format::interface::Batches;
-use crate::format::text::{Author, Guesses, TextDecoder, TextScan};
+use crate::format::text::{Author, Guesses, RejectBin, TextDecoder, TextScan};
 use crate::io::PinnedFile;
 
 pub(super) struct JsonDecoder {
     pub(super) is_inferred: bool,
     pub(super) guesses: Arc<Guesses>,
     pub(super) hive_keys: Option<Arc<HiveKeys>>,
+    pub(super) bin: Option<RejectBin>,
 }
 
 #[async_trait]
@@ -32,7 +34,23 @@ impl TextDecoder for JsonDecoder {
     ) -> Result<Batches> {
         let ignores_malformed =
             (self.hive_keys.as_ref()).is_some_and(|keys| keys.ignores_malformed);
-        let pieces = Pieces::open(file, range, ignores_malformed).await?;
+        let pieces = match self.bin.clone() {
+            None => Pieces::open(file, range, ignores_malformed).await?,
+            // Only a reading from the start knows a record's line.
+            Some(_) if range.is_some_and(|range| range.start > 0) => {
+                return Ok(stream::empty().boxed());
+            }
+            Some(bin) => {
+                let columns = scan.table.file_schema();
+                let columns = Some((Check::of_columns(columns.fields()), Arc::clone(columns)));
+                Pieces::sifted(Sieve {
+                    bin,
+                    file: Arc::clone(file),
+                    columns,
+                })
+                .await?
+            }
+        };
         let guesses = match Author::of(file.object()) >= Author::Engine {
             true => &Arc::default(),
             false => &self.guesses,

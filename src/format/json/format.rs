@@ -18,10 +18,11 @@ use super::copy::copy;
 use super::decoder::JsonDecoder;
 use super::hive_keys::HiveKeys;
 use super::pieces::Pieces;
+use super::sieve::Sieve;
 use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
 use crate::format::schema::respelled_member;
-use crate::format::text::{Author, Guesses, TextReader};
+use crate::format::text::{Author, Guesses, RejectBin, TextReader};
 use crate::io::PinnedFile;
 use datafusion::datasource::table_schema::TableSchema;
 
@@ -40,6 +41,7 @@ pub(in crate::format) const JSON: FormatKind = FormatKind {
             is_inferred: false,
             guesses: Arc::default(),
             hive_keys: None,
+            bin: None,
         }))
     },
 };
@@ -51,6 +53,7 @@ struct Json {
     is_inferred: bool,
     guesses: Arc<Guesses>,
     hive_keys: Option<Arc<HiveKeys>>,
+    bin: Option<RejectBin>,
 }
 
 /// The JSON of a Hive table, whose columns are declared.
@@ -62,6 +65,7 @@ pub(in crate::format) fn hive_json(keys: Arc<HiveKeys>) -> Box<dyn Format> {
         is_inferred: false,
         guesses: Arc::default(),
         hive_keys: Some(keys),
+        bin: None,
     })
 }
 
@@ -73,6 +77,7 @@ impl Format for Json {
 
     async fn resolve_columns(&mut self, samples: &Samples<'_>) -> Result<Schema> {
         self.is_inferred = samples.declared.is_none();
+        self.bin = samples.reject_bin();
         let is_exact = samples.text.is_exact || !self.is_inferred;
         let (declared, mut merged) = (samples.declared.as_deref(), Guesses::default());
         let take = |found: Guesses| {
@@ -86,7 +91,7 @@ impl Format for Json {
         };
         let read = |file: Arc<PinnedFile>| {
             let most = samples.records_to_read(&file, self.options.schema_infer_max_rec);
-            infer_file(file, most, is_exact)
+            infer_file(file, most, is_exact, self.bin.clone())
         };
         samples.for_each(read, take).await?;
         let columns = declared.cloned().unwrap_or_else(|| merged.finish());
@@ -105,6 +110,7 @@ impl Format for Json {
             is_inferred: self.is_inferred,
             guesses: Arc::clone(&self.guesses),
             hive_keys: self.hive_keys.clone(),
+            bin: self.bin.clone(),
         };
         TextReader::boxed(decoder, config, wanted, context)
     }
@@ -116,6 +122,7 @@ impl Format for Json {
     fn option_that_workers_lose(&self, _config: &ConfigOptions) -> Option<&'static str> {
         match self.options.compression.is_compressed() {
             true => Some("compression"),
+            false if self.bin.is_some() => Some("store_rejects"),
             false => (!self.options.newline_delimited).then_some("newline_delimited"),
         }
     }
@@ -130,13 +137,32 @@ impl Format for Json {
     }
 
     fn obstacle_to_writing(&self) -> Option<String> {
+        if self.bin.is_some() {
+            return Some("cannot change a table that sets records aside".to_owned());
+        }
         (!self.options.newline_delimited)
             .then(|| "cannot write files with its option 'format.newline_delimited'".to_owned())
     }
 }
 
-async fn infer_file(file: Arc<PinnedFile>, mut most: usize, is_exact: bool) -> Result<Guesses> {
-    let (mut pieces, mut merged) = (Pieces::open(&file, None, false).await?, Guesses::default());
+async fn infer_file(
+    file: Arc<PinnedFile>,
+    mut most: usize,
+    is_exact: bool,
+    bin: Option<RejectBin>,
+) -> Result<Guesses> {
+    let mut pieces = match bin {
+        Some(bin) => {
+            Pieces::sifted(Sieve {
+                bin,
+                file: Arc::clone(&file),
+                columns: None,
+            })
+            .await?
+        }
+        None => Pieces::open(&file, None, false).await?,
+    };
+    let mut merged = Guesses::default();
     while most > 0
         && let Some(piece) = pieces.next(&Check::default()).await?
     {

@@ -10,6 +10,7 @@ mod finite;
 mod format;
 mod hive_keys;
 mod pieces;
+mod sieve;
 
 pub(super) use finite::check_finite;
 pub(super) use format::JSON;

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 
 use super::check::Check;
+use super::sieve::Sieve;
 use crate::format::text::{Chunks, TextFile};
 use crate::io::PinnedFile;
 
@@ -61,6 +62,19 @@ impl Pieces {
             is_plain: can_be_split && !ignores_malformed,
             is_array,
             compression,
+        })
+    }
+
+    /// The lines that pass the `sieve`.
+    pub(super) async fn sifted(sieve: Sieve) -> Result<Self> {
+        let text = TextFile::open(&sieve.file).await?;
+        Ok(Self {
+            compression: text.compression,
+            chunks: Some(sieve.apply(text.into_chunks())),
+            buffer: BytesMut::new(),
+            lines: Some(0),
+            is_plain: false,
+            is_array: false,
         })
     }
 

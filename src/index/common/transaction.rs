@@ -29,12 +29,19 @@ pub(crate) enum Intent {
     Merge,
     /// It fails if a folder has any, and replaces a single file.
     Copy,
+    /// It is a `COPY` that removes them all.
+    Replace,
 }
 
 impl Intent {
     /// Whether the write's input names the rows that go, by their ids.
     pub(crate) fn changes_rows(self) -> bool {
         matches!(self, Self::Delete | Self::Update | Self::Merge)
+    }
+
+    /// Whether it removes files that it has not read.
+    pub(crate) fn overwrites(self) -> bool {
+        matches!(self, Self::Overwrite | Self::Replace)
     }
 
     /// The words for the statement in "Cannot … /lake/sales".
@@ -45,7 +52,7 @@ impl Intent {
             Self::Delete => "delete from",
             Self::Update => "update",
             Self::Merge => "merge into",
-            Self::Copy => "copy to",
+            Self::Copy | Self::Replace => "copy to",
         }
     }
 }

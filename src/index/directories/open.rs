@@ -42,16 +42,27 @@ impl Found {
         options: PartitionedListingOptions,
     ) -> Result<Self> {
         let store = location.store(session.runtime_env())?;
-        let is_file = async || {
-            !location.url().is_collection()
-                && (store.head(location.root()).await).is_ok_and(|file| file.size > 0)
+        let is_file = async |is_sampled: bool| {
+            let found = OptionFuture::from(
+                (!location.url().is_collection()).then(|| store.head(location.root())),
+            )
+            .await;
+            match found.and_then(Result::ok).map(|file| file.size) {
+                // On an object store, such a file may only mark a folder.
+                Some(0) if options.schema.is_none() && (location.is_local() || is_sampled) => {
+                    plan_err!(
+                        "{location} is empty: it has no bytes, so its columns cannot be inferred"
+                    )
+                }
+                size => Ok(size > Some(0)),
+            }
         };
         // On an object store only a request can tell, so try first what the name suggests.
         let is_asked_first = location.is_local() || location.name().contains('.');
-        if !(is_asked_first && is_file().await) {
+        if !(is_asked_first && is_file(false).await?) {
             let folder = Self::sample(session, location.clone(), options.clone()).await?;
             let is_empty = matches!(&folder, Self::Directories(table) if table.sample.is_empty());
-            if is_asked_first || !is_empty || !is_file().await {
+            if !is_empty || (is_asked_first && options.schema.is_some()) || !is_file(true).await? {
                 return Ok(folder);
             }
         }

@@ -103,6 +103,12 @@ impl PartitionedListingOptions {
         self
     }
 
+    /// Leaves out each CSV or JSON record that cannot be read, and lists it in the table function `rejects()`.
+    pub fn with_store_rejects(mut self, store_rejects: bool) -> Self {
+        self.text.stores_rejects = store_rejects;
+        self
+    }
+
     /// Describes directories that are not named `key=value`, or lets keys name them without a
     /// listing.
     ///

@@ -65,6 +65,7 @@ pub(crate) fn begin_copy(
     location: Location,
     keys: &[FieldRef],
     extension: &str,
+    intent: Intent,
 ) -> Result<Arc<dyn Transaction>> {
     let column = |key: &FieldRef| PartitionColumn::declared(key.name(), key.data_type(), None);
     let grammar = KeyValue {
@@ -79,7 +80,7 @@ pub(crate) fn begin_copy(
     let extension = format!(".{}", extension.trim_start_matches('.'));
     Ok(Arc::new(DirectoryTransaction::new(
         Arc::new(layout),
-        Intent::Copy,
+        intent,
         extension,
         Default::default(),
     )))
@@ -145,7 +146,7 @@ impl DirectoryTransaction {
             layout.choice.ignore_table_format = false;
             sample(&layout, lister, true).await?;
         }
-        if matches!(self.intent, Intent::Overwrite | Intent::Copy) && location.file().is_none() {
+        if (self.intent.overwrites() || self.intent == Intent::Copy) && location.file().is_none() {
             let files = self.listing.files(context).await?;
             for file in files.below(location.root()) {
                 if layout.is_data(file)? && self.intent == Intent::Copy {
@@ -155,9 +156,30 @@ impl DirectoryTransaction {
                         location.describe(&file.location)
                     );
                 }
+                if self.intent == Intent::Replace
+                    && layout.is_data(file)?
+                    && !self.could_have_written(&file.location)
+                {
+                    return exec_err!(
+                        "OVERWRITE replaces only {} files, in the folder itself or in key=value directories, and not {}",
+                        self.extension,
+                        location.describe(&file.location)
+                    );
+                }
             }
         }
         Ok(())
+    }
+
+    /// Whether a `COPY` of this format, with any keys, could have made the `file`.
+    fn could_have_written(&self, file: &Path) -> bool {
+        let folders = file.parent().unwrap_or_default();
+        let mut folders = folders
+            .prefix_match(self.layout.location.root())
+            .into_iter()
+            .flatten();
+        file.as_ref().ends_with(&self.extension)
+            && folders.all(|folder| folder.as_ref().contains('='))
     }
 
     /// Has the commit remove the files that `is_chosen` picks among all those `seen` in some partitions.
@@ -169,7 +191,7 @@ impl DirectoryTransaction {
         let spared = seen.iter().map(|file| file.location.clone()).collect();
         let mut replaced = match &self.table {
             Some(table) => of_its_format(table, seen, &self.prepared()?.context).await?,
-            None => vec![],
+            None => seen,
         };
         replaced.retain(|file| is_chosen(&file.location));
         let paths = replaced.iter().map(|file| file.location.clone()).collect();
@@ -181,14 +203,17 @@ impl DirectoryTransaction {
     /// Has an overwrite remove the files of each partition that it has written to or cleared.
     async fn replace_partitions(&self) -> Result<()> {
         let (layout, written) = (&self.layout, std::mem::take(&mut *self.written.lock()));
-        if self.intent != Intent::Overwrite || written.is_empty() {
+        let takes_all = self.intent == Intent::Replace && layout.location.file().is_none();
+        if !takes_all && (self.intent != Intent::Overwrite || written.is_empty()) {
             return Ok(());
         }
         let (files, mut old) = (self.listing.files(&self.prepared()?.context).await?, vec![]);
         for file in files.below(layout.location.root()) {
             if layout.is_data(file)?
-                && let Some(values) = layout.values_of(&Position::default(), &file.location)?
-                && written.contains(&values)
+                && (takes_all
+                    || layout
+                        .values_of(&Position::default(), &file.location)?
+                        .is_some_and(|values| written.contains(&values)))
             {
                 old.push(file.clone());
             }
@@ -260,7 +285,7 @@ impl Transaction for DirectoryTransaction {
         }
         Ok(match self.intent {
             Intent::Insert | Intent::Copy => None,
-            Intent::Overwrite => {
+            Intent::Overwrite | Intent::Replace => {
                 Some(files.listed_from(ListingSource::Overwrite(Arc::clone(&self.listing))))
             }
             _ => Some(files.listed_from(ListingSource::Recorded(Arc::clone(&self.listed)))),
@@ -297,7 +322,7 @@ impl Transaction for DirectoryTransaction {
     async fn start(&self) -> Result<()> {
         // One file is put in place in one step, and needs no commit.
         if self.layout.location.file().is_none() {
-            let replaces = self.intent == Intent::Overwrite || self.intent.changes_rows();
+            let replaces = self.intent.overwrites() || self.intent.changes_rows();
             let commit =
                 Commit::begin(self.prepared()?.journal.clone(), self.id.clone(), replaces).await?;
             *self.commit.lock() = Some(commit);

@@ -73,6 +73,11 @@ impl Variables {
         .data()
     }
 
+    /// The value of the variable `name`, if that is a text.
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
+        Some(self.0.get(name)?.value.try_as_str()??.to_owned())
+    }
+
     fn get(&self, names: &[String]) -> Option<&ScalarAndMetadata> {
         self.0.get(&names.join("."))
     }

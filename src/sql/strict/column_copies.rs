@@ -11,7 +11,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF, Volatility};
 
-use super::function::with_volatility;
+use crate::sql::function::with_volatility;
 
 /// How many mentions a column may stand for, for each one in its own expression.
 const MAX_GROWTH: usize = 32;

@@ -22,7 +22,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, cast, lit, try_ca
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, Value, VisitorMut};
 
-use super::function::function;
+use crate::sql::function::function;
 use crate::sql::syntax::visit_mut;
 
 /// The functions that yield one of their arguments.

@@ -12,7 +12,7 @@ use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF};
 
-use super::function::of_each_value;
+use crate::sql::function::of_each_value;
 
 pub(super) static CHECKED_DIGITS: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| of_each_value("checked_digits", check_digits));

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 
 use super::comparison::sort_keys;
-use super::function::{function, of_each_value};
+use crate::sql::function::{function, of_each_value};
 
 pub(super) static UNSIGNED_NAN: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| of_each_value("unsigned_nan", unsigned_nan));

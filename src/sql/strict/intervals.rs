@@ -31,7 +31,7 @@ use datafusion::logical_expr::{
 };
 
 use super::comparison::{compared, sort_keys};
-use super::function::function;
+use crate::sql::function::function;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const LENGTH_TYPE: DataType = DataType::Decimal128(38, 0);

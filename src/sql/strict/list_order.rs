@@ -13,7 +13,7 @@ use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, lit};
 
-use super::function::function;
+use crate::sql::function::function;
 
 /// Less than zero, zero or more, as the first argument is less than the second, equal or greater.
 pub(super) static COMPARE_NESTED: LazyLock<Arc<ScalarUDF>> =

@@ -15,7 +15,6 @@ mod decimal_overflow;
 mod decimal_percentile;
 mod floats;
 mod frames;
-mod function;
 mod install;
 mod integer_overflow;
 mod intervals;

@@ -6,10 +6,13 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use bigdecimal::BigDecimal;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Union, cast, lit};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast, lit,
+};
 use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 
 use super::comparison::{alternatives, compared};
@@ -49,7 +52,7 @@ fn share_a_type(values: Vec<Typed>) -> bool {
             .all(|(value, own)| !own.is_floating() || as_decimal(value).is_some());
         for (value, own) in values {
             match as_decimal(value) {
-                Some(exact) if are_constants => *value = exact,
+                Some(exact) if are_constants && own.is_floating() => *value = exact,
                 _ if own.is_decimal() && !are_constants => {
                     *value = cast(take(value), DataType::Float64)
                 }
@@ -60,11 +63,28 @@ fn share_a_type(values: Vec<Typed>) -> bool {
     is_mixed
 }
 
-fn as_decimal(constant: &Expr) -> Option<Expr> {
-    let ScalarValue::Float64(Some(number)) = constant.as_literal()? else {
-        return None;
+/// The value of a constant such as `0.06 + 0.01`, which as a double would fall short of 0.07.
+fn exact_value(constant: &Expr) -> Option<BigDecimal> {
+    let value = match constant {
+        Expr::Literal(ScalarValue::Float64(Some(number)), _) => number.to_string().parse().ok()?,
+        Expr::Literal(ScalarValue::Int64(Some(number)), _) => BigDecimal::from(*number),
+        Expr::Negative(inner) => -exact_value(inner)?,
+        Expr::BinaryExpr(both) => {
+            let (left, right) = (exact_value(&both.left)?, exact_value(&both.right)?);
+            match both.op {
+                Operator::Plus => left + right,
+                Operator::Minus => left - right,
+                Operator::Multiply => left * right,
+                _ => return None,
+            }
+        }
+        _ => return None,
     };
-    let text = number.to_string();
+    shape_of(&value).map(|_| value)
+}
+
+fn as_decimal(constant: &Expr) -> Option<Expr> {
+    let text = exact_value(constant)?.normalized().to_plain_string();
     // A longer one could leave the other side no room for its own digits.
     let (digits, scale) = shape_of(&text.parse().ok()?).filter(|(digits, _)| *digits <= 38)?;
     ScalarValue::from(text)

@@ -11,7 +11,7 @@ use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::functions::unicode::substr;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 
-use super::function::function;
+use crate::sql::function::function;
 
 pub(super) static FROM_EITHER_END: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
     function(

@@ -22,7 +22,7 @@ use datafusion::logical_expr::{
 };
 
 use super::comparison::{alternatives, compared};
-use super::function::function;
+use crate::sql::function::function;
 
 pub(super) const UTC: &str = "UTC";
 

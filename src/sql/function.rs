@@ -1,4 +1,4 @@
-//! A function that a correction puts into a plan. A cluster's workers find it by its name.
+//! A function that a correction or a rewrite puts into a plan. A cluster's workers find it by its name.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -34,8 +34,44 @@ pub(super) fn of_each_value(
         returns: |own, _| own.clone(),
         compute,
         keeps_nulls: true,
+        adds_nulls: false,
     };
     Arc::new(function.into())
+}
+
+/// A function that can give NULL for arguments that are not.
+#[cfg(feature = "everyday")]
+pub(super) fn nullable(
+    name: &'static str,
+    returns: fn(&DataType, &DataType) -> DataType,
+    compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+) -> Arc<ScalarUDF> {
+    let signature = Signature::variadic_any(Volatility::Immutable);
+    Arc::new(
+        Function {
+            name,
+            signature,
+            returns,
+            compute,
+            keeps_nulls: false,
+            adds_nulls: true,
+        }
+        .into(),
+    )
+}
+
+/// An argument as the type that the function computes with.
+#[cfg(feature = "everyday")]
+pub(super) fn cast_to(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    let options = &datafusion::common::format::DEFAULT_CAST_OPTIONS;
+    Ok(datafusion::arrow::compute::cast_with_options(
+        values, data_type, options,
+    )?)
+}
+
+#[cfg(feature = "everyday")]
+pub(super) fn texts(values: &ArrayRef) -> Result<datafusion::arrow::array::StringViewArray> {
+    Ok(cast_to(values, &DataType::Utf8View)?.to_data().into())
 }
 
 pub(super) fn with_volatility(
@@ -52,6 +88,7 @@ pub(super) fn with_volatility(
             returns,
             compute,
             keeps_nulls: false,
+            adds_nulls: false,
         }
         .into(),
     )
@@ -64,6 +101,7 @@ struct Function {
     returns: fn(&DataType, &DataType) -> DataType,
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
     keeps_nulls: bool,
+    adds_nulls: bool,
 }
 
 impl PartialEq for Function {
@@ -105,7 +143,8 @@ impl ScalarUDFImpl for Function {
                 .iter()
                 .map(|field| field.data_type().clone()),
         );
-        let is_nullable = args.arg_fields.iter().any(|field| field.is_nullable());
+        let is_nullable =
+            self.adds_nulls || args.arg_fields.iter().any(|field| field.is_nullable());
         Ok(Arc::new(Field::new(
             self.name,
             self.return_type(&types)?,

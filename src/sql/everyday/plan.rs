@@ -1,0 +1,39 @@
+//! Plans a statement with other engines' functions and tables, and once more if a name is not found.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+
+use super::functions::write_out_functions;
+use super::names::Spellings;
+use super::relations::{Relations, each_select_as_subquery};
+use crate::plan::Provider;
+use crate::sql::rewrite::Variables;
+
+/// A statement that DataFusion can `plan` as it stands keeps that meaning.
+pub(in crate::sql) async fn plan_everyday<F: Future<Output = Result<LogicalPlan>>>(
+    mut statement: Statement,
+    state: &SessionState,
+    (tables, variables): (&[Provider], Option<&Variables>),
+    plan: impl Fn(Statement, SessionState) -> F,
+) -> Result<LogicalPlan> {
+    write_out_functions(&mut statement, state, variables)?;
+    let with_relations = |spellings| {
+        let mut state = state.clone();
+        state
+            .register_relation_planner(Arc::new(Relations::new(spellings)))
+            .map(|()| state)
+    };
+    if let Ok(plan) = plan(statement.clone(), with_relations(None)?).await {
+        return Ok(plan);
+    }
+    let spellings = Spellings::of(&statement, tables);
+    each_select_as_subquery(&mut statement);
+    let mut state = with_relations(Some(spellings))?;
+    // More errors then know their place.
+    state.config_mut().options_mut().sql_parser.collect_spans = true;
+    plan(statement, state).await
+}
