@@ -8,11 +8,12 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, ident};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use crate::async_method::async_method;
+use crate::format::find_field;
 use crate::plan::Plan;
 use crate::table::PartitionedListingTable;
 
@@ -34,7 +35,17 @@ impl SeveralLocations {
             let scan =
                 LogicalPlanBuilder::scan("location", provider_as_source(Arc::new(table)), None)?;
             union = Some(match union {
-                Some(others) => others.union_by_name(scan.build()?)?,
+                Some(others) => {
+                    // As among the files of one location, a name's case does not matter.
+                    let (known, own) = (others.schema().as_arrow(), scan.schema().as_arrow());
+                    let columns = own.fields().iter().map(|field| {
+                        let name = find_field(known, field.name(), own)
+                            .map_or(field.name(), |(_, known)| known.name());
+                        ident(field.name()).alias(name)
+                    });
+                    let columns = Vec::from_iter(columns);
+                    others.union_by_name(scan.project(columns)?.build()?)?
+                }
                 None => scan,
             });
         }

@@ -22,7 +22,7 @@ use object_store::ObjectMeta;
 
 use super::annotations::Annotations;
 use super::copy::{FileCopy, Removed};
-use super::text::{RejectBin, Rejects};
+use super::rejects::{RejectBin, Rejects};
 use crate::io::{FileStore, Location, PinnedFile};
 use crate::keys::Bounds;
 use crate::settings::DppOptions;

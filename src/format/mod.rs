@@ -13,6 +13,7 @@ mod key_filter;
 mod other;
 mod parquet;
 mod registry;
+mod rejects;
 mod retyped;
 mod schema;
 mod sinks;
@@ -36,9 +37,10 @@ pub(crate) use parquet::{StoredMember, StoredNames, parquet_format};
 pub(crate) use registry::{
     by_file_names, ending_of, for_stock_format, is_named_for, stem_of_data_file,
 };
-pub(crate) use schema::parts_of;
+pub(crate) use rejects::Rejects;
+pub(crate) use schema::{find_field, parts_of};
 #[cfg(feature = "delta")]
 pub(crate) use schema::{map_children, roomy};
 pub(crate) use sinks::FileSinks;
-pub(crate) use text::{Rejects, counts_rows, stored_text, unopened_reader};
+pub(crate) use text::{counts_rows, stored_text, unopened_reader};
 pub(crate) use unsampled::is_unsampled;

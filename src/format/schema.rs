@@ -14,7 +14,7 @@ use crate::names::same_name;
 
 /// The field of `schema` for the column `name` of `owner`: the one of that name, or else one
 /// that differs in case and that no other column of `owner` claims.
-pub(super) fn find_field<'a>(
+pub(crate) fn find_field<'a>(
     schema: &'a Schema,
     name: &str,
     owner: &Schema,

@@ -40,7 +40,6 @@ pub(super) fn of_each_value(
 }
 
 /// A function that can give NULL for arguments that are not.
-#[cfg(feature = "everyday")]
 pub(super) fn nullable(
     name: &'static str,
     returns: fn(&DataType, &DataType) -> DataType,

@@ -37,13 +37,21 @@ impl BoundStatement {
         } = self;
         let tables = Vec::from_iter(tables.into_iter().map(|open| open.table));
         let as_written = statement.clone();
+        let is_write = !matches!(innermost(&mut statement), Some(ast::Statement::Query(_)));
         let explain = |error: DataFusionError| match missing_table(&error).map(str::to_owned) {
             Some(name) => ErrorKind::TableNotFound.at(name, error),
             None => with_advice(error, &as_written, state, &tables),
         };
         let plan = |statement, state| plan_one(statement, state, variables.as_ref()).boxed();
         let to_plan = |statement| match is_everyday(state) {
-            true => plan_everyday(statement, state, (&tables, variables.as_deref()), plan).boxed(),
+            true => plan_everyday(
+                statement,
+                state,
+                (&tables, variables.as_deref()),
+                is_write,
+                plan,
+            )
+            .boxed(),
             false => plan(statement, state.clone()),
         };
         if is_everyday(state) {

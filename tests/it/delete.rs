@@ -143,15 +143,16 @@ async fn what_is_refused_or_explained_deletes_nothing() {
 }
 
 #[tokio::test]
-async fn other_tables_are_not_emptied_by_a_condition_that_they_cannot_be_told() {
+async fn a_table_in_memory_loses_only_the_rows_of_its_condition() {
     let lake = lake().await;
     lake.rows("CREATE TABLE m AS SELECT * FROM t").await;
     for change in ["DELETE FROM m", "UPDATE m SET who = 0"] {
-        assert_eq!(lake.rows(&format!("{change} WHERE false")).await, ["0"]);
-        let error = lake
-            .error(&format!("{change} WHERE who IN (SELECT k FROM gone)"))
-            .await;
-        assert_mentions(&error, &["subquery"]);
+        for condition in ["false", "who IN (SELECT k + 100 FROM gone)"] {
+            assert_eq!(
+                lake.rows(&format!("{change} WHERE {condition}")).await,
+                ["0"]
+            );
+        }
     }
     assert_mentions(
         &lake.error("DELETE FROM m LIMIT 1").await,

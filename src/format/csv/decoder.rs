@@ -19,9 +19,10 @@ use regex::Regex;
 use super::header::{SampledNames, schema_of};
 use super::rows::{RowOptions, Rows};
 use crate::format::interface::{Batches, Wanted};
+use crate::format::rejects::RejectBin;
 use crate::format::schema::{check_none_is_new, stored_key};
 use crate::format::text::{
-    Guesses, RejectBin, TextDecoder, TextScan, infer_type, is_carried_whole, parse_column,
+    Guesses, TextDecoder, TextScan, infer_type, is_carried_whole, parse_column,
 };
 use crate::format::unsampled::unsampled;
 use crate::io::PinnedFile;

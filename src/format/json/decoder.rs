@@ -14,7 +14,8 @@ use super::hive_keys::HiveKeys;
 use super::pieces::Pieces;
 use super::sieve::Sieve;
 use crate::format::interface::Batches;
-use crate::format::text::{Author, Guesses, RejectBin, TextDecoder, TextScan};
+use crate::format::rejects::RejectBin;
+use crate::format::text::{Author, Guesses, TextDecoder, TextScan};
 use crate::io::PinnedFile;
 
 pub(super) struct JsonDecoder {

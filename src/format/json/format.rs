@@ -21,8 +21,9 @@ use super::pieces::Pieces;
 use super::sieve::Sieve;
 use crate::format::copy::{FileCopy, Removed};
 use crate::format::interface::{FileReader, Format, FormatKind, Samples, Wanted};
+use crate::format::rejects::RejectBin;
 use crate::format::schema::respelled_member;
-use crate::format::text::{Author, Guesses, RejectBin, TextReader};
+use crate::format::text::{Author, Guesses, TextReader};
 use crate::io::PinnedFile;
 use datafusion::datasource::table_schema::TableSchema;
 

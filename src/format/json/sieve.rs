@@ -11,7 +11,8 @@ use futures::{StreamExt, stream};
 use serde::de::IgnoredAny;
 
 use super::check::Check;
-use crate::format::text::{Chunks, RejectBin};
+use crate::format::rejects::RejectBin;
+use crate::format::text::Chunks;
 use crate::io::PinnedFile;
 
 /// What makes a record good.

@@ -4,7 +4,6 @@ mod codec;
 mod file;
 mod guesses;
 mod reader;
-mod rejects;
 mod values;
 
 pub(super) use codec::Chunks;
@@ -12,8 +11,6 @@ pub(super) use file::{Author, TextFile};
 pub(super) use guesses::{Guesses, looks_typed};
 pub(super) use reader::{TextDecoder, TextReader, TextScan};
 pub(crate) use reader::{counts_rows, stored_text, unopened_reader};
-pub(super) use rejects::RejectBin;
-pub(crate) use rejects::Rejects;
 pub(super) use values::{
     infer_type, is_carried_whole, is_kept_whole, is_plain_decimal, parse_column, respelled_date,
     rounded, tidy,

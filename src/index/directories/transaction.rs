@@ -152,7 +152,7 @@ impl DirectoryTransaction {
                 if layout.is_data(file)? && self.intent == Intent::Copy {
                     return exec_err!(
                         "The folder has data already, such as {}. Add rows with INSERT INTO, or \
-                         replace them with INSERT OVERWRITE",
+                         replace them with INSERT OVERWRITE, or with the option OVERWRITE of COPY",
                         location.describe(&file.location)
                     );
                 }

@@ -64,6 +64,19 @@ pub(super) fn translate_options(copy: &mut CopyToStatement) -> Result<()> {
             Value::SingleQuotedString(text.replace("\\t", "\t")),
         ));
     }
+    if copy.stored_as.is_none() && copy.target.ends_with(".tsv") {
+        copy.stored_as = Some("CSV".to_owned());
+        if copy
+            .options
+            .iter()
+            .all(|(key, _)| key != "format.delimiter")
+        {
+            copy.options.push((
+                "format.delimiter".to_owned(),
+                Value::SingleQuotedString("\t".to_owned()),
+            ));
+        }
+    }
     let is_parquet = match &copy.stored_as {
         Some(format) => format == "PARQUET",
         None => copy.target.ends_with(".parquet"),

@@ -218,6 +218,9 @@ pub(super) fn respell_table(table: &mut TableFactor) -> Result<()> {
     {
         *name = Ident::with_quote('\'', &path.value).into();
     }
+    if let Some(list) = lateral_series(table) {
+        *table = list;
+    }
     let (sample, name) = match table {
         TableFactor::UNNEST {
             alias,
@@ -264,6 +267,53 @@ pub(super) fn respell_table(table: &mut TableFactor) -> Result<()> {
         *table = subquery(sampled(replace(table, table_named(vec![])), &sample)?, name);
     }
     Ok(())
+}
+
+/// `generate_series(1, t.n)` as a table, whose function would take only constants.
+fn lateral_series(table: &TableFactor) -> Option<TableFactor> {
+    let (TableFactor::Table {
+        name,
+        args: Some(TableFunctionArgs { args, .. }),
+        alias: own,
+        with_ordinality,
+        sample: None,
+        ..
+    }
+    | TableFactor::Function {
+        name,
+        args,
+        alias: own,
+        with_ordinality,
+        ..
+    }) = table
+    else {
+        return None;
+    };
+    let name = name.to_string().to_lowercase();
+    let reads_a_column = visit_expressions(args, |part| match part {
+        // A parameter is a name that begins with `@`.
+        Expr::Identifier(name) if name.value.starts_with('@') => Continue(()),
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => Break(()),
+        _ => Continue(()),
+    });
+    (matches!(&*name, "generate_series" | "range") && reads_a_column.is_break()).then_some(())?;
+    let values = args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value.clone()),
+        _ => None,
+    });
+    let mut known_as = own.clone().unwrap_or(alias(Ident::new(&name)));
+    if known_as.columns.is_empty() {
+        known_as
+            .columns
+            .push(TableAliasColumnDef::from_name("value"));
+    }
+    Some(TableFactor::UNNEST {
+        alias: Some(known_as),
+        array_exprs: vec![call(&name, values.collect::<Option<_>>()?)],
+        with_offset: false,
+        with_offset_alias: None,
+        with_ordinality: *with_ordinality,
+    })
 }
 
 /// Each row is drawn by itself, whatever the method.

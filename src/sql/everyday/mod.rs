@@ -8,6 +8,7 @@
 //! 4. `relations` plans `PIVOT` and `SUMMARIZE`. If a name is not found, `names` looks for it in a second attempt.
 //! 5. `subqueries` makes joins of the correlated subqueries that DataFusion cannot run.
 
+mod alike_names;
 mod copy_options;
 mod from_clause;
 mod functions;
@@ -18,6 +19,7 @@ mod pivots;
 mod plan;
 mod readers;
 mod relations;
+mod repeated_names;
 mod session;
 mod spellings;
 #[cfg(feature = "everyday")]

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{self as logical, ExprSchemable, Volatility};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::*;
 
+use super::repeated_names::name_apart;
 use crate::names::same_name;
 use crate::plan::Provider;
 use crate::sql::syntax::{
@@ -24,11 +25,18 @@ type Context<'a> = &'a mut dyn RelationPlannerContext;
 
 /// The names that a statement's columns and their members can have, by their lower case.
 #[derive(Debug, Default)]
-pub(super) struct Spellings(HashMap<String, BTreeSet<String>>);
+pub(super) struct Spellings {
+    known: HashMap<String, BTreeSet<String>>,
+    /// A write gives no name the benefit of the doubt.
+    is_write: bool,
+}
 
 impl Spellings {
-    pub(super) fn of(statement: &Statement, tables: &[Provider]) -> Self {
-        let mut all = Self::default();
+    pub(super) fn of(statement: &Statement, tables: &[Provider], is_write: bool) -> Self {
+        let mut all = Self {
+            is_write,
+            ..Self::default()
+        };
         for table in tables {
             table
                 .schema()
@@ -41,7 +49,7 @@ impl Spellings {
     }
 
     fn add(&mut self, name: &str) {
-        self.0
+        self.known
             .entry(name.to_lowercase())
             .or_default()
             .insert(name.to_owned());
@@ -121,6 +129,9 @@ impl<'a> Scope<'a> {
                 SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.clone()),
                 _ => None,
             };
+            if let Some(name) = &written {
+                self.check_scope(name, context)?;
+            }
             self.resolve(item, context)?;
             match item {
                 SelectItem::ExprWithAlias { expr, alias } => self
@@ -140,6 +151,7 @@ impl<'a> Scope<'a> {
                 _ => {}
             }
         }
+        name_apart(&mut select.projection, &self.columns, context);
         self.resolve(&mut select.selection, context)?;
         self.has_aliases = true;
         self.resolve(&mut select.distinct, context)?;
@@ -223,6 +235,32 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Fails if `name` is an outer column as it stands, and one of this query's in another case. It would then mean the
+    /// former, so that `id IN (SELECT Id FROM gone)` holds for every row.
+    fn check_scope(&self, name: &Ident, context: Context) -> Result<()> {
+        let mut own = name.clone();
+        respell(&mut own, &self.columns);
+        match own != *name && self.find(std::slice::from_ref(name), context) == Some(Found::Outside)
+        {
+            true => plan_err!(
+                "{name}{} can be the subquery's {own}, or a column of the query around it. Write {own} in quotes, or the outer table before the name",
+                name.span.start
+            ),
+            false => Ok(()),
+        }
+    }
+
+    /// In `ORDER BY sum(qty)`, DataFusion would take `qty` for an alias of that name.
+    fn past_alias(&self, name: &Ident, context: Context) -> Option<Expr> {
+        let name = context.normalize_ident(name.clone());
+        self.aliases.iter().find(|(alias, _)| *alias == name)?;
+        let column = self
+            .columns
+            .qualified_field_with_unqualified_name(&name)
+            .ok()?;
+        Some(expr_of(quoted(&Column::from(column))))
+    }
+
     /// Gives the last of the `parts` the one spelling by which they are found. Tells whether they are.
     fn respell_end(&self, parts: &mut [Ident], context: Context) -> Result<bool> {
         let (at, written) = (parts.len() - 1, parts[parts.len() - 1].clone());
@@ -231,7 +269,7 @@ impl<'a> Scope<'a> {
         }
         let known = self
             .spellings
-            .0
+            .known
             .get(&written.value.to_lowercase())
             .filter(|_| written.quote_style.is_none());
         let mut found = vec![];
@@ -282,7 +320,16 @@ impl<'a> Scope<'a> {
         context: Context,
     ) -> Result<Option<Expr>> {
         if self.find(parts, context).is_some() {
-            return Ok(None);
+            let [name] = parts else {
+                return Ok(None);
+            };
+            if self.spellings.is_write || self.columns.has_column_with_unqualified_name(&name.value)
+            {
+                self.check_scope(name, context)?;
+            }
+            return Ok(self
+                .past_alias(name, context)
+                .filter(|_| in_total && self.has_aliases));
         }
         let alias = match parts {
             [name] => {
@@ -413,6 +460,16 @@ impl VisitorMut for Resolver<'_, '_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         self.totals += usize::from(is_total(expr, self.context.context_provider()));
+        // No one means to compare an outer column with itself.
+        if let (Expr::BinaryOp { left, right, .. }, 0) = (&*expr, self.depth)
+            && let (Expr::Identifier(name), Expr::CompoundIdentifier(parts))
+            | (Expr::CompoundIdentifier(parts), Expr::Identifier(name)) = (&**left, &**right)
+            && parts
+                .last()
+                .is_some_and(|last| same_name(&last.value, &name.value))
+        {
+            flow(self.scope.check_scope(name, self.context))?;
+        }
         if let Expr::Lambda(lambda) = expr {
             self.parameters.extend(
                 lambda

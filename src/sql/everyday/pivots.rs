@@ -21,8 +21,10 @@ use crate::sql::syntax::{
     binary, call, filled, name_of_call, query_of, quoted, select_from, subquery, text,
 };
 
+type IsFor = fn(&DataType) -> bool;
+
 /// What `SUMMARIZE` tells of a column `c`, and the types that each figure is for.
-const FIGURES: [(&str, &str, fn(&DataType) -> bool); 10] = [
+const FIGURES: [(&str, &str, IsFor); 10] = [
     ("min", "CAST(min(c) AS VARCHAR)", |_| true),
     ("max", "CAST(max(c) AS VARCHAR)", |_| true),
     (

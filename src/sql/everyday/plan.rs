@@ -7,6 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 
+use super::alike_names::{check_unions_by_name, may_read_the_wrong_scope};
 use super::functions::write_out_functions;
 use super::names::Spellings;
 use super::relations::{Relations, each_select_as_subquery};
@@ -18,6 +19,7 @@ pub(in crate::sql) async fn plan_everyday<F: Future<Output = Result<LogicalPlan>
     mut statement: Statement,
     state: &SessionState,
     (tables, variables): (&[Provider], Option<&Variables>),
+    is_write: bool,
     plan: impl Fn(Statement, SessionState) -> F,
 ) -> Result<LogicalPlan> {
     write_out_functions(&mut statement, state, variables)?;
@@ -27,13 +29,16 @@ pub(in crate::sql) async fn plan_everyday<F: Future<Output = Result<LogicalPlan>
             .register_relation_planner(Arc::new(Relations::new(spellings)))
             .map(|()| state)
     };
-    if let Ok(plan) = plan(statement.clone(), with_relations(None)?).await {
-        return Ok(plan);
+    if let Ok(plan) = plan(statement.clone(), with_relations(None)?).await
+        && !may_read_the_wrong_scope(&plan)?
+    {
+        return check_unions_by_name(&plan).map(|()| plan);
     }
-    let spellings = Spellings::of(&statement, tables);
+    let spellings = Spellings::of(&statement, tables, is_write);
     each_select_as_subquery(&mut statement);
     let mut state = with_relations(Some(spellings))?;
     // More errors then know their place.
     state.config_mut().options_mut().sql_parser.collect_spans = true;
-    plan(statement, state).await
+    let plan = plan(statement, state).await?;
+    check_unions_by_name(&plan).map(|()| plan)
 }

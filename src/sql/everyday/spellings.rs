@@ -2,10 +2,12 @@
 
 use std::mem::{replace, take};
 use std::ops::ControlFlow::{self, Continue};
+use std::sync::LazyLock;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, *};
+use regex::{Captures, Regex};
 
 use super::copy_options::translate_options;
 use super::from_clause::{respell_joins, respell_table};
@@ -60,7 +62,7 @@ impl VisitorMut for Spellings {
             } = query.limit_clause.get_or_insert(none)
         {
             let rows = query.fetch.take().and_then(|fetch| fetch.quantity);
-            *limit = rows.or(Some(Expr::value(Value::Number("1".to_owned(), false))));
+            *limit = rows.or(Some(number("1")));
         }
         Continue(())
     }
@@ -84,6 +86,10 @@ impl VisitorMut for Spellings {
         }
         Continue(())
     }
+}
+
+fn number(digits: &str) -> Expr {
+    Expr::value(Value::Number(digits.to_owned(), false))
 }
 
 fn taken(expr: &mut Expr) -> Expr {
@@ -131,6 +137,20 @@ fn respelled(expr: &mut Expr) -> Option<Expr> {
         Expr::Array(list) if !list.elem.iter().all(is_literal) => {
             Some(call("make_array", take(&mut list.elem)))
         }
+        Expr::CompoundFieldAccess { access_chain, .. } => {
+            for step in access_chain {
+                if let AccessExpr::Subscript(Subscript::Slice {
+                    lower_bound,
+                    upper_bound,
+                    ..
+                }) = step
+                {
+                    lower_bound.get_or_insert(number("1"));
+                    upper_bound.get_or_insert(number("2147483647"));
+                }
+            }
+            None
+        }
         Expr::Function(call) => respelled_call(call),
         _ => None,
     }
@@ -155,10 +175,34 @@ fn respelled_call(function: &mut Function) -> Option<Expr> {
         respell_frame(window);
     }
     let name = name_of_call(function);
+    // DataFusion's `any_value` ignores an order.
+    if name == "any_value"
+        && matches!(&function.args, FunctionArguments::List(list) if !list.clauses.is_empty())
+    {
+        function.name = Ident::new("arbitrary").into();
+    }
     let arguments = arguments_mut(function)?;
     arguments.iter_mut().for_each(restore_lambda);
     match (name.as_str(), &mut arguments[..]) {
         ("try", [FunctionArg::Unnamed(FunctionArgExpr::Expr(risky))]) => without_error(risky),
+        ("sum" | "avg", [FunctionArg::Unnamed(FunctionArgExpr::Expr(test))]) if is_test(test) => {
+            *test = call("int", vec![taken(test)]);
+            None
+        }
+        (
+            "regexp_replace",
+            [
+                _,
+                _,
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(new))),
+                ..,
+            ],
+        ) => {
+            if let Value::SingleQuotedString(new) = &mut new.value {
+                *new = with_plain_dollars(new);
+            }
+            None
+        }
         ("struct_pack", members) => {
             let member = |argument: &FunctionArg| match argument.clone() {
                 FunctionArg::Named {
@@ -173,6 +217,34 @@ fn respelled_call(function: &mut Function) -> Option<Expr> {
         }
         _ => None,
     }
+}
+
+fn is_test(expr: &Expr) -> bool {
+    use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
+    match expr {
+        Expr::Nested(inner) => is_test(inner),
+        Expr::BinaryOp { op, .. } => matches!(op, And | Eq | Gt | GtEq | Lt | LtEq | NotEq | Or),
+        other => matches!(
+            other,
+            Expr::IsNull(_)
+                | Expr::IsNotNull(_)
+                | Expr::InList { .. }
+                | Expr::Between { .. }
+                | Expr::Like { .. }
+        ),
+    }
+}
+
+/// DataFusion would garble the `replacement` `$\1`, which is a dollar and a group, and drop `$1x`, a group and an `x`.
+fn with_plain_dollars(replacement: &str) -> String {
+    static DOLLAR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$(\$|\\|\d+)").expect("the pattern is valid"));
+    let respell = |found: &Captures| match &found[1] {
+        "$" => "$$".to_owned(),
+        "\\" => "$$\\".to_owned(),
+        group => format!("${{{group}}}"),
+    };
+    DOLLAR.replace_all(replacement, respell).into_owned()
 }
 
 fn restore_lambda(argument: &mut FunctionArg) {

@@ -11,6 +11,7 @@ use super::constants::TO_DECIMAL;
 use super::date_plus_time::KeepTimeOfDay;
 use super::decimal_overflow::CHECKED_DIGITS;
 use super::decimal_percentile::PercentileOfFloats;
+use super::far_times::TRY_TIME;
 use super::floats::{FLOAT_KEY, NULL_IF_SAME_FLOAT, UNSIGNED_NAN};
 use super::frames::OVER_FRAMES;
 use super::integer_overflow::FUNCTIONS;
@@ -39,6 +40,7 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         .sql_parser
         .enable_subquery_sort_elimination = false;
     let functions = [
+        &TRY_TIME,
         &CHECKED_DIGITS,
         &TO_DECIMAL,
         &LENGTH,

@@ -13,6 +13,7 @@ mod ctes;
 mod date_plus_time;
 mod decimal_overflow;
 mod decimal_percentile;
+mod far_times;
 mod floats;
 mod frames;
 mod install;

@@ -15,6 +15,7 @@ use super::constants::cast_by_digits;
 use super::correlated_names::{name_keys_apart, name_result_apart};
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
+use super::far_times::with_range_checked;
 use super::floats::{compare_floats, sort_floats};
 use super::frames::over_moving_frame;
 use super::integer_overflow::with_overflow_checked;
@@ -87,6 +88,7 @@ impl AnalyzerRule for CorrectTypedPlan {
                     .transform_data(|part| with_overflow_checked(part, &schema))?
                     .transform_data(|part| cast_by_digits(part, &schema))?
                     .transform_data(|part| read_in_zone(part, &schema, zone))?
+                    .transform_data(|part| with_range_checked(part, &schema))?
                     .transform_data(|part| compare_lengths(part, &schema))?
                     .transform_data(|part| Ok(compare_floats(part, &schema)))?
                     .transform_data(|part| Ok(compare_nested(part, &schema)))

@@ -24,6 +24,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::using_names::{Visible, resolve_keys, resolve_select};
+use crate::names::same_name;
 use crate::sql::copies::flatten_coalesce;
 use crate::sql::syntax::{binary, call, each_branch, query_of, select_all, subquery, table_named};
 
@@ -188,13 +189,15 @@ impl Writer<'_> {
             for name in self.key_names(constraint, &left, &right)? {
                 let (of_left, of_right) =
                     (key(&left, &name, "left")?, key(&right, &name, "right")?);
+                let names = [of_left.name.clone(), of_right.name.clone()];
+                let (of_left, of_right) = (of_left.sql.clone(), of_right.sql.clone());
                 equalities.push(binary(
                     of_left.clone(),
                     BinaryOperator::Eq,
                     of_right.clone(),
                 ));
                 keys.push(Visible::key(
-                    name,
+                    names,
                     match output {
                         Output::LeftKey | Output::LeftOnly => of_left,
                         Output::RightKey | Output::RightOnly => of_right,
@@ -220,7 +223,7 @@ impl Writer<'_> {
                 Output::RightOnly => right,
                 _ => {
                     left.append(&mut right);
-                    left.retain(|column| keys.iter().all(|key| key.name != column.name));
+                    left.retain(|column| keys.iter().all(|key| !key.is_called(&column.name)));
                     [keys, left].concat()
                 }
             };
@@ -245,10 +248,23 @@ impl Writer<'_> {
                 })
                 .collect(),
             JoinConstraint::Natural => {
-                let names = left.iter().map(|column| column.name.clone());
-                Ok(names
-                    .filter(|name| right.iter().any(|column| column.name == *name))
-                    .collect())
+                let mut names = vec![];
+                for own in left {
+                    match right.iter().find(|other| same_name(&own.name, &other.name)) {
+                        _ if right.iter().any(|other| own.name == other.name) => {
+                            names.push(own.name.clone())
+                        }
+                        Some(other) => {
+                            return plan_err!(
+                                "A NATURAL JOIN has \"{}\" on one side and \"{}\" on the other. Name its keys with USING",
+                                own.name,
+                                other.name
+                            );
+                        }
+                        None => {}
+                    }
+                }
+                Ok(names)
             }
             JoinConstraint::On(_) | JoinConstraint::None => Ok(vec![]),
         }
@@ -331,9 +347,18 @@ impl Writer<'_> {
     }
 }
 
-fn key(columns: &[Visible], name: &str, side: &str) -> Result<Expr> {
-    match Vec::from_iter(columns.iter().filter(|column| column.name == name))[..] {
-        [only] => Ok(only.sql.clone()),
+/// Another case counts only if no column has the very `name`.
+fn key<'a>(columns: &'a [Visible], name: &str, side: &str) -> Result<&'a Visible> {
+    let mut alike = Vec::from_iter(
+        columns
+            .iter()
+            .filter(|column| same_name(&column.name, name)),
+    );
+    if alike.iter().any(|column| column.name == name) {
+        alike.retain(|column| column.name == name);
+    }
+    match alike[..] {
+        [only] => Ok(only),
         [] => plan_err!("The {side} side of a join has no column '{name}', which USING names"),
         _ => plan_err!("The {side} side of a join has several columns '{name}'. Join with ON"),
     }

@@ -19,7 +19,8 @@ pub(super) struct Visible {
     pub(super) name: String,
     /// An expression for it that is never ambiguous.
     pub(super) sql: Expr,
-    is_key: bool,
+    /// For a key, its name in the right table, where it can have another case.
+    key_on_right: Option<String>,
 }
 
 impl Visible {
@@ -34,16 +35,20 @@ impl Visible {
         Self {
             name: column.name,
             sql,
-            is_key: false,
+            key_on_right: None,
         }
     }
 
-    pub(super) fn key(name: String, sql: Expr) -> Self {
+    pub(super) fn key([name, on_right]: [String; 2], sql: Expr) -> Self {
         Self {
             name,
             sql,
-            is_key: true,
+            key_on_right: Some(on_right),
         }
+    }
+
+    pub(super) fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.key_on_right.as_deref() == Some(name)
     }
 }
 
@@ -258,10 +263,11 @@ impl VisitorMut for Resolver<'_> {
                 if self.depth == 0 && !self.labels.contains(&&raw const *expr) =>
             {
                 let name = self.context.normalize_ident(name.clone());
-                match Vec::from_iter(self.columns.iter().filter(|column| column.name == name))[..] {
+                match Vec::from_iter(self.columns.iter().filter(|column| column.is_called(&name)))[..]
+                {
                     _ if self.bound.contains(&name) => {}
-                    [only] if only.is_key => *expr = only.sql.clone(),
-                    ref several if several.iter().any(|column| column.is_key) => {
+                    [only] if only.key_on_right.is_some() => *expr = only.sql.clone(),
+                    ref several if several.iter().any(|column| column.key_on_right.is_some()) => {
                         return Break(name);
                     }
                     _ => {}

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_err, plan_err};
 use datafusion::functions::datetime::expr_fn::date_bin;
+use datafusion::functions::string::expr_fn::replace;
 use datafusion::functions_nested::expr_fn as lists;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawScalarExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, cast, lit, when};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion_spark::function::string::format_string;
 
 use super::dates::{SCALED_INTERVAL, UNITS_BETWEEN, length_of};
 use crate::sql::function::function;
@@ -24,6 +26,7 @@ pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
         "epoch_ms",
         "epoch_us",
         "len",
+        "printed",
         "sequence",
         "time_bucket",
         "whole_quotient",
@@ -75,8 +78,12 @@ impl ExprPlanner for ByType {
         let planned = match name {
             "character_length" | "concat" | "concat_ws" | "contains" | "map_extract"
             | "reverse" => for_lists(name, &call.args, schema),
+            "coalesce" | "nvl" => {
+                among_times(&call.args, schema).map(|values| call.func.call(values))
+            }
+            "format_string" => Some(call.func.call(printable(&call.args, schema)?)),
             "add_span" | "add_units" | "count_units" | "epoch_ms" | "epoch_us" | "len"
-            | "sequence" | "time_bucket" | "whole_quotient" => {
+            | "printed" | "sequence" | "time_bucket" | "whole_quotient" => {
                 Some(by_type(name, &call.args, schema)?)
             }
             _ => None,
@@ -101,6 +108,45 @@ fn for_lists(name: &str, arguments: &[Expr], schema: &DFSchema) -> Option<Expr> 
         ("reverse", [_]) => lists::array_reverse(list),
         _ => return None,
     })
+}
+
+/// The `values` of `coalesce(day, '2000-01-01')`, each text as a date or a time.
+fn among_times(values: &[Expr], schema: &DFSchema) -> Option<Vec<Expr>> {
+    let is_text = |value: &Expr| {
+        value
+            .as_literal()
+            .is_some_and(|value| value.try_as_str().is_some())
+    };
+    let time = values
+        .iter()
+        .filter_map(|value| value.get_type(schema).ok())
+        .find(DataType::is_temporal)?;
+    let converted = |value: &Expr| {
+        if is_text(value) {
+            cast(value.clone(), time.clone())
+        } else {
+            value.clone()
+        }
+    };
+    values
+        .iter()
+        .any(is_text)
+        .then(|| values.iter().map(converted).collect())
+}
+
+/// The `arguments` of `format_string`, which would print a date as its number unless the template has `%t`.
+fn printable(arguments: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
+    let template = arguments
+        .first()
+        .and_then(|template| template.as_literal()?.try_as_str()?);
+    let is_kept = template.is_some_and(|template| template.to_lowercase().contains("%t"));
+    let as_text = |value: &Expr| {
+        Ok(match value.get_type(schema)?.is_temporal() && !is_kept {
+            true => replace(cast(value.clone(), DataType::Utf8), lit("T"), lit(" ")),
+            false => value.clone(),
+        })
+    };
+    arguments.iter().map(as_text).collect()
 }
 
 fn by_type(name: &str, arguments: &[Expr], schema: &DFSchema) -> Result<Expr> {
@@ -171,6 +217,15 @@ fn by_type(name: &str, arguments: &[Expr], schema: &DFSchema) -> Result<Expr> {
         ("len", [DataType::Map(..)]) => cast(lists::cardinality(a), Int64),
         ("len", [own]) if !own.is_nested() => {
             datafusion::functions::unicode::expr_fn::character_length(a)
+        }
+        ("printed", [_, ..]) if types.iter().any(DataType::is_null) => lit(ScalarValue::Utf8(None)),
+        ("printed", [_, ..]) => {
+            let known = arguments.iter().map(|value| value.clone().is_not_null());
+            when(
+                known.fold(lit(true), Expr::and),
+                format_string().call(printable(arguments, schema)?),
+            )
+            .end()?
         }
         ("sequence", [_, _, _]) => lists::gen_series(a, b, arguments[2].clone()),
         ("sequence", [own, _]) => {

@@ -65,7 +65,10 @@ pub(super) fn bind(
                 one(from_java(format)?)
             }
             ("no_percent", Some(format)) if !format.contains('%') => Some(vec![]),
-            ("template", Some(format)) => one(from_braces(format)?),
+            ("template", Some(format)) if format.contains('{') && !format.contains('%') => {
+                one(from_braces(format)?)
+            }
+            ("percent_template", Some(format)) if !format.contains("{}") => one(format.to_owned()),
             ("path", Some(path)) => Some(steps(path)?),
             ("path", None) if value.to_string().parse::<u32>().is_ok() => Some(vec![value.clone()]),
             ("items_path", Some(path)) => path.strip_suffix("[*]").map(steps).transpose()?,
@@ -75,7 +78,7 @@ pub(super) fn bind(
             }
             (
                 "unit" | "c_format" | "mysql_format" | "mysql_time" | "java_format" | "no_percent"
-                | "template",
+                | "template" | "percent_template",
                 _,
             )
             | ("path" | "items_path" | "plain_pattern" | "plain_separator", _) => None,

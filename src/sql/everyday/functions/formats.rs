@@ -126,7 +126,7 @@ pub(super) fn from_braces(format: &str) -> Result<String> {
                     .chars()
                     .all(|sign| sign.is_ascii_digit() || sign == '.')
         };
-        match part.split_once('}').filter(|_| !format.contains('%')) {
+        match part.split_once('}') {
             Some(("", rest)) => translated += &format!("%s{rest}"),
             Some((code, rest))
                 if let Some(code) = code.strip_prefix(':').filter(|code| is_simple(code)) =>

@@ -146,10 +146,18 @@ impl Writer<'_> {
             call,
             &match rows[0].meaning {
                 Err(words) if forms.is_empty() => words.replace('`', ""),
-                _ => format!(
-                    "Write {}. A unit, format or path must be a constant",
-                    forms.join(", or ")
-                ),
+                _ => {
+                    let forms = forms.join(", or ");
+                    let needs_constant = ["unit", "format", "path", "template"]
+                        .iter()
+                        .any(|name| forms.contains(name));
+                    let hint = if needs_constant {
+                        ". A unit, format or path must be a constant"
+                    } else {
+                        ""
+                    };
+                    format!("Write {forms}{hint}")
+                }
             },
         ))
     }

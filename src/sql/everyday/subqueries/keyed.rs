@@ -61,6 +61,7 @@ impl Keyed<'_> {
         let input = match plan {
             LogicalPlan::Join(join) => return self.join(plan, join),
             LogicalPlan::Limit(limit) => return self.limit(limit),
+            LogicalPlan::Subquery(lateral) => return self.rows(&lateral.subquery),
             LogicalPlan::Union(union) => {
                 let mut inputs = union
                     .inputs

@@ -400,7 +400,11 @@ fn first_to_join(node: &LogicalPlan) -> Result<Option<Expr>> {
 
 /// Whether DataFusion can move the conditions of `query` into a join.
 fn can_pull_up(query: &Subquery, is_exists: bool) -> Result<bool> {
+    let keys = outer_columns(&query.subquery)?;
     let is_read_further_in = query.subquery.exists(|node| {
+        if let LogicalPlan::Subquery(lateral) = node {
+            return Ok(!outer_columns(&lateral.subquery)?.is_disjoint(&keys));
+        }
         let (mut is_read, here) = (false, merge_schema(&node.inputs()));
         node.apply_subqueries(|inner| {
             is_read |= outer_columns(inner)?
