@@ -2,7 +2,7 @@
 
 #[path = "../../examples/own_index.rs"]
 #[expect(dead_code)]
-mod example;
+pub(crate) mod example;
 
 use std::sync::Arc;
 

@@ -26,6 +26,7 @@ mod insert;
 mod joins;
 mod lakes;
 mod layouts;
+mod manual;
 mod model;
 mod operators;
 mod overwrite;
