@@ -33,5 +33,5 @@ def test_the_page_for_those_who_come_from_elsewhere(monkeypatch):
     for sql, promised in examples:
         found = lake.sql(sql).to_arrow()
         assert not promised or [str(value).lower() for value in found[0].to_pylist()] == [
-            promised
+            promised.lower()
         ], sql

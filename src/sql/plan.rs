@@ -55,7 +55,7 @@ impl BoundStatement {
             false => plan(statement, state.clone()),
         };
         if is_everyday(state) {
-            respell_write(&mut statement, &tables, to_plan).await?;
+            respell_write(&mut statement, to_plan).await?;
         }
         let to_plan = |statement| to_plan(statement).map_err(explain);
         if let Some(insert) = insert_by_name(&mut statement)

@@ -186,6 +186,7 @@ async fn a_row_that_would_not_read_back_is_never_written() {
     for (cell, option) in [
         ("#a", "'format.comment' '#'"),
         (r"a\\b", r"'format.escape' '\'"),
+        (r"a\b", "'format.double_quote' 'false'"),
         ("", "'format.null_value' 'NULL'"),
         ("a", "'format.date_format' '%d/%m/%Y'"),
     ] {

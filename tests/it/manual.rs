@@ -83,19 +83,25 @@ async fn a_conflict() -> Result<()> {
 }
 
 #[cfg(feature = "delta")]
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn time_travel() -> Result<()> {
     use datafusion::execution::object_store::ObjectStoreUrl;
-    use object_store::local::LocalFileSystem;
+
+    use crate::support::s3::S3Server;
 
     let (ctx, folder) = (
         SessionContext::new().with_dynamic_partition_pruning(),
         tempfile::tempdir()?,
     );
     let archive = include_bytes!("../../data/fixtures/delta.tar.gz");
-    tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(folder.path())?;
-    std::fs::rename(folder.path().join("t"), folder.path().join("sales"))?;
-    let store = LocalFileSystem::new_with_prefix(folder.path())?;
+    tar::Archive::new(flate2::read::GzDecoder::new(&archive[..]))
+        .unpack(folder.path().join("lake"))?;
+    std::fs::rename(
+        folder.path().join("lake/t"),
+        folder.path().join("lake/sales"),
+    )?;
+    let server = S3Server::start(folder.path()).await;
+    let store = server.client("lake");
     ctx.register_object_store(
         ObjectStoreUrl::parse("s3://lake")?.as_ref(),
         Arc::new(store),

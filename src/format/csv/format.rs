@@ -169,10 +169,11 @@ impl Format for Csv {
         }
     }
 
-    /// The writer neither quotes a cell that would begin a comment, nor escapes the escape character.
+    /// The writer does not quote a cell that would begin a comment, and may escape otherwise than the reader undoes.
     fn check_writable(&self, rows: &RecordBatch) -> Result<()> {
         let csv = &self.options;
         let escape = csv.escape.filter(|escape| *escape != csv.quote);
+        let lacks_escape = csv.double_quote == Some(false) && escape.is_none();
         let null = self.decoder.as_ref().and_then(|csv| csv.null.as_ref());
         for (at, column) in rows.columns().iter().enumerate() {
             let comment = csv.comment.filter(|_| at == 0);
@@ -193,6 +194,12 @@ impl Format for Csv {
                     }
                     [first, ..] if Some(*first) == comment => "comment",
                     bytes if escape.is_some_and(|escape| bytes.contains(&escape)) => "escape",
+                    bytes
+                        if lacks_escape
+                            && (bytes.contains(&csv.quote) || bytes.contains(&b'\\')) =>
+                    {
+                        "double_quote"
+                    }
                     _ if null.is_some_and(|null| null.is_match(cell)) => "null_regex",
                     _ => continue,
                 };

@@ -25,6 +25,9 @@ static MARKS: LazyLock<Regex> =
 pub(in crate::format) struct CsvWriter {
     stock: CsvSerializer,
     marks_blank_rows: bool,
+    null: String,
+    /// Arrow's writer puts it before a quote, but not before itself.
+    escape: Option<char>,
 }
 
 impl CsvWriter {
@@ -36,6 +39,8 @@ impl CsvWriter {
                 .with_header(builder.header()),
             // Under an engine's name, every record is a row.
             marks_blank_rows: builder.null().is_empty() && Author::of_path(path) < Author::Engine,
+            null: builder.null().to_owned(),
+            escape: (!builder.double_quote()).then(|| builder.escape().into()),
         }
     }
 }
@@ -60,15 +65,17 @@ impl BatchSerializer for CsvWriter {
                 .iter_mut()
                 .zip(cells)
                 .for_each(|(is_blank, cell)| *is_blank &= cell.is_none());
-            if cells
-                .iter()
-                .flatten()
-                .any(|cell| cell.trim_ascii().is_empty())
-            {
+            if let Some(escape) = self.escape {
+                let doubled = String::from_iter([escape; 2]);
+                let cells = cells
+                    .iter()
+                    .map(|cell| Some(cell?.replace(escape, &doubled)));
+                (*column, is_marked) = (Arc::new(StringArray::from_iter(cells)), true);
+            }
+            let looks_null = |cell: &str| cell.trim_ascii().is_empty() || cell == self.null;
+            if cells.iter().flatten().any(looks_null) {
                 (*column, is_marked) = (
-                    marked(column, |_, cell| {
-                        cell.is_some_and(|cell| cell.trim_ascii().is_empty())
-                    })?,
+                    marked(column, |_, cell| cell.is_some_and(looks_null))?,
                     true,
                 );
             }

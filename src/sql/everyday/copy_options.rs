@@ -13,7 +13,7 @@ const OVERWRITE: &str = "dpp.overwrite";
 pub(super) fn translate_options(copy: &mut CopyToStatement) -> Result<()> {
     let (mut codec, mut level) = (None, None);
     for (key, value) in take(&mut copy.options) {
-        let (Some(option), Some(text)) =
+        let (Some(option), Some(mut text)) =
             (key.strip_prefix(COPY_OPTION), value.clone().into_string())
         else {
             copy.options.push((key, value));
@@ -40,10 +40,21 @@ pub(super) fn translate_options(copy: &mut CopyToStatement) -> Result<()> {
             "header" => "format.has_header",
             "delimiter" | "delim" | "sep" => "format.delimiter",
             "quote" => "format.quote",
-            "escape" => "format.escape",
+            "escape" if text == "\"" => continue,
+            "escape" => {
+                copy.options.push((
+                    "format.double_quote".to_owned(),
+                    Value::SingleQuotedString("false".to_owned()),
+                ));
+                "format.escape"
+            }
             "null" | "nullstr" => "format.null_value",
             "dateformat" => "format.date_format",
-            "timestampformat" => "format.timestamp_format",
+            "timestampformat" => {
+                // DuckDB's `%f` has six digits.
+                text = text.replace("%f", "%6f");
+                "format.timestamp_format"
+            }
             "row_group_size" => "format.max_row_group_size",
             "write_partition_columns" => "execution.keep_partition_by_columns",
             "append" | "overwrite_or_ignore" => {

@@ -21,6 +21,7 @@ mod readers;
 mod relations;
 mod repeated_names;
 mod session;
+mod shadows;
 mod spellings;
 #[cfg(feature = "everyday")]
 mod subqueries;

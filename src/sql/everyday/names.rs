@@ -13,6 +13,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::*;
 
 use super::repeated_names::name_apart;
+use super::shadows::{Clause, Place, bare_keys, has, means_column};
 use crate::names::same_name;
 use crate::plan::Provider;
 use crate::sql::syntax::{
@@ -90,8 +91,9 @@ pub(super) struct Scope<'a> {
     pub(super) of_files: Vec<TableReference>,
     pub(super) with_filename: Vec<TableReference>,
     aliases: Vec<(String, Expr)>,
-    /// Whether DataFusion itself finds the `aliases` in the clause at hand.
-    has_aliases: bool,
+    clause: Clause,
+    /// The bare names that the query groups by, if it has groups.
+    keys: Option<Vec<Ident>>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Copy)]
@@ -108,7 +110,8 @@ impl<'a> Scope<'a> {
             of_files: vec![],
             with_filename: vec![],
             aliases: vec![],
-            has_aliases: false,
+            clause: Clause::Early,
+            keys: None,
         }
     }
 
@@ -153,11 +156,20 @@ impl<'a> Scope<'a> {
         }
         name_apart(&mut select.projection, &self.columns, context);
         self.resolve(&mut select.selection, context)?;
-        self.has_aliases = true;
-        self.resolve(&mut select.distinct, context)?;
+        let is_grouped = select.group_by != GroupByExpr::Expressions(vec![], vec![])
+            || self
+                .aliases
+                .iter()
+                .any(|(_, value)| has_total(value, context.context_provider()));
+        self.keys = is_grouped.then(|| bare_keys(select));
+        self.clause = Clause::GroupBy;
         self.resolve(&mut select.group_by, context)?;
+        self.clause = Clause::Having;
         self.resolve(&mut select.having, context)?;
+        self.clause = Clause::Qualify;
         self.resolve(&mut select.qualify, context)?;
+        self.clause = Clause::Late;
+        self.resolve(&mut select.distinct, context)?;
         self.resolve(order, context)?;
         if let Some(order) = order
             && let OrderByKind::Expressions(keys) = &mut order.kind
@@ -185,6 +197,7 @@ impl<'a> Scope<'a> {
             depth: 0,
             parameters: vec![],
             totals: 0,
+            windows: 0,
         }))
     }
 
@@ -250,7 +263,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// In `ORDER BY sum(qty)`, DataFusion would take `qty` for an alias of that name.
+    /// The column of this `name` with its table, if DataFusion would take the bare name for an alias.
     fn past_alias(&self, name: &Ident, context: Context) -> Option<Expr> {
         let name = context.normalize_ident(name.clone());
         self.aliases.iter().find(|(alias, _)| *alias == name)?;
@@ -312,13 +325,10 @@ impl<'a> Scope<'a> {
         Ok(None)
     }
 
-    /// What is to stand for the name of these `parts`. An aggregate's alias means nothing `in_total`.
-    fn meaning(
-        &mut self,
-        parts: &[Ident],
-        in_total: bool,
-        context: Context,
-    ) -> Result<Option<Expr>> {
+    /// What is to stand for the name of these `parts`. An aggregate's alias means nothing inside an aggregate.
+    fn meaning(&mut self, parts: &[Ident], place: Place, context: Context) -> Result<Option<Expr>> {
+        let in_total = place.in_total;
+        let is_column_first = means_column(&parts[0], self.clause, place, self.keys.as_deref());
         if self.find(parts, context).is_some() {
             let [name] = parts else {
                 return Ok(None);
@@ -329,7 +339,7 @@ impl<'a> Scope<'a> {
             }
             return Ok(self
                 .past_alias(name, context)
-                .filter(|_| in_total && self.has_aliases));
+                .filter(|_| is_column_first && self.clause != Clause::Early));
         }
         let alias = match parts {
             [name] => {
@@ -348,11 +358,20 @@ impl<'a> Scope<'a> {
             }
             _ => None,
         };
-        if let Some((alias, _)) = alias.filter(|_| self.has_aliases && !in_total) {
-            return Ok(Some(Expr::Identifier(Ident::with_quote('"', alias))));
+        // From `GROUP BY` on, DataFusion itself finds an alias.
+        let known_alias = alias.filter(|_| self.clause != Clause::Early && !in_total);
+        let known_alias =
+            known_alias.map(|(alias, _)| Expr::Identifier(Ident::with_quote('"', alias)));
+        if known_alias.is_some() && !is_column_first {
+            return Ok(known_alias);
         }
-        if let Some(column) = self.in_another_case(parts, context)? {
-            return Ok(Some(column));
+        if let Some(found) = self.in_another_case(parts, context)?.or(known_alias) {
+            return Ok(Some(match &found {
+                Expr::Identifier(name) if is_column_first => {
+                    self.past_alias(name, context).unwrap_or(found)
+                }
+                _ => found,
+            }));
         }
         if let Some((alias, value)) = alias {
             let functions = context.context_provider();
@@ -426,22 +445,20 @@ fn is_total(expr: &Expr, functions: &dyn ContextProvider) -> bool {
 }
 
 fn has_total(expr: &Expr, functions: &dyn ContextProvider) -> bool {
-    let find = |part: &Expr| {
-        if is_total(part, functions) {
-            ControlFlow::Break(())
-        } else {
-            Continue(())
-        }
-    };
-    visit_expressions(expr, find).is_break()
+    has(expr, |part| is_total(part, functions))
+}
+
+fn is_window(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(call) if call.over.is_some())
 }
 
 struct Resolver<'a, 's> {
     scope: &'a mut Scope<'s>,
     context: Context<'a>,
-    /// How many subqueries and aggregates the visit is inside, and the parameters of the lambdas that it is inside.
+    /// How many subqueries, aggregates and windows the visit is inside, and the parameters of the lambdas that it is inside.
     depth: usize,
     totals: usize,
+    windows: usize,
     parameters: Vec<String>,
 }
 
@@ -460,6 +477,7 @@ impl VisitorMut for Resolver<'_, '_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         self.totals += usize::from(is_total(expr, self.context.context_provider()));
+        self.windows += usize::from(is_window(expr));
         // No one means to compare an outer column with itself.
         if let (Expr::BinaryOp { left, right, .. }, 0) = (&*expr, self.depth)
             && let (Expr::Identifier(name), Expr::CompoundIdentifier(parts))
@@ -483,6 +501,7 @@ impl VisitorMut for Resolver<'_, '_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         self.totals -= usize::from(is_total(expr, self.context.context_provider()));
+        self.windows -= usize::from(is_window(expr));
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_ref(name),
             Expr::CompoundIdentifier(parts) => parts,
@@ -501,7 +520,11 @@ impl VisitorMut for Resolver<'_, '_> {
         {
             return Continue(());
         }
-        if let Some(meaning) = flow(self.scope.meaning(parts, self.totals > 0, self.context))? {
+        let place = Place {
+            in_total: self.totals > 0,
+            in_window: self.windows > 0,
+        };
+        if let Some(meaning) = flow(self.scope.meaning(parts, place, self.context))? {
             *expr = meaning;
         }
         Continue(())

@@ -11,6 +11,7 @@ use super::alike_names::{check_unions_by_name, may_read_the_wrong_scope};
 use super::functions::write_out_functions;
 use super::names::Spellings;
 use super::relations::{Relations, each_select_as_subquery};
+use super::shadows::any_may_shadow;
 use crate::plan::Provider;
 use crate::sql::rewrite::Variables;
 
@@ -29,7 +30,8 @@ pub(in crate::sql) async fn plan_everyday<F: Future<Output = Result<LogicalPlan>
             .register_relation_planner(Arc::new(Relations::new(spellings)))
             .map(|()| state)
     };
-    if let Ok(plan) = plan(statement.clone(), with_relations(None)?).await
+    if !any_may_shadow(&statement)
+        && let Ok(plan) = plan(statement.clone(), with_relations(None)?).await
         && !may_read_the_wrong_scope(&plan)?
     {
         return check_unions_by_name(&plan).map(|()| plan);

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::names::{FILENAME, Scope, Spellings};
 use super::pivots::{input_of, reshaped};
+use super::shadows::may_shadow;
 use crate::plan::Provider;
 use crate::scan::FILE;
 use crate::sql::syntax::{
@@ -58,8 +59,9 @@ impl RelationPlanner for Relations {
             && let SetExpr::Select(select) = &mut *subquery.body
         {
             let (mut tables, mut scope) = (vec![], Scope::new(spellings));
+            let is_shadowed = may_shadow(select);
             for joined in &mut select.from {
-                self.enter(joined, &mut tables, &mut scope, context)?;
+                self.enter(joined, is_shadowed, &mut tables, &mut scope, context)?;
             }
             let files = Vec::from_iter(tables.iter().filter_map(|table| self.of_files(table)));
             scope.of_files = files.iter().map(|(_, name, _)| name.clone()).collect();
@@ -100,12 +102,13 @@ impl Relations {
     fn enter(
         &self,
         joined: &mut TableWithJoins,
+        is_shadowed: bool,
         earlier: &mut Vec<TableFactor>,
         scope: &mut Scope,
         context: Context,
     ) -> Result<()> {
         use TableFactor::{Derived, Function, NestedJoin, UNNEST};
-        let has_joins = !joined.joins.is_empty();
+        let needs_names = is_shadowed || !joined.joins.is_empty();
         let further = joined.joins.iter_mut().map(|join| &mut join.relation);
         for table in [&mut joined.relation].into_iter().chain(further) {
             let columns = match table {
@@ -113,7 +116,7 @@ impl Relations {
                     table_with_joins,
                     alias: None,
                 } => {
-                    self.enter(table_with_joins, earlier, scope, context)?;
+                    self.enter(table_with_joins, is_shadowed, earlier, scope, context)?;
                     continue;
                 }
                 // A lateral table can be planned only after the tables that it reads.
@@ -122,13 +125,13 @@ impl Relations {
                     Arc::clone(context.plan(cross_join(earlier, table))?.schema())
                 }
                 _ => {
-                    // A `USING` needs a qualifier for its columns.
+                    // A `USING` needs a qualifier for its columns, and so does a column that an alias hides.
                     if let (
                         Derived {
                             alias: name @ None, ..
                         },
                         true,
-                    ) = (&mut *table, has_joins)
+                    ) = (&mut *table, needs_names)
                     {
                         *name = Some(alias(Ident::new(format!("subquery{}", earlier.len() + 1))));
                     }

@@ -2,11 +2,12 @@
 //! `SELECT *, id, CAST(id AS TEXT)` the last two get an alias.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow::{Break, Continue};
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
+
+use super::shadows::has;
 
 pub(super) fn name_apart(
     items: &mut [SelectItem],
@@ -46,7 +47,7 @@ pub(super) fn name_apart(
             continue;
         };
         // To plan a subquery for its name would double the work at each level, so all count as alike.
-        let name = match has_subquery(expr) {
+        let name = match has(expr, is_subquery) {
             true => Some(String::new()),
             false => context
                 .sql_expr_to_logical_expr(expr.clone(), columns)
@@ -66,14 +67,13 @@ pub(super) fn name_apart(
     }
 }
 
-fn has_subquery(expr: &Expr) -> bool {
-    let found = visit_expressions(expr, |part| match part {
+fn is_subquery(expr: &Expr) -> bool {
+    matches!(
+        expr,
         Expr::Subquery(_)
-        | Expr::Exists { .. }
-        | Expr::InSubquery { .. }
-        | Expr::AnyOp { .. }
-        | Expr::AllOp { .. } => Break(()),
-        _ => Continue(()),
-    });
-    found.is_break()
+            | Expr::Exists { .. }
+            | Expr::InSubquery { .. }
+            | Expr::AnyOp { .. }
+            | Expr::AllOp { .. }
+    )
 }

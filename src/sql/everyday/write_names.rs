@@ -1,34 +1,23 @@
 //! Columns in another case, in the clauses of a write that belong to no `SELECT`.
 
-use std::collections::HashMap;
-use std::ops::ControlFlow::{self, Continue};
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, Result, TableReference};
+use datafusion::common::{DFSchema, Result, TableReference, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{self, *};
 
 use super::names::{respell, respell_last};
-use crate::plan::Provider;
+use crate::names::same_name;
 use crate::sql::syntax::{innermost, query_of, select_all, table_named};
 
 /// `plan` is asked for the columns of the write's tables.
 pub(in crate::sql) async fn respell_write<F: Future<Output = Result<LogicalPlan>>>(
     statement: &mut Statement,
-    tables: &[Provider],
     plan: impl Fn(Statement) -> F,
 ) -> Result<()> {
-    let has_capitals = |table: &Provider| {
-        table
-            .schema()
-            .fields()
-            .iter()
-            .any(|field| field.name().contains(char::is_uppercase))
-    };
-    if !tables.iter().any(has_capitals) {
-        return Ok(());
-    }
     let mut scopes = vec![];
     for query in sources_of(statement) {
         // The statement itself reports what is wrong.
@@ -60,13 +49,16 @@ pub(in crate::sql) async fn respell_write<F: Future<Output = Result<LogicalPlan>
     };
     let mut all = DFSchema::empty();
     scopes.iter().for_each(|columns| all.merge(columns));
-    let _ = VisitMut::visit(
-        write,
-        &mut Values {
-            columns: all,
-            depth: 0,
-        },
-    );
+    let mut values = Values {
+        columns: all,
+        depth: 0,
+    };
+    if let Break(name) = VisitMut::visit(write, &mut values) {
+        return plan_err!(
+            "{name}{} can be a column of either table. Write the table before it",
+            name.span.start
+        );
+    }
     targets_of(write)
         .into_iter()
         .for_each(|name| respell_last(name, target));
@@ -166,27 +158,39 @@ struct Values {
 }
 
 impl VisitorMut for Values {
-    type Break = ();
+    /// A name that two tables have, in two cases.
+    type Break = Ident;
 
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Ident> {
         self.depth += 1;
         Continue(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Ident> {
         self.depth -= 1;
         Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Ident> {
         self.depth += usize::from(matches!(expr, Expr::Lambda(_)));
         Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Ident> {
         match expr {
             Expr::Lambda(_) => self.depth -= 1,
-            Expr::Identifier(name) if self.depth == 0 => respell(name, &self.columns),
+            Expr::Identifier(name) if self.depth == 0 => {
+                let alike = self
+                    .columns
+                    .iter()
+                    .filter(|(_, field)| same_name(field.name(), &name.value));
+                let (tables, spellings): (HashSet<_>, HashSet<_>) =
+                    alike.map(|(table, field)| (table, field.name())).unzip();
+                if name.quote_style.is_none() && tables.len() > 1 && spellings.len() > 1 {
+                    return Break(name.clone());
+                }
+                respell(name, &self.columns);
+            }
             Expr::CompoundIdentifier(parts) if self.depth == 0 => {
                 let [table, name] = &mut parts[..] else {
                     return Continue(());

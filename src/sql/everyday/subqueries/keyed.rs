@@ -311,11 +311,11 @@ impl Keyed<'_> {
             _ if is_sorted(plan) => return unsupported(),
             _ => (self.rows(plan)?, vec![]),
         };
-        input.window([row_number()
-            .partition_by(self.key_columns().collect())
-            .order_by(order)
-            .build()?
-            .alias(RANK)])
+        let mut rank = row_number().partition_by(self.key_columns().collect());
+        if !order.is_empty() {
+            rank = rank.order_by(order);
+        }
+        input.window([rank.build()?.alias(RANK)])
     }
 
     /// The keys come from one side, whose rows the join must not pad.

@@ -385,8 +385,14 @@ fn first_to_join(node: &LogicalPlan) -> Result<Option<Expr>> {
                 Expr::ScalarSubquery(_) => {
                     matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Projection(_))
                         && check_subquery_expr(node, &query.subquery, part).is_ok()
+                        // That check takes `row_number() = 1` for one row only until the number is cast.
+                        && !query.subquery.exists(|node| Ok(matches!(node, LogicalPlan::Window(_))))?
                 }
-                _ => true,
+                Expr::Exists(_) => true,
+                // DataFusion's join would lose the row of totals that a key without rows has.
+                _ => !query.subquery.exists(|node| {
+                    Ok(matches!(node, LogicalPlan::Aggregate(totals) if totals.group_expr.is_empty()) && !outer_columns(node)?.is_empty())
+                })?,
             };
             if is_in_place && can_pull_up(query, matches!(part, Expr::Exists(_)))? {
                 return Ok(TreeNodeRecursion::Continue);
