@@ -24,7 +24,7 @@ pub(crate) fn in_plain_words(message: &str) -> String {
     // Neither a rule's name, nor why each signature was passed over, is of use to a reader.
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?m)^(type_coercion|join_subqueries|correct_typed_plan|Optimizer rule '\w+' failed)\ncaused by\n|Function '\w+' failed to match any signature, errors: .*\. (No function)",
+            r"(?m)^(type_coercion|join_subqueries|correct_typed_plan|Optimizer rule '\w+' failed)\ncaused by\n|While expanding wildcard, |Function '\w+' failed to match any signature, errors: .*\. (No function)",
         )
     });
     static WORD: LazyLock<Regex> =

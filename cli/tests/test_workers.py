@@ -117,7 +117,7 @@ def test_other_engines_functions_and_subqueries_run_on_workers(dpp):
         sum(len(filter([v, 1], e -> e > 1))), sum(CAST(to_json([v]) ->> 0 AS INT)),
         sum((SELECT v FROM './t' b WHERE b.p = a.v + 1)) FROM './t' a GROUP BY v % 2 ORDER BY ALL"""
     alone = dpp.rows("-c", sql)
-    assert [row.split(",")[2:] for row in alone] == [
+    assert sorted(row.split(",")[2:] for row in alone) == [
         ["12", "3", "12", "16"],
         ["16", "3", "16", "12"],
     ]

@@ -40,4 +40,4 @@ def test_a_fault_of_the_store(folder):
 
 def test_any_other_failure_has_no_path(lake):
     error = failure(lake, "SELECT nothing FROM sales", datafusion_dpp.Error)
-    assert (type(error), error.path) == (datafusion_dpp.Error, None)
+    assert (type(error), error.path) == (datafusion_dpp.ProgrammingError, None)

@@ -83,6 +83,7 @@ def test_it_prunes(sql, folder):
         ("""SELECT qty FROM items UNION BY NAME SELECT 1 "Qty" """, "one spelling"),
         ("SELECT TRY_CAST('9999-12-31' AS TIMESTAMP)", "TIMESTAMP(6)"),
         ("""UPDATE items SET qty = qty + 1 FROM (SELECT 1 "Qty") s""", "either table"),
+        ("COPY (SELECT a.id, b.id FROM items a, items b) TO 'x.csv'", 'two columns "id"'),
         ("USE nowhere", "no schema nowhere"),
         ("SELECT * FROM 'empty.csv'", "empty.csv is empty"),
         ("SELECT 1 AS a0, " + ", ".join(f"a{n} + a{n} AS a{n + 1}" for n in range(40)), "parts"),

@@ -79,6 +79,7 @@ trunc(t, 'MM') = DATE '2024-03-01'; next_day(d, 'MO') = d + 5; replace(s, ' 12')
 char(65) = 'A'; codepoint('A') = 65; space(2) = '  '; startswith(s, 'A'); endswith(s, 'd')
 locate('b', 'bab', 2) = 3; locate('b', s, 3) = 0; url_extract_port('http://a.io:80') = 80
 format('%s', d) = '2024-01-31'; regexp_replace(s, '(\d)', '$1x') = 'Ab 1x2,cd'
+arrays_overlap(l, [1]); list_has_any(l, l); NOT array_has_any(l, [2, NULL])
 locate('b', s) = 2; levenshtein_distance('a', 'b') = 1; from_utf8(from_base64('YQ==')) = 'a'
 from_hex('61') = to_utf8('a'); string(n) = '7'; regexp_split(s, ' ')[2] = '12,cd'; rlike(s, '^A')
 regexp(s, '^A'); s NOT RLIKE '^b'; regexp_substr(s, 'z') IS NULL; regexp_extract(s, '(\d+)') = '12'

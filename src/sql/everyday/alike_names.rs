@@ -35,8 +35,28 @@ pub(super) fn may_read_the_wrong_scope(plan: &LogicalPlan) -> Result<bool> {
     Ok(is_alike)
 }
 
+/// Fails on names that would lose values in silence.
+pub(super) fn check_names(plan: &LogicalPlan) -> Result<()> {
+    if let LogicalPlan::Copy(copy) = plan {
+        let mut seen = HashSet::new();
+        if let Some(field) = copy
+            .input
+            .schema()
+            .fields()
+            .iter()
+            .find(|field| !seen.insert(field.name()))
+        {
+            return plan_err!(
+                "A file cannot have two columns \"{}\". Rename one with AS",
+                field.name()
+            );
+        }
+    }
+    check_unions_by_name(plan)
+}
+
 /// `UNION BY NAME` would make two columns of `id` and `"Id"`, each half NULL.
-pub(super) fn check_unions_by_name(plan: &LogicalPlan) -> Result<()> {
+fn check_unions_by_name(plan: &LogicalPlan) -> Result<()> {
     plan.apply_with_subqueries(|node| {
         let LogicalPlan::Union(union) = node else {
             return Ok(Continue);

@@ -274,6 +274,17 @@ impl<'a> Scope<'a> {
         Some(expr_of(quoted(&Column::from(column))))
     }
 
+    /// In `SELECT sum(qty) AS qty … HAVING qty > 1`, DataFusion would take the column, which no group has.
+    fn hidden_total(&self, name: &Ident, context: Context) -> Option<Expr> {
+        let name = context.normalize_ident(name.clone());
+        let (_, value) = self.aliases.iter().find(|(alias, _)| *alias == name)?;
+        let is_copied = matches!(self.clause, Clause::Having | Clause::Qualify)
+            && has_total(value, context.context_provider())
+            && self.columns.has_column_with_unqualified_name(&name)
+            && check_copy(&name, value, context.context_provider()).is_ok();
+        is_copied.then(|| Expr::Nested(Box::new(value.clone())))
+    }
+
     /// Gives the last of the `parts` the one spelling by which they are found. Tells whether they are.
     fn respell_end(&self, parts: &mut [Ident], context: Context) -> Result<bool> {
         let (at, written) = (parts.len() - 1, parts[parts.len() - 1].clone());
@@ -337,6 +348,9 @@ impl<'a> Scope<'a> {
             {
                 self.check_scope(name, context)?;
             }
+            if !is_column_first && let Some(total) = self.hidden_total(name, context) {
+                return Ok(Some(total));
+            }
             return Ok(self
                 .past_alias(name, context)
                 .filter(|_| is_column_first && self.clause != Clause::Early));
@@ -374,13 +388,7 @@ impl<'a> Scope<'a> {
             }));
         }
         if let Some((alias, value)) = alias {
-            let functions = context.context_provider();
-            let is_volatile = |name: &str| {
-                functions
-                    .get_function_meta(name)
-                    .is_some_and(|f| f.signature().volatility == Volatility::Volatile)
-            };
-            check_can_be_copied(value, &format!("The alias {alias}"), is_volatile)?;
+            check_copy(alias, value, context.context_provider())?;
             return Ok(Some(Expr::Nested(Box::new(value.clone()))));
         }
         let filename = self.filename(parts, context);
@@ -438,6 +446,15 @@ fn expr_of(parts: Vec<Ident>) -> Expr {
         Ok([name]) => Expr::Identifier(name),
         Err(parts) => Expr::CompoundIdentifier(parts),
     }
+}
+
+fn check_copy(alias: &str, value: &Expr, functions: &dyn ContextProvider) -> Result<()> {
+    let is_volatile = |name: &str| {
+        functions
+            .get_function_meta(name)
+            .is_some_and(|f| f.signature().volatility == Volatility::Volatile)
+    };
+    check_can_be_copied(value, &format!("The alias {alias}"), is_volatile)
 }
 
 fn is_total(expr: &Expr, functions: &dyn ContextProvider) -> bool {

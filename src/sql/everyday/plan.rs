@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 
-use super::alike_names::{check_unions_by_name, may_read_the_wrong_scope};
+use super::alike_names::{check_names, may_read_the_wrong_scope};
 use super::functions::write_out_functions;
 use super::names::Spellings;
 use super::relations::{Relations, each_select_as_subquery};
@@ -34,7 +34,7 @@ pub(in crate::sql) async fn plan_everyday<F: Future<Output = Result<LogicalPlan>
         && let Ok(plan) = plan(statement.clone(), with_relations(None)?).await
         && !may_read_the_wrong_scope(&plan)?
     {
-        return check_unions_by_name(&plan).map(|()| plan);
+        return check_names(&plan).map(|()| plan);
     }
     let spellings = Spellings::of(&statement, tables, is_write);
     each_select_as_subquery(&mut statement);
@@ -42,5 +42,5 @@ pub(in crate::sql) async fn plan_everyday<F: Future<Output = Result<LogicalPlan>
     // More errors then know their place.
     state.config_mut().options_mut().sql_parser.collect_spans = true;
     let plan = plan(statement, state).await?;
-    check_unions_by_name(&plan).map(|()| plan)
+    check_names(&plan).map(|()| plan)
 }

@@ -73,13 +73,16 @@ impl Readers {
             }
             _ => None,
         };
-        let Some(paths) = paths.filter(|paths| !paths.is_empty()) else {
+        let Some(mut paths) = paths.filter(|paths| !paths.is_empty()) else {
             return plan_err!("{function} takes a path or a list of paths, as constants");
         };
         let (mut options, mut has_filename) = (HashMap::new(), false);
         for argument in &arguments[1..] {
             match option_of(argument)? {
                 (name, value) if name == FILENAME => has_filename = value == "true",
+                (name, value) if name == "hive_partitioning" && value == "true" => paths
+                    .iter_mut()
+                    .for_each(|path| *path = with_all_partitions(path)),
                 (name, value) => options.extend(translated(&name, value)?),
             }
         }
@@ -110,6 +113,22 @@ impl Readers {
         }
         Ok(())
     }
+}
+
+/// A table begins at a path's first wildcard. So `t/{p=1,p=1}/*.csv` has the column `p`, which `t/p=1/*.csv` has not.
+fn with_all_partitions(path: &str) -> String {
+    let mut parts = Vec::from_iter(path.split('/').map(str::to_owned));
+    let mut fixed = parts
+        .iter_mut()
+        .take_while(|part| !part.contains(['*', '?', '[', '{']));
+    if let Some(first) = fixed.find(|part| part.contains('=')) {
+        *first = if first.contains(',') {
+            first.replacen('=', "[=]", 1)
+        } else {
+            format!("{{{first},{first}}}")
+        };
+    }
+    parts.join("/")
 }
 
 fn constant(expr: &Expr) -> Option<String> {
@@ -152,7 +171,7 @@ fn option_of(argument: &FunctionArg) -> Result<(String, String)> {
 /// Our table option for one of DuckDB's. `None` if it asks for what happens anyway.
 fn translated(name: &str, value: String) -> Result<Option<(String, String)>> {
     let (key, value) = match (name, &*value) {
-        ("hive_partitioning" | "auto_detect" | "allow_moved_paths", "true")
+        ("auto_detect" | "allow_moved_paths", "true")
         | ("format", "auto" | "newline_delimited" | "array")
         | ("compression", _)
         | ("ignore_errors" | "all_varchar" | "skip", "false") => return Ok(None),

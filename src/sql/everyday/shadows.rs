@@ -52,6 +52,7 @@ pub(super) fn bare_keys(select: &Select) -> Vec<Ident> {
     };
     let bare = keys.iter().filter_map(|key| match key {
         Expr::Identifier(name) => Some(name.clone()),
+        Expr::CompoundIdentifier(parts) => parts.last().cloned(),
         _ => None,
     });
     bare.collect()

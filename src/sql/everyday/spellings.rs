@@ -73,6 +73,9 @@ impl VisitorMut for Spellings {
                 respell_frame(window);
             }
         }
+        if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            keys.retain(|key| *key != Expr::Tuple(vec![]));
+        }
         flow(respell_joins(select))
     }
 
@@ -193,13 +196,20 @@ fn respelled_call(function: &mut Function) -> Option<Expr> {
             "regexp_replace",
             [
                 _,
-                _,
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(pattern)),
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(new))),
                 ..,
             ],
         ) => {
             if let Value::SingleQuotedString(new) = &mut new.value {
-                *new = with_plain_dollars(new);
+                let pattern = match pattern {
+                    Expr::Value(pattern) => pattern
+                        .clone()
+                        .into_string()
+                        .and_then(|text| Regex::new(&text).ok()),
+                    _ => None,
+                };
+                *new = with_plain_dollars(new, pattern.as_ref());
             }
             None
         }
@@ -235,14 +245,21 @@ fn is_test(expr: &Expr) -> bool {
     }
 }
 
-/// DataFusion would garble the `replacement` `$\1`, which is a dollar and a group, and drop `$1x`, a group and an `x`.
-fn with_plain_dollars(replacement: &str) -> String {
+/// DataFusion would garble the `replacement` `$\1`, which is a dollar and a group. It would drop `$1x`, a group and an `x`,
+/// and the `$5` or `$US` that is no group of the `pattern`.
+fn with_plain_dollars(replacement: &str, pattern: Option<&Regex>) -> String {
     static DOLLAR: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$(\$|\\|\d+)").expect("the pattern is valid"));
+        LazyLock::new(|| Regex::new(r"\$(\$|\\|\d+|\w+)").expect("the pattern is valid"));
+    let is_group = |name: &str| {
+        pattern.is_none_or(|pattern| {
+            let mut groups = pattern.capture_names().enumerate();
+            groups.any(|(number, own)| own == Some(name) || name.parse() == Ok(number))
+        })
+    };
     let respell = |found: &Captures| match &found[1] {
         "$" => "$$".to_owned(),
-        "\\" => "$$\\".to_owned(),
-        group => format!("${{{group}}}"),
+        group if group != "\\" && is_group(group) => format!("${{{group}}}"),
+        text => format!("$${text}"),
     };
     DOLLAR.replace_all(replacement, respell).into_owned()
 }
