@@ -1,5 +1,6 @@
 """Memory, threads, open files, and the size of a statement."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -221,3 +222,17 @@ def test_a_large_limit_spills_though_its_rows_alone_would_fit(dpp):
     )
     sql = f"SELECT count(s) FROM ({rows} ORDER BY v, value LIMIT 10000)"
     assert dpp.rows("--memory-limit=48M", "--threads=1", "-c", sql) == ["10000"]
+
+
+def test_the_states_of_a_few_large_groups_are_not_gathered_uncounted(dpp):
+    rows = "SELECT value % 50 AS g, value, repeat('x', 400) || value AS s FROM range(%d)"
+    counts = f"SELECT count(DISTINCT s) AS a, count(DISTINCT value) AS b FROM ({rows}) GROUP BY g"
+    peaks = []
+    for size in 100, 600_000:
+        sql = f"SELECT sum(a + b) FROM ({counts})".replace("%d", str(size))
+        flags = ["--memory-limit=128M", "--threads=2", "--format=csv", "--summary=json"]
+        out, summary = dpp.run(*flags, "-c", sql)
+        assert out.split()[-1] == str(2 * size)
+        peaks.append(json.loads(summary)["peak_memory"])
+    # The texts take 240 MB, and to gather them takes several copies.
+    assert peaks[1] - peaks[0] < 384 << 20

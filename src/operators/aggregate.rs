@@ -15,6 +15,7 @@ use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::{
     AggregateExec, AggregateInputMode, AggregateMode, AggregateOutputMode, GroupClusteringMode,
 };
+use datafusion::physical_plan::repartition::RepartitionExec;
 use futures::{StreamExt, TryStreamExt};
 
 use super::calls::{Accumulator, Call};
@@ -23,7 +24,7 @@ use super::parts::{Part, Splitter};
 use super::stand_in::Operator;
 use super::workspace::{Output, Rows, Workspace, batch_of, forward, slices};
 use crate::keys::column;
-use crate::memory::without_unused_bytes;
+use crate::memory::{value_bytes, without_unused_bytes};
 use crate::plan::Plan;
 
 /// A first stage with this many groups still works in the processor's caches. It then judges whether to hold more.
@@ -150,15 +151,17 @@ impl Aggregate {
             };
             let mut has_spilled = false;
             while let Some(batch) = rows.try_next().await? {
-                let timer = workspace.time.timer();
-                totals.add(&batch)?;
-                timer.done();
-                if !part.as_ref().is_none_or(Part::can_split) {
-                    budget.require(totals.size())?;
-                } else if !budget.allows(totals.size()) {
-                    spill(&mut totals)?;
-                    budget.free();
-                    has_spilled = true;
+                for batch in by_bytes(batch, &workspace) {
+                    let timer = workspace.time.timer();
+                    totals.add(&batch)?;
+                    timer.done();
+                    if !part.as_ref().is_none_or(Part::can_split) {
+                        budget.require(totals.size())?;
+                    } else if !budget.allows(totals.size()) {
+                        spill(&mut totals)?;
+                        budget.free();
+                        has_spilled = true;
+                    }
                 }
             }
             drop(rows);
@@ -187,6 +190,41 @@ impl Aggregate {
         });
         groups.boxed()
     }
+}
+
+/// The `input` of a `stock` node. A shuffle gathers thousands of rows for a batch and counts none of them, so it would
+/// hold all the states of a few large groups. Here it passes each batch of states on as it comes.
+pub(super) fn without_gathering(stock: &Plan, input: Plan) -> Result<Plan> {
+    let has_lists = input
+        .schema()
+        .fields()
+        .iter()
+        .any(|field| field.data_type().is_nested());
+    match (
+        stock.downcast_ref::<AggregateExec>(),
+        input.downcast_ref::<RepartitionExec>(),
+    ) {
+        (Some(stage), Some(shuffle))
+            if has_lists && stage.mode().input_mode() == AggregateInputMode::Partial =>
+        {
+            Ok(Arc::new(shuffle.clone().with_batch_size(1)?))
+        }
+        _ => Ok(input),
+    }
+}
+
+/// The `rows` in batches of about the usual number of bytes, which for large states is few rows.
+fn by_bytes(rows: RecordBatch, workspace: &Workspace) -> impl Iterator<Item = RecordBatch> + use<> {
+    let lists = rows
+        .columns()
+        .iter()
+        .filter(|column| column.data_type().is_nested());
+    let batches = lists
+        .map(value_bytes)
+        .sum::<usize>()
+        .div_ceil(workspace.batch_bytes());
+    let size = rows.num_rows() / batches.max(1);
+    slices(rows, size.max(1))
 }
 
 impl Operator for Aggregate {

@@ -13,7 +13,7 @@ use datafusion::physical_plan::sorts::partial_sort::PartialSortExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
-use super::aggregate::Aggregate;
+use super::aggregate::{Aggregate, without_gathering};
 use super::join::Join;
 use super::memory_table::counted_inputs;
 use super::sort::Sort;
@@ -123,7 +123,10 @@ fn with_stand_ins(tree: &Tree) -> Result<Plan> {
             };
             StandIn::plan(stock, operator, inputs, keeps_order, skips_sort)
         } else {
-            let inputs = counted_inputs(&stock, inputs);
+            let inputs = counted_inputs(&stock, inputs).into_iter();
+            let inputs = inputs
+                .map(|input| without_gathering(&stock, input))
+                .collect::<Result<Vec<_>>>()?;
             let stock = replace_children_if_necessary(stock, inputs.clone())?;
             match Aggregate::of(&stock)?
                 .or_else(|| Join::of(&stock))

@@ -29,12 +29,8 @@ pub(super) fn of_each_value(
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
 ) -> Arc<ScalarUDF> {
     let function = Function {
-        name,
-        signature: Signature::variadic_any(Volatility::Immutable),
-        returns: |own, _| own.clone(),
-        compute,
         keeps_nulls: true,
-        adds_nulls: false,
+        ..Function::new(Volatility::Immutable, name, |own, _| own.clone(), compute)
     };
     Arc::new(function.into())
 }
@@ -45,18 +41,11 @@ pub(super) fn nullable(
     returns: fn(&DataType, &DataType) -> DataType,
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
 ) -> Arc<ScalarUDF> {
-    let signature = Signature::variadic_any(Volatility::Immutable);
-    Arc::new(
-        Function {
-            name,
-            signature,
-            returns,
-            compute,
-            keeps_nulls: false,
-            adds_nulls: true,
-        }
-        .into(),
-    )
+    let function = Function {
+        adds_nulls: true,
+        ..Function::new(Volatility::Immutable, name, returns, compute)
+    };
+    Arc::new(function.into())
 }
 
 /// An argument as the type that the function computes with.
@@ -79,18 +68,7 @@ pub(super) fn with_volatility(
     returns: fn(&DataType, &DataType) -> DataType,
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
 ) -> Arc<ScalarUDF> {
-    let signature = Signature::variadic_any(volatility);
-    Arc::new(
-        Function {
-            name,
-            signature,
-            returns,
-            compute,
-            keeps_nulls: false,
-            adds_nulls: false,
-        }
-        .into(),
-    )
+    Arc::new(Function::new(volatility, name, returns, compute).into())
 }
 
 #[derive(Debug)]
@@ -101,6 +79,24 @@ struct Function {
     compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
     keeps_nulls: bool,
     adds_nulls: bool,
+}
+
+impl Function {
+    fn new(
+        volatility: Volatility,
+        name: &'static str,
+        returns: fn(&DataType, &DataType) -> DataType,
+        compute: fn(&[ArrayRef]) -> Result<ArrayRef>,
+    ) -> Self {
+        Self {
+            name,
+            signature: Signature::variadic_any(volatility),
+            returns,
+            compute,
+            keeps_nulls: false,
+            adds_nulls: false,
+        }
+    }
 }
 
 impl PartialEq for Function {
