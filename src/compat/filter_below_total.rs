@@ -1,48 +1,29 @@
 //! A condition that reads no column, such as `HAVING (SELECT …) > 5`, is pushed below an aggregate. One without
 //! groups, or with a rollup, then yields its row of totals though the condition is false.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-/// DataFusion's `PushDownFilter`, under its own name.
-#[derive(Debug)]
-pub(super) struct KeepFilterAboveTotal(pub(super) Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for KeepFilterAboveTotal {
-    fn name(&self) -> &str {
-        self.0.name()
+pub(super) fn unless_above_total(
+    plan: LogicalPlan,
+    rule: &dyn Fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
+) -> Result<Transformed<LogicalPlan>> {
+    // The rule merges a stack of filters before it pushes them.
+    let (mut below, mut reads_no_column) = (&plan, false);
+    while let LogicalPlan::Filter(filter) = below {
+        reads_no_column |= split_conjunction(&filter.predicate)
+            .iter()
+            .any(|part| !part.any_column_refs());
+        below = &filter.input;
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        // The rule merges a stack of filters before it pushes them.
-        let (mut below, mut reads_no_column) = (&plan, false);
-        while let LogicalPlan::Filter(filter) = below {
-            reads_no_column |= split_conjunction(&filter.predicate)
-                .iter()
-                .any(|part| !part.any_column_refs());
-            below = &filter.input;
+    match below {
+        LogicalPlan::Aggregate(groups)
+            if reads_no_column && matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_)]) =>
+        {
+            Ok(Transformed::no(plan))
         }
-        match below {
-            LogicalPlan::Aggregate(groups)
-                if reads_no_column
-                    && matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_)]) =>
-            {
-                Ok(Transformed::no(plan))
-            }
-            _ => self.0.rewrite(plan, config),
-        }
+        _ => rule(plan),
     }
 }

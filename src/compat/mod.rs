@@ -4,6 +4,7 @@
 //! too. When that half of the test fails, the fault is fixed and the file can go.
 
 mod batch_nullability;
+mod equal_times;
 mod estimated_bounds;
 mod expressions;
 mod filter_below_total;
@@ -12,6 +13,7 @@ mod footer_versions;
 mod huge_limit;
 mod nanosecond_overflow;
 mod nested_dynamic_filter;
+mod null_equal_keys;
 mod rules;
 
 pub(crate) use batch_nullability::{under_projection, with_declared_schema};

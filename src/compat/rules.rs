@@ -7,17 +7,23 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::optimizer::OptimizerRule;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizerContext;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 
-use super::filter_below_total::KeepFilterAboveTotal;
 use super::nanosecond_overflow::CompareInMicroseconds;
-use super::{estimated_bounds, huge_limit, nested_dynamic_filter};
+use super::{
+    equal_times, estimated_bounds, filter_below_total, huge_limit, nested_dynamic_filter,
+    null_equal_keys,
+};
 use crate::plan::Plan;
 use crate::prunable::FindScan;
 
@@ -68,12 +74,46 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
         .any(|rule| rule.name() == CompareInMicroseconds.name())
     {
         rules.insert(0, Arc::new(CompareInMicroseconds));
-        for rule in rules
-            .iter_mut()
-            .filter(|rule| rule.name() == PushDownFilter::new().name())
-        {
-            *rule = Arc::new(KeepFilterAboveTotal(Arc::clone(rule)));
+        let guards: [(&dyn OptimizerRule, LogicalGuard); 3] = [
+            (
+                &CommonSubexprEliminate::new(),
+                equal_times::unless_zones_differ,
+            ),
+            (
+                &ExtractEquijoinPredicate::new(),
+                null_equal_keys::with_nulls_excluded,
+            ),
+            (
+                &PushDownFilter::new(),
+                filter_below_total::unless_above_total,
+            ),
+        ];
+        for (faulty, guard) in guards {
+            for rule in rules.iter_mut().filter(|rule| rule.name() == faulty.name()) {
+                *rule = Arc::new(GuardedLogical(Arc::clone(rule), guard));
+            }
         }
+    }
+}
+
+type Rewritten = Result<Transformed<LogicalPlan>>;
+type LogicalGuard = fn(LogicalPlan, &dyn Fn(LogicalPlan) -> Rewritten) -> Rewritten;
+
+/// A [`Guarded`] for logical plans.
+#[derive(Debug)]
+struct GuardedLogical(Arc<dyn OptimizerRule + Send + Sync>, LogicalGuard);
+
+impl OptimizerRule for GuardedLogical {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+        self.1(plan, &|plan| self.0.rewrite(plan, config))
     }
 }
 

@@ -45,6 +45,7 @@ pub trait SessionStateBuilderExt: Sealed {
     /// | the rules `PlanOtherTables` and `RemoveNotes` | A [`PrunableTable`](crate::PrunableTable) that no join prunes keeps its own pushdowns, and `EXPLAIN VERBOSE` says why a table was not pruned. |
     /// | a guard around `join_selection` | Only that rule sees our estimated value ranges. Others would take them for facts. |
     /// | guards around `LimitAggregation`, `FilterPushdown(Post)` and `push_down_filter` | A huge `LIMIT` does not abort the process, a join on structs loses no row, and a false `HAVING` keeps none. |
+    /// | guards around `common_sub_expression_eliminate` and `extract_equijoin_predicate` | A constant time keeps its zone, and `=` never holds for two NULLs. |
     /// | the rule `compare_in_microseconds` | Comparing a time with `9999-12-31` does not overflow. |
     ///
     /// Call it after `with_config` and `with_default_features`, which replace what it adds.

@@ -159,6 +159,30 @@ async fn filter_below_total() {
 }
 
 #[tokio::test]
+async fn equal_times() {
+    let lake = Lake::shapes().await;
+    let instant = "arrow_cast(0, 'Timestamp(Second, Some(\"+09:00\"))')";
+    let local = "arrow_cast(0, 'Timestamp(Second, None)')";
+    let sql = format!("SELECT max({instant}) AS a, max({local}) AS b FROM f");
+    assert_only_stock_errs(
+        &lake,
+        &sql,
+        &["1970-01-01T09:00:00+09:00|1970-01-01T00:00:00"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn null_equal_keys() {
+    let lake = Lake::shapes().await;
+    let rows = "(VALUES (NULL, 1), (2, NULL))";
+    let sql = format!(
+        "SELECT x FROM {rows} a(x, k) LEFT JOIN {rows} b(y, k) ON a.k IS NOT DISTINCT FROM b.k WHERE x = y"
+    );
+    assert_only_stock_errs(&lake, &sql, &["2"]).await;
+}
+
+#[tokio::test]
 async fn arrow_by_position() {
     let (lake, stock) = (Lake::new(), SessionContext::new());
     stock.register_object_store(&ORIGIN.parse().unwrap(), Arc::clone(&lake.store) as _);
