@@ -4,14 +4,15 @@
 use std::collections::HashMap;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+use crate::plan::Rewritten;
+
 pub(super) fn unless_zones_differ(
     plan: LogicalPlan,
-    rule: &dyn Fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
-) -> Result<Transformed<LogicalPlan>> {
+    rule: &dyn Fn(LogicalPlan) -> Rewritten,
+) -> Rewritten {
     let mut zones = HashMap::new();
     let mut is_in_second_zone = |part: &Expr| {
         Ok(part

@@ -1,15 +1,17 @@
 //! A join on `IS NOT DISTINCT FROM` matches NULL in all its keys. An `a = b` that is later pushed into it becomes one more
 //! key, and so holds for two NULLs. Here the join also tests `a IS NOT NULL`.
 
+use datafusion::common::NullEquality;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
+use crate::plan::Rewritten;
+
 pub(super) fn with_nulls_excluded(
     mut plan: LogicalPlan,
-    rule: &dyn Fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
-) -> Result<Transformed<LogicalPlan>> {
+    rule: &dyn Fn(LogicalPlan) -> Rewritten,
+) -> Rewritten {
     let mut has_changed = false;
     if let LogicalPlan::Join(join) = &mut plan
         && join.null_equality == NullEquality::NullEqualsNull

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
@@ -24,7 +23,7 @@ use super::{
     equal_times, estimated_bounds, filter_below_total, huge_limit, nested_dynamic_filter,
     null_equal_keys,
 };
-use crate::plan::Plan;
+use crate::plan::{Plan, Rewritten};
 use crate::prunable::FindScan;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -96,7 +95,6 @@ pub(crate) fn install_logical(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Syn
     }
 }
 
-type Rewritten = Result<Transformed<LogicalPlan>>;
 type LogicalGuard = fn(LogicalPlan, &dyn Fn(LogicalPlan) -> Rewritten) -> Rewritten;
 
 /// A [`Guarded`] for logical plans.

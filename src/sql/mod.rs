@@ -30,6 +30,7 @@ mod sampled_tables;
 mod secrets;
 mod strict;
 mod syntax;
+mod table_columns;
 
 pub(crate) use comparisons::CompareByMeaning;
 pub(crate) use definitions::Definitions;

@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 
 use super::check::Check;
 use super::sieve::Sieve;
-use crate::format::text::{Chunks, TextFile};
+use crate::format::text::{Chunks, TextFile, in_whole_lines};
 use crate::io::PinnedFile;
 
 const PIECE_BYTES: usize = 1 << 20;
@@ -137,24 +137,14 @@ fn with_malformed_emptied(chunks: Chunks) -> Chunks {
         }
         _ => true,
     };
-    let mut rest = BytesMut::new();
-    let mend = move |chunk: Result<Bytes>| {
-        let chunk = chunk?;
-        let end = chunk
-            .iter()
-            .rposition(|c| *c == b'\n')
-            .map_or(0, |at| rest.len() + at + 1);
-        rest.extend_from_slice(&chunk);
-        let whole = rest.split_to(end);
+    let mend = move |whole: Result<Bytes>| {
+        let whole = whole?;
         let lines = whole
             .split_inclusive(|c| *c == b'\n')
             .map(|line| if is_malformed(line) { b"{}\n" } else { line });
         Ok(Vec::from_iter(lines).concat().into())
     };
-    chunks
-        .chain(stream::iter([Ok(Bytes::from("\n"))]))
-        .map(mend)
-        .boxed()
+    in_whole_lines(chunks).map(mend).boxed()
 }
 
 /// The input of DataFusion's converter, which cannot wait for more. It stops when this is empty, and keeps its place.

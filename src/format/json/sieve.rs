@@ -3,16 +3,16 @@
 use std::io::Cursor;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use serde::de::IgnoredAny;
 
 use super::check::Check;
 use crate::format::rejects::RejectBin;
-use crate::format::text::Chunks;
+use crate::format::text::{Chunks, in_whole_lines};
 use crate::io::PinnedFile;
 
 /// What makes a record good.
@@ -26,15 +26,9 @@ pub(super) struct Sieve {
 impl Sieve {
     /// The `chunks`, with an empty line in place of each bad one.
     pub(super) fn apply(self, chunks: Chunks) -> Chunks {
-        let (mut rest, mut number) = (BytesMut::new(), 0);
-        let sift = move |chunk: Result<Bytes>| {
-            let chunk = chunk?;
-            let end = chunk
-                .iter()
-                .rposition(|byte| *byte == b'\n')
-                .map_or(0, |at| rest.len() + at + 1);
-            rest.extend_from_slice(&chunk);
-            let (whole, mut kept) = (rest.split_to(end), vec![]);
+        let mut number = 0;
+        let sift = move |whole: Result<Bytes>| {
+            let (whole, mut kept) = (whole?, vec![]);
             let are_all_good =
                 self.has_one_object_a_line(&whole) && self.check_values(&whole).is_ok();
             for line in whole.split_inclusive(|byte| *byte == b'\n') {
@@ -59,10 +53,7 @@ impl Sieve {
             }
             Ok(kept.into())
         };
-        chunks
-            .chain(stream::iter([Ok(Bytes::from("\n"))]))
-            .map(sift)
-            .boxed()
+        in_whole_lines(chunks).map(sift).boxed()
     }
 
     fn has_one_object_a_line(&self, lines: &[u8]) -> bool {

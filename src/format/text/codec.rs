@@ -3,7 +3,7 @@
 use std::io;
 
 use async_compression::tokio::bufread::{BzDecoder, GzipDecoder, XzDecoder, ZstdDecoder};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use datafusion::common::Result;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::stream::BoxStream;
@@ -13,6 +13,19 @@ use tokio_util::io::{ReaderStream, StreamReader};
 pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 const CHUNK_BYTES: usize = 64 << 10;
+
+/// The same bytes and one more newline, in chunks that each end with a newline or are empty.
+pub(crate) fn in_whole_lines(chunks: Chunks) -> Chunks {
+    let mut rest = BytesMut::new();
+    let cut = move |chunk: Bytes| {
+        let last_newline = chunk.iter().rposition(|byte| *byte == b'\n');
+        let end = last_newline.map_or(0, |at| rest.len() + at + 1);
+        rest.extend_from_slice(&chunk);
+        rest.split_to(end).freeze()
+    };
+    let newline = futures::stream::iter([Ok(Bytes::from("\n"))]);
+    chunks.chain(newline).map_ok(cut).boxed()
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Codec {

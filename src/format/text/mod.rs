@@ -6,7 +6,7 @@ mod guesses;
 mod reader;
 mod values;
 
-pub(super) use codec::Chunks;
+pub(super) use codec::{Chunks, in_whole_lines};
 pub(super) use file::{Author, TextFile};
 pub(super) use guesses::{Guesses, looks_typed};
 pub(super) use reader::{TextDecoder, TextReader, TextScan};

@@ -1,12 +1,10 @@
 //! Plans the tables of one statement that need to know another table's columns.
-//!
-//! Only a `RelationPlanner` can learn those, and it is shown only what stands in a `FROM`.
 
-use std::mem::{replace, take};
+use std::mem::take;
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, Result, TableReference};
+use datafusion::common::{Result, TableReference};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::functions::string::concat;
 use datafusion::logical_expr::planner::{
@@ -15,42 +13,36 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder, col, lit};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::*;
-use parking_lot::Mutex;
 
 use super::names::{FILENAME, Scope, Spellings};
 use super::pivots::{input_of, reshaped};
 use super::shadows::may_shadow;
 use crate::plan::Provider;
 use crate::scan::FILE;
-use crate::sql::syntax::{
-    alias, each_branch, query_of, select_all, subquery, table_named, visit_mut,
+use crate::sql::syntax::{alias, each_branch, visit_mut};
+use crate::sql::table_columns::{
+    PlannedTables, columns_with_lateral, is_lateral, select_from_itself,
 };
 use crate::table::PartitionedListingTable;
 
 type Context<'a> = &'a mut dyn RelationPlannerContext;
 
-const PLANNED: &str = "planned once";
-
 #[derive(Debug)]
 pub(super) struct Relations {
-    /// The tables that were planned for their columns. To plan them again would double the work at each level of
-    /// subqueries, so the statement names them by their place here.
-    planned: Mutex<Vec<LogicalPlan>>,
+    planned: PlannedTables,
     /// Set in the second attempt, which looks for names.
     spellings: Option<Spellings>,
 }
 
 impl RelationPlanner for Relations {
     fn plan_relation(&self, mut table: TableFactor, context: Context) -> Result<RelationPlanning> {
-        if let Some(plan) =
-            place_of(&table).and_then(|place| self.planned.lock().get(place).cloned())
-        {
+        if let Some(plan) = self.planned.plan_of(&table) {
             return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
                 plan, None,
             ))));
         }
         if let Some(mut input) = input_of(&table) {
-            let columns = self.plan_once(&mut input, context)?;
+            let columns = self.planned.plan_once(&mut input, context)?;
             table = reshaped(table, input, &columns, context.context_provider())?;
         }
         if let (TableFactor::Derived { subquery, .. }, Some(spellings)) =
@@ -81,21 +73,9 @@ impl RelationPlanner for Relations {
 impl Relations {
     pub(super) fn new(spellings: Option<Spellings>) -> Self {
         Self {
-            planned: Mutex::default(),
+            planned: PlannedTables::new("planned once"),
             spellings,
         }
-    }
-
-    /// Plans the `table`, puts a name for that plan in its place, and returns its columns.
-    fn plan_once(&self, table: &mut TableFactor, context: Context) -> Result<Arc<DFSchema>> {
-        let plan = context.plan(replace(table, table_named(vec![])))?;
-        let (columns, mut planned) = (Arc::clone(plan.schema()), self.planned.lock());
-        *table = table_named(vec![
-            Ident::new(PLANNED),
-            Ident::new(planned.len().to_string()),
-        ]);
-        planned.push(plan);
-        Ok(columns)
     }
 
     /// Adds each of the `joined` tables to the `earlier` ones, and its columns to the `scope`.
@@ -107,7 +87,7 @@ impl Relations {
         scope: &mut Scope,
         context: Context,
     ) -> Result<()> {
-        use TableFactor::{Derived, Function, NestedJoin, UNNEST};
+        use TableFactor::{Derived, NestedJoin};
         let needs_names = is_shadowed || !joined.joins.is_empty();
         let further = joined.joins.iter_mut().map(|join| &mut join.relation);
         for table in [&mut joined.relation].into_iter().chain(further) {
@@ -119,10 +99,9 @@ impl Relations {
                     self.enter(table_with_joins, is_shadowed, earlier, scope, context)?;
                     continue;
                 }
-                // A lateral table can be planned only after the tables that it reads.
-                Derived { lateral: true, .. } | Function { lateral: true, .. } | UNNEST { .. } => {
+                _ if is_lateral(table) => {
                     scope.resolve(table, context)?;
-                    Arc::clone(context.plan(cross_join(earlier, table))?.schema())
+                    columns_with_lateral(earlier, table, context)?
                 }
                 _ => {
                     // A `USING` needs a qualifier for its columns, and so does a column that an alias hides.
@@ -135,7 +114,7 @@ impl Relations {
                     {
                         *name = Some(alias(Ident::new(format!("subquery{}", earlier.len() + 1))));
                     }
-                    self.plan_once(table, context)?
+                    self.planned.plan_once(table, context)?
                 }
             };
             scope.columns.merge(&columns);
@@ -146,7 +125,7 @@ impl Relations {
 
     /// For a table of files: its place among the planned ones, and its name.
     fn of_files(&self, table: &TableFactor) -> Option<(usize, TableReference, Provider)> {
-        let (place, planned) = (place_of(table)?, self.planned.lock());
+        let (place, planned) = (self.planned.place_of(table)?, self.planned.plans.lock());
         let (name, scan) = match planned.get(place)? {
             LogicalPlan::TableScan(scan) => (&scan.table_name, scan),
             LogicalPlan::SubqueryAlias(table)
@@ -164,7 +143,7 @@ impl Relations {
 
     fn add_filename(&self, place: usize, name: &TableReference, table: &Provider) -> Result<()> {
         if let (Some(plan), Some(table)) = (
-            self.planned.lock().get_mut(place),
+            self.planned.plans.lock().get_mut(place),
             table.downcast_ref::<PartitionedListingTable>(),
         ) {
             let store = table.metadata().location.describe(&Default::default());
@@ -184,36 +163,6 @@ impl Relations {
             *plan = scan.project(columns)?.build()?;
         }
         Ok(())
-    }
-}
-
-fn place_of(table: &TableFactor) -> Option<usize> {
-    match table {
-        TableFactor::Table { name, .. }
-            if let [schema, place] = &name.0[..]
-                && schema.as_ident()?.value == PLANNED =>
-        {
-            place.as_ident()?.value.parse().ok()
-        }
-        _ => None,
-    }
-}
-
-fn cross_join(earlier: &[TableFactor], last: &TableFactor) -> TableFactor {
-    let mut tables = earlier.iter().chain([last]).cloned();
-    let relation = tables.next().unwrap_or_else(|| last.clone());
-    let join = |relation| Join {
-        relation,
-        global: false,
-        join_operator: JoinOperator::CrossJoin(JoinConstraint::None),
-    };
-    let table_with_joins = Box::new(TableWithJoins {
-        relation,
-        joins: tables.map(join).collect(),
-    });
-    TableFactor::NestedJoin {
-        table_with_joins,
-        alias: None,
     }
 }
 
@@ -259,15 +208,15 @@ pub(super) fn each_select_as_subquery(statement: &mut Statement) {
             if !matches!(*query.body, SetExpr::Select(_)) {
                 each_branch(&mut query.body, &mut |branch| {
                     if let SetExpr::Select(_) = branch {
-                        wrap(branch, None, None);
+                        select_from_itself(branch, None, None);
                     }
                 });
                 if query.order_by.is_none() {
                     return Continue(());
                 }
-                wrap(&mut query.body, None, None);
+                select_from_itself(&mut query.body, None, None);
             }
-            wrap(
+            select_from_itself(
                 &mut query.body,
                 take(&mut query.order_by),
                 take(&mut query.limit_clause),
@@ -276,20 +225,4 @@ pub(super) fn each_select_as_subquery(statement: &mut Statement) {
         }
     }
     let _ = visit_mut(statement, &mut Wrapper);
-}
-
-fn wrap(body: &mut SetExpr, order_by: Option<OrderBy>, limit_clause: Option<LimitClause>) {
-    let into = match body {
-        SetExpr::Select(select) => select.into.take(),
-        _ => None,
-    };
-    let inner = Query {
-        order_by,
-        limit_clause,
-        ..query_of(replace(body, select_all(vec![])))
-    };
-    *body = select_all(vec![subquery(inner, None)]);
-    if let SetExpr::Select(outer) = body {
-        outer.into = into;
-    }
 }

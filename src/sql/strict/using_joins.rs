@@ -8,25 +8,24 @@
 //! SELECT coalesce(s.day, d.day) AS day, s.amount, d.name FROM s FULL JOIN d ON s.day = d.day
 //!     WHERE coalesce(s.day, d.day) > 1
 //! ```
-//!
-//! That needs the tables' columns, which only a `RelationPlanner` can learn, and it is shown only subqueries. So
-//! [`as_subqueries`] first makes a subquery of each such `SELECT`.
 
-use std::cell::RefCell;
-use std::mem::replace;
-
-use datafusion::common::{Column, Result, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select,
-    SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
+    BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, Query, Select, SetExpr, TableFactor,
+    TableWithJoins, Value,
 };
 
 use super::using_names::{Visible, resolve_keys, resolve_select};
 use crate::names::same_name;
 use crate::sql::copies::flatten_coalesce;
-use crate::sql::syntax::{binary, call, each_branch, query_of, select_all, subquery, table_named};
+use crate::sql::syntax::{
+    alias, binary, call, constraint_of, each_branch, query_of, select_all, subquery,
+};
+use crate::sql::table_columns::{
+    PlannedTables, columns_with_lateral, is_lateral, select_from_itself,
+};
 
 /// Turns each `SELECT … USING` in the body of `query` into `SELECT * FROM (SELECT … USING)`.
 pub(super) fn as_subqueries(query: &mut Query) {
@@ -35,16 +34,11 @@ pub(super) fn as_subqueries(query: &mut Query) {
         if let SetExpr::Select(select) = branch
             && select.from.iter_mut().any(has_using)
         {
-            let into = select.into.take();
-            let mut inner = query_of(replace(branch, select_all(vec![])));
-            if is_whole {
-                // The order may name columns that the select list leaves out.
-                (inner.order_by, inner.limit_clause) =
-                    (query.order_by.take(), query.limit_clause.take());
-            }
-            *branch = select_all(vec![subquery(inner, None)]);
-            if let SetExpr::Select(outer) = branch {
-                outer.into = into;
+            match is_whole {
+                true => {
+                    select_from_itself(branch, query.order_by.take(), query.limit_clause.take())
+                }
+                false => select_from_itself(branch, None, None),
             }
         }
     });
@@ -56,7 +50,7 @@ pub(super) fn plan_using(
     context: &mut dyn RelationPlannerContext,
 ) -> Result<Option<LogicalPlan>> {
     match table {
-        TableFactor::Table { name, .. } => Ok(planned_table(name)),
+        TableFactor::Table { .. } => Ok(PLANNED.with(|planned| planned.plan_of(table))),
         TableFactor::Derived { subquery, .. } if subquery.with.is_none() => {
             let SetExpr::Select(select) = &mut *subquery.body else {
                 return Ok(None);
@@ -64,13 +58,13 @@ pub(super) fn plan_using(
             if !select.from.iter_mut().any(has_using) {
                 return Ok(None);
             }
-            let planned_before = PLANNED.with_borrow(Vec::len);
+            let planned_before = PLANNED.with(|planned| planned.plans.lock().len());
             let plan = write_out(select, context)
                 .and_then(|columns| {
                     resolve_select(select, &mut subquery.order_by, &columns, context)
                 })
                 .and_then(|()| context.plan(table.clone()));
-            PLANNED.with_borrow_mut(|plans| plans.truncate(planned_before));
+            PLANNED.with(|planned| planned.plans.lock().truncate(planned_before));
             plan.map(Some)
         }
         _ => Ok(None),
@@ -94,20 +88,7 @@ pub(super) fn check_is_written_out(node: &LogicalPlan) -> Result<()> {
 }
 
 thread_local! {
-    /// The tables that were planned for their columns. To plan them again would double the work at each level of
-    /// subqueries, so the query names them by their place here.
-    static PLANNED: RefCell<Vec<LogicalPlan>> = const { RefCell::new(vec![]) };
-}
-
-const PLANNED_SCHEMA: &str = "planned tables";
-
-fn planned_table(name: &ObjectName) -> Option<LogicalPlan> {
-    let [schema, place] = &name.0[..] else {
-        return None;
-    };
-    (schema.as_ident()?.value == PLANNED_SCHEMA).then_some(())?;
-    let place: usize = place.as_ident()?.value.parse().ok()?;
-    PLANNED.with_borrow(|plans| plans.get(place).cloned())
+    static PLANNED: PlannedTables = const { PlannedTables::new("planned tables") };
 }
 
 fn has_using(tables: &mut TableWithJoins) -> bool {
@@ -121,8 +102,8 @@ fn has_using(tables: &mut TableWithJoins) -> bool {
         || tables.joins.iter_mut().any(|join| {
             use JoinConstraint::{Natural, Using};
             matches!(
-                parts_of(&mut join.join_operator),
-                Some((Using(_) | Natural, _))
+                constraint_of(&mut join.join_operator),
+                Some(Using(_) | Natural)
             ) || is_nested(&mut join.relation)
         })
 }
@@ -137,18 +118,17 @@ enum Output {
     RightOnly,
 }
 
-fn parts_of(operator: &mut JoinOperator) -> Option<(&mut JoinConstraint, Output)> {
-    use JoinOperator::*;
-    Some(match operator {
-        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | AsOf { constraint: on, .. } => {
-            (on, Output::LeftKey)
+impl Output {
+    fn of(operator: &JoinOperator) -> Self {
+        use JoinOperator::*;
+        match operator {
+            Right(_) | RightOuter(_) => Self::RightKey,
+            FullOuter(_) => Self::EitherKey,
+            LeftSemi(_) | LeftAnti(_) => Self::LeftOnly,
+            RightSemi(_) | RightAnti(_) => Self::RightOnly,
+            _ => Self::LeftKey,
         }
-        Right(on) | RightOuter(on) => (on, Output::RightKey),
-        FullOuter(on) => (on, Output::EitherKey),
-        LeftSemi(on) | LeftAnti(on) => (on, Output::LeftOnly),
-        RightSemi(on) | RightAnti(on) => (on, Output::RightOnly),
-        _ => return None,
-    })
+    }
 }
 
 /// Gives each join of `select` an `ON`, and returns the columns that its `*` stands for.
@@ -159,6 +139,7 @@ fn write_out(
     let mut writer = Writer {
         context,
         tables: vec![],
+        width: 0,
     };
     let columns = select.from.iter_mut().map(|tables| writer.joins(tables));
     Ok(columns.collect::<Result<Vec<_>>>()?.concat())
@@ -166,8 +147,9 @@ fn write_out(
 
 struct Writer<'a> {
     context: &'a mut dyn RelationPlannerContext,
-    /// The tables so far, each with its number of columns.
-    tables: Vec<(TableFactor, usize)>,
+    /// The tables so far, and their number of columns.
+    tables: Vec<TableFactor>,
+    width: usize,
 }
 
 impl Writer<'_> {
@@ -181,7 +163,8 @@ impl Writer<'_> {
             {
                 resolve_keys(match_condition, &[&left[..], &right].concat(), self.context)?;
             }
-            let Some((constraint, output)) = parts_of(&mut join.join_operator) else {
+            let output = Output::of(&join.join_operator);
+            let Some(constraint) = constraint_of(&mut join.join_operator) else {
                 left.extend(right);
                 continue;
             };
@@ -282,68 +265,26 @@ impl Writer<'_> {
             }
             // Its columns need a qualifier, to be told from the other table's.
             TableFactor::Derived {
-                alias: alias @ None,
-                ..
+                alias: name @ None, ..
             } => {
-                let name = Ident::new(format!("subquery{}", self.tables.len() + 1));
-                *alias = Some(TableAlias {
-                    explicit: true,
-                    name,
-                    columns: vec![],
-                    at: None,
-                });
+                *name = Some(alias(Ident::new(format!(
+                    "subquery{}",
+                    self.tables.len() + 1
+                ))));
             }
             _ => {}
         }
-        use TableFactor::{Derived, Function, UNNEST};
-        let columns = if matches!(
-            table,
-            Derived { lateral: true, .. } | Function { lateral: true, .. } | UNNEST { .. }
-        ) {
-            self.lateral_columns(table)?
-        } else {
-            let plan = self.context.plan(replace(table, table_named(vec![])))?;
-            let columns = plan.schema().columns();
-            let place = PLANNED.with_borrow_mut(|plans| {
-                plans.push(plan);
-                plans.len() - 1
-            });
-            *table = table_named(vec![
-                Ident::new(PLANNED_SCHEMA),
-                Ident::new(place.to_string()),
-            ]);
-            columns
+        let columns = match is_lateral(table) {
+            true => columns_with_lateral(&self.tables, table, self.context)?
+                .columns()
+                .split_off(self.width),
+            false => PLANNED
+                .with(|planned| planned.plan_once(table, self.context))?
+                .columns(),
         };
-        self.tables.push((table.clone(), columns.len()));
+        self.tables.push(table.clone());
+        self.width += columns.len();
         Ok(columns.into_iter().map(Visible::of).collect())
-    }
-
-    /// A lateral table can be planned only after the tables that it reads.
-    fn lateral_columns(&mut self, table: &TableFactor) -> Result<Vec<Column>> {
-        let mut all = Vec::from_iter(
-            self.tables
-                .iter()
-                .map(|(table, _)| table)
-                .chain([table])
-                .cloned(),
-        );
-        let joins = all.split_off(1).into_iter().map(|relation| Join {
-            relation,
-            global: false,
-            join_operator: JoinOperator::CrossJoin(JoinConstraint::None),
-        });
-        let table_with_joins = Box::new(TableWithJoins {
-            relation: all.remove(0),
-            joins: joins.collect(),
-        });
-        let plan = self.context.plan(TableFactor::NestedJoin {
-            table_with_joins,
-            alias: None,
-        })?;
-        Ok(plan
-            .schema()
-            .columns()
-            .split_off(self.tables.iter().map(|(_, width)| width).sum()))
     }
 }
 
