@@ -1,10 +1,13 @@
 """The arguments of `connect` that bound what a connection may use."""
 
+import json
 import os
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from conftest import rows
+from deltalake import write_deltalake
 
 import datafusion_dpp
 
@@ -49,3 +52,23 @@ def test_without_paths_sql_reaches_only_the_tables_that_it_is_given(folder, sql)
         rows(lake.sql(sql.format(folder)))
     assert rows(lake.sql("SELECT count(*) FROM sales")) == [(20,)]
     assert set(folder.rglob("*")) == before
+
+
+def test_a_log_that_passes_the_limit_names_its_table_and_the_argument(tmp_path):
+    write_deltalake(tmp_path, pa.table({"note": ["a"]}))
+    stats = json.dumps({"numRecords": 1, "maxValues": {"note": "z" * 20_000}})
+    file = {
+        "partitionValues": {},
+        "size": 1,
+        "modificationTime": 0,
+        "dataChange": True,
+        "stats": stats,
+    }
+    actions = (json.dumps({"add": {"path": f"{n}.parquet", **file}}) for n in range(1000))
+    (tmp_path / "_delta_log" / f"{1:020}.json").write_text("\n".join(actions))
+    count = f"SELECT count(*) FROM '{tmp_path}'"
+    assert rows(datafusion_dpp.connect(memory_limit="64M").sql(count)) == [(1001,)]
+    with pytest.raises(
+        datafusion_dpp.Error, match=f"list of files of .*{tmp_path.name}.*memory_limit"
+    ):
+        rows(datafusion_dpp.connect(memory_limit="16M").sql(count))

@@ -27,6 +27,8 @@ pub(super) type Output = TryEmitter<RecordBatch, datafusion::common::DataFusionE
 /// The partitions of an operator can always have one part in this many of the pool, however full it is. With less,
 /// they would split their rows again and again.
 const ASSURED_SHARE: usize = 12;
+/// Room for what no pool sees, such as freed pages that the allocator has yet to give back. It matters under a small limit.
+const UNSEEN_BYTES: usize = 56 << 20;
 const BATCHES_IN_POOL: usize = 64;
 const LEAST_BATCH_BYTES: usize = 256 << 10;
 
@@ -61,7 +63,9 @@ impl Workspace {
             pool: Arc::clone(pool),
             assured: limit.unwrap_or(0) / ASSURED_SHARE / config.target_partitions().max(1),
             // The last quarter is for the operators that cannot spill.
-            fullest: limit.map_or(usize::MAX, |limit| limit / 4 * 3),
+            fullest: limit.map_or(usize::MAX, |limit| {
+                (limit / 4 * 3).saturating_sub(UNSEEN_BYTES).max(limit / 2)
+            }),
             most: DppOptions::of(config.options()).max_operator_size,
         }
     }

@@ -162,6 +162,24 @@ async fn bounds_and_deleted_rows_travel_with_a_file_from_outside() {
     );
 }
 
+#[cfg(all(feature = "delta", feature = "iceberg"))]
+#[tokio::test]
+async fn the_files_that_a_log_or_a_manifest_lists_count_as_memory() {
+    async fn check(write: impl WriteTable) {
+        let mut reserved = vec![];
+        for files in [4, 40] {
+            let lake = Lake::new();
+            let sql = format!("SELECT value AS id, value AS p FROM range({files})");
+            write(&lake, "t", &crate::support::files::batch_of(&sql).await, 1).await;
+            assert_eq!(lake.rows("SELECT id FROM t").await.len(), files);
+            reserved.push(lake.ctx.runtime_env().memory_pool.reserved());
+        }
+        assert!(reserved[1] > 5 * reserved[0], "{reserved:?}");
+    }
+    check(write_delta).await;
+    check(write_iceberg).await;
+}
+
 async fn with_shapes(lake: Lake, write: impl WriteTable) -> Lake {
     for (name, rows, levels) in shapes::tables().await {
         write(&lake, name, &rows, levels).await;

@@ -13,6 +13,7 @@ use datafusion::catalog::Session;
 use datafusion::common::internal_err;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, not_impl_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::execution::memory_pool::MemoryReservation;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::state::{DvInfo, ScanFile};
 use delta_kernel::schema::StructField;
@@ -27,8 +28,13 @@ use super::statistics::LoggedStatistics;
 use super::version::Version;
 use crate::error::ErrorKind;
 use crate::format::{DeletedRows, LiveRows, ReadDeletedRows};
+use crate::index::common::memory_for_files;
 use crate::io::LOGGED;
+use crate::memory::value_bytes;
 use crate::names::same_name;
+
+/// About what a file takes beside its row in the log: its path, its partition values and its extensions.
+const BYTES_PER_FILE: usize = 1024;
 
 pub(super) struct Replay {
     version: u64,
@@ -39,6 +45,7 @@ pub(super) struct Replay {
     pub(super) partitions: Vec<LoggedPartition>,
     /// The rows of those files that have a count of them, and the bytes of those files.
     pub(super) counted: (u64, u64),
+    _memory: MemoryReservation,
 }
 
 pub(super) struct LoggedPartition {
@@ -68,9 +75,14 @@ impl Replay {
     ) -> Result<Self> {
         let (kernel, snapshot) = (version.kernel(session)?, Arc::clone(&version.snapshot));
         let earlier = earlier.map(|earlier| (earlier.version, earlier.rows.clone()));
-        let (rows, files) = kernel
-            .call(move |engine| live_files(engine, snapshot, earlier))
-            .await?;
+        let memory = memory_for_files(session, &version.metadata.location);
+        let LiveFiles {
+            rows,
+            files,
+            memory,
+        } = kernel
+            .call(move |engine| live_files(engine, snapshot, earlier, memory))
+            .await??;
 
         let zone = zone_of(session);
         let mode = version.snapshot.table_configuration().column_mapping_mode();
@@ -136,6 +148,7 @@ impl Replay {
             zone,
             rows,
             counted,
+            _memory: memory,
         })
     }
 }
@@ -149,11 +162,19 @@ pub(super) fn zone_of(session: &dyn Session) -> Option<String> {
         .map(|zone| zone.as_str().to_owned())
 }
 
+struct LiveFiles {
+    rows: Vec<RecordBatch>,
+    files: Vec<ScanFile>,
+    memory: MemoryReservation,
+}
+
+/// The inner error is that of a full pool.
 fn live_files(
     engine: &dyn Engine,
     snapshot: SnapshotRef,
     earlier: Option<(u64, Vec<RecordBatch>)>,
-) -> KernelResult<(Vec<RecordBatch>, Vec<ScanFile>)> {
+    memory: MemoryReservation,
+) -> KernelResult<Result<LiveFiles>> {
     let scan = snapshot.scan_builder().without_row_transforms().build()?;
     let batches = match earlier {
         None => Box::new(scan.scan_metadata(engine)?),
@@ -170,9 +191,18 @@ fn live_files(
         files = batch.visit_scan_files(files, |files, file| files.push(file))?;
         let live =
             ArrowEngineData::try_from_engine_data(batch.scan_files.apply_selection_vector()?)?;
-        rows.extend(Some(live.record_batch().clone()).filter(|live| live.num_rows() > 0));
+        let live = live.record_batch();
+        let bytes: usize = live.columns().iter().map(value_bytes).sum();
+        if let Err(error) = memory.try_grow(bytes + live.num_rows() * BYTES_PER_FILE) {
+            return Ok(Err(error));
+        }
+        rows.extend(Some(live.clone()).filter(|live| live.num_rows() > 0));
     }
-    Ok((rows, files))
+    Ok(Ok(LiveFiles {
+        rows,
+        files,
+        memory,
+    }))
 }
 
 /// The count in the log includes the rows that a deletion vector has deleted.

@@ -11,6 +11,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use serde_json::Value as Json;
 
 use super::avro_blocks::in_one_block;
+use crate::memory::value_bytes;
 
 /// The statistics that no scan uses.
 const UNUSED: [&str; 5] = [
@@ -78,6 +79,11 @@ impl Record {
             rows: Arc::clone(&rows),
             row,
         })
+    }
+
+    /// The bytes of this record and all that were decoded with it, which it keeps alive.
+    pub(super) fn shared_bytes(&self) -> usize {
+        value_bytes(&self.rows)
     }
 
     /// The column of each field, and this record's row in them.

@@ -223,6 +223,13 @@ impl Manifest {
     }
 }
 
+/// About the memory that the `partitions` of one manifest take.
+pub(super) fn bytes_of(partitions: &[PartitionEntries]) -> usize {
+    let mut entries = partitions.iter().flat_map(|partition| &partition.entries);
+    let lists = size_of_val(partitions) + entries.clone().count() * size_of::<Entry>();
+    lists + entries.next().map_or(0, |entry| entry.file.shared_bytes())
+}
+
 /// Where each field of `spec` is in the partitions of a manifest with this Avro `schema`.
 fn order_of_fields(schema: &Json, spec: &Spec) -> Vec<usize> {
     fn fields_of<'a>(record: &'a Json, name: &str) -> Option<&'a Json> {

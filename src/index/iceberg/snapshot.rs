@@ -14,14 +14,16 @@ use datafusion::common::{
 use datafusion::datasource::file_format::parquet::transform_schema_to_view;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::manifest::{Entry, Manifest, PartitionEntries};
+use super::manifest::{Entry, Manifest, PartitionEntries, bytes_of};
 use super::metadata::{At, Metadata, Spec};
 use super::schema::{Field, Schema};
 use crate::error::{ErrorKind, with_path};
 use crate::format::parquet_format;
+use crate::index::common::memory_for_files;
 use crate::io::{FileStore, LOGGED, Location};
 use crate::scan::TableMetadata;
 
@@ -36,6 +38,8 @@ pub(super) struct Snapshot {
     pub(super) defaults: HashMap<Vec<String>, ScalarValue>,
     /// Whether the manifests' counts of rows agree with the summary's. Some writers give each file its whole commit's.
     counts_add_up: bool,
+    /// For the manifests that have been fetched.
+    memory: MemoryReservation,
 }
 
 impl Snapshot {
@@ -96,6 +100,7 @@ impl Snapshot {
             counts_add_up: listed
                 .zip(summarized)
                 .is_none_or(|(listed, summarized)| listed == summarized),
+            memory: memory_for_files(session, &table.location),
             table: Arc::new(table),
             defaults,
             manifests: manifests.into_iter().map(Arc::new).collect(),
@@ -145,11 +150,13 @@ impl Snapshot {
         let (metadata, described) = (Arc::clone(&self.metadata), Arc::clone(manifest));
         let counts_add_up = self.counts_add_up;
         let read = move |file: Bytes| {
-            Ok(described
-                .read(&file, metadata.spec(described.spec_id)?, counts_add_up)?
-                .into())
+            described.read(&file, metadata.spec(described.spec_id)?, counts_add_up)
         };
-        let fetch = || fetch(&self.table.location, &manifest.address, runtime, read);
+        let fetch = || async {
+            let partitions = fetch(&self.table.location, &manifest.address, runtime, read).await?;
+            self.memory.try_grow(bytes_of(&partitions))?;
+            Ok(partitions.into())
+        };
         manifest.partitions.get_or_try_init(fetch).await.cloned()
     }
 
