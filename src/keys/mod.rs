@@ -24,5 +24,5 @@ pub(crate) use exprs::{
 pub(crate) use keyed_filter::KeyedFilter;
 pub(crate) use matcher::Matcher;
 pub(crate) use members::Members;
-pub(crate) use set::Keys;
+pub(crate) use set::{Keys, head_and_tail};
 pub(crate) use sieve::Sieve;

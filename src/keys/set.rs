@@ -111,6 +111,18 @@ impl Encoder {
     }
 }
 
+/// An encoded key as a number for its first 16 bytes, and the rest. Such pairs compare as the keys do, but most often by
+/// the numbers alone. The padding confuses no two keys, since none begins with another.
+#[inline]
+pub(crate) fn head_and_tail(key: &[u8]) -> (u128, &[u8]) {
+    if let Some((head, tail)) = key.split_first_chunk() {
+        return (u128::from_be_bytes(*head), tail);
+    }
+    let mut head = [0; 16];
+    head[..key.len()].copy_from_slice(key);
+    (u128::from_be_bytes(head), &[])
+}
+
 /// The distinct rows of some columns, or `None` if they pass `limit` bytes.
 fn distinct(batches: &[&Columns], columns: &[usize], limit: usize) -> Result<Option<Columns>> {
     let mut tuples = Columns {
@@ -126,14 +138,15 @@ fn distinct(batches: &[&Columns], columns: &[usize], limit: usize) -> Result<Opt
     };
     // Not normalized: a filter can tell the two zeros apart.
     let encoder = Encoder::like(&arrays_of(batches[0]).iter().collect::<Vec<_>>())?;
-    let mut seen: HashSet<Box<[u8]>> = HashSet::new();
+    let mut seen: HashSet<(u128, Box<[u8]>)> = HashSet::new();
     let mut size = 0;
     let mut pieces = vec![vec![]; columns.len()];
     for batch in batches {
         let arrays = arrays_of(batch);
         let mut is_new = Vec::with_capacity(batch.len);
         for row in &encoder.0.convert_columns(&arrays)? {
-            let new = !seen.contains(row.data()) && seen.insert(row.data().into());
+            let (head, tail) = head_and_tail(row.data());
+            let new = seen.insert((head, tail.into()));
             if new {
                 // Each encoded value has one byte that only marks NULLs.
                 size += row.data().len().saturating_sub(columns.len()).max(1);
@@ -155,7 +168,7 @@ fn distinct(batches: &[&Columns], columns: &[usize], limit: usize) -> Result<Opt
     Ok(Some(tuples))
 }
 
-/// For the keys 1 to 1,000 and 9,000 to 9,999, the two ranges with those ends. It takes two passes, and no sort.
+/// For the keys 1 to 1,000 and 9,000 to 9,999, the two ranges with those ends. It takes at most two passes, and no sort.
 fn range(batches: &[&Columns], column: usize) -> Result<KeyRange> {
     let arrays = Vec::from_iter(
         batches
@@ -190,13 +203,15 @@ fn range(batches: &[&Columns], column: usize) -> Result<KeyRange> {
         .zip(greatest)
         .take_while(|(a, b)| a == b)
         .count();
-    let place = |value: &[u8]| {
-        let byte = |at| value.get(shared + at).copied().unwrap_or(0);
-        u64::from_be_bytes(std::array::from_fn(byte))
-    };
+    let place = |value: &[u8]| (head_and_tail(value.get(shared..).unwrap_or(&[])).0 >> 64) as u64;
     let start = place(least);
     let width = (place(greatest) - place(least)) / SPAN_PARTS as u64 + 1;
-    let bounds = ends_of(&arrays, &|value| ((place(value) - start) / width) as usize)?;
+    let part = |value: &[u8]| ((place(value) - start) / width) as usize;
+    // Keys that are scattered over the whole span most often show it in their first batch.
+    let mut bounds = ends_of(&[Arc::clone(&span), Arc::clone(&arrays[0])], &part)?;
+    if bounds.len() > span.len() {
+        bounds = ends_of(&arrays, &part)?;
+    }
     Ok(KeyRange { bounds, has_null })
 }
 
@@ -208,20 +223,23 @@ fn ends(
     merges: bool,
 ) -> Result<ArrayRef> {
     let (rows, nulls) = (encoder.encode(&[array])?, array.logical_nulls());
-    let mut parts = [None::<[usize; 2]>; SPAN_PARTS];
-    for at in (0..array.len()).filter(|at| nulls.as_ref().is_none_or(|n| n.is_valid(*at))) {
-        let [least, greatest] = parts[part(rows.row(at).data())].get_or_insert([at, at]);
-        if rows.row(at) < rows.row(*least) {
-            *least = at;
-        } else if rows.row(at) > rows.row(*greatest) {
-            *greatest = at;
+    let mut parts = [None; SPAN_PARTS];
+    for (at, row) in rows.iter().enumerate() {
+        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(at)) {
+            let key = (head_and_tail(row.data()), at);
+            let [least, greatest] = parts[part(row.data())].get_or_insert([key, key]);
+            if key < *least {
+                *least = key;
+            } else if key > *greatest {
+                *greatest = key;
+            }
         }
     }
     let runs = parts.chunk_by(|a, b| merges && a.is_some() && b.is_some());
     let picks = runs.filter_map(|run| Some([(*run.first()?)?[0], (*run.last()?)?[1]]));
     Ok(take(
         array,
-        &UInt64Array::from_iter_values(picks.flatten().map(|at| at as u64)),
+        &UInt64Array::from_iter_values(picks.flatten().map(|(_, at)| at as u64)),
         None,
     )?)
 }

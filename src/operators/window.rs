@@ -29,7 +29,7 @@ use super::sort;
 use super::stand_in::Operator;
 use super::window_functions::{as_total, with_results};
 use super::workspace::{Held, Output, Rows, Workspace, batch_of, forward};
-use crate::keys::{equal_means_identical, is_repeatable};
+use crate::keys::{equal_means_identical, head_and_tail, is_repeatable};
 use crate::memory::value_bytes;
 use crate::plan::Plan;
 
@@ -199,15 +199,8 @@ impl Window {
         });
         let keys = RowConverter::new(fields.collect())?.convert_columns(&keys)?;
         // The first bytes of a key compare as one number, and nearly always decide.
-        let mut sorted = Vec::from_iter(keys.iter().zip(0_u32..).map(|(key, row)| {
-            let byte = |at| key.data().get(at).copied().unwrap_or(0);
-            let first = key
-                .data()
-                .first_chunk()
-                .copied()
-                .unwrap_or_else(|| std::array::from_fn(byte));
-            (u128::from_be_bytes(first), row)
-        }));
+        let heads = keys.iter().map(|key| head_and_tail(key.data()).0);
+        let mut sorted = Vec::from_iter(heads.zip(0_u32..));
         let whole = |row: u32| keys.row(row as usize);
         for partition in partitions.iter().filter(|partition| partition.len() > 1) {
             sorted[partition.clone()]
