@@ -24,6 +24,7 @@ mod join_parts;
 mod memory_table;
 mod parts;
 mod rule;
+mod running_totals;
 mod sort;
 mod stand_in;
 mod text_column;

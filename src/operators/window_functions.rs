@@ -1,6 +1,7 @@
 //! Evaluates window functions over many sorted partitions at once.
 //!
-//! Ranks, `lag` and `lead` take one pass over all the rows. Any other function is DataFusion's, called for each partition.
+//! Ranks, `lag`, `lead` and running totals take one pass over all the rows. Any other function is DataFusion's, called
+//! for each partition.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
 use datafusion::functions_window::rank::{dense_rank_udwf, rank_udwf};
 use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::WindowFrameUnits;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::{
     AggregateWindowExpr, PlainAggregateWindowExpr, StandardWindowExpr,
@@ -20,6 +22,7 @@ use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 
+use super::running_totals::Running;
 use super::workspace::batch_of;
 
 /// The `function`, if it is an aggregate of its whole partition, in no order.
@@ -61,6 +64,9 @@ fn in_one_pass(
     rows: &RecordBatch,
     partitions: &[Range<usize>],
 ) -> Option<Result<ArrayRef>> {
+    if let Some(running) = Running::of(function) {
+        return running_totals(running, function, rows, partitions).transpose();
+    }
     let standard = function.as_any().downcast_ref::<StandardWindowExpr>()?;
     let call = standard
         .get_standard_func_expr()
@@ -109,15 +115,7 @@ fn ranks(
     partitions: &[Range<usize>],
     is_dense: bool,
 ) -> Result<ArrayRef> {
-    let keys =
-        evaluate_expressions_to_arrays(function.order_by().iter().map(|key| &key.expr), rows)?;
-    let mut differs_from_last = vec![false; rows.num_rows()];
-    if !keys.is_empty() {
-        let peers = partition(&keys)?.ranges();
-        peers
-            .iter()
-            .for_each(|peers| differs_from_last[peers.start] = true);
-    }
+    let differs_from_last = starts_of_peers(function, rows)?;
     let mut ranks = Vec::with_capacity(rows.num_rows());
     for own in partitions {
         let mut rank = 1_u64;
@@ -130,4 +128,39 @@ fn ranks(
         }
     }
     Ok(Arc::new(UInt64Array::from(ranks)))
+}
+
+fn running_totals(
+    running: Running,
+    function: &dyn WindowExpr,
+    rows: &RecordBatch,
+    partitions: &[Range<usize>],
+) -> Result<Option<ArrayRef>> {
+    let (values, result) = (function.evaluate_args(rows)?, function.field()?);
+    let Some(totals) = running.over(&values[0], partitions, result.data_type()) else {
+        return Ok(None);
+    };
+    if function.get_window_frame().units == WindowFrameUnits::Rows {
+        return Ok(Some(totals));
+    }
+    // Peers all get the total of the last of them.
+    let mut starts = starts_of_peers(function, rows)?;
+    partitions.iter().for_each(|own| starts[own.start] = true);
+    let mut last_peers = Vec::from_iter(0..rows.num_rows() as u64);
+    for row in (1..rows.num_rows()).rev().filter(|row| !starts[*row]) {
+        last_peers[row - 1] = last_peers[row];
+    }
+    Ok(Some(take(&totals, &UInt64Array::from(last_peers), None)?))
+}
+
+/// For each row, whether it differs from the one before it in the `function`'s order.
+fn starts_of_peers(function: &dyn WindowExpr, rows: &RecordBatch) -> Result<Vec<bool>> {
+    let keys =
+        evaluate_expressions_to_arrays(function.order_by().iter().map(|key| &key.expr), rows)?;
+    let mut starts = vec![false; rows.num_rows()];
+    if !keys.is_empty() {
+        let peers = partition(&keys)?.ranges();
+        peers.iter().for_each(|peers| starts[peers.start] = true);
+    }
+    Ok(starts)
 }

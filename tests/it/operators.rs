@@ -128,6 +128,36 @@ async fn windows_spill() {
 }
 
 #[tokio::test]
+async fn running_totals_count_peers_and_skip_nulls() {
+    let lake = lake().await;
+    let values = [
+        "k",
+        "CAST(k AS INT)",
+        "k / 4.0",
+        "CAST(k - 9 AS DECIMAL(7, 2))",
+    ];
+    let frames = [
+        "s DESC",
+        "k",
+        "id DESC ROWS UNBOUNDED PRECEDING",
+        "k GROUPS UNBOUNDED PRECEDING",
+    ];
+    for (value, frame) in values
+        .iter()
+        .flat_map(|value| frames.map(|frame| (value, frame)))
+    {
+        let calls =
+            ["sum", "count", "min", "max"].map(|function| format!("{function}({value}) OVER w"));
+        let window = format!("PARTITION BY id % 7 ORDER BY {frame}");
+        lake.check(&format!(
+            "SELECT id, {} FROM l WINDOW w AS ({window})",
+            calls.join(", ")
+        ))
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn an_order_that_a_window_s_sort_gave_is_kept() {
     let lake = lake().await;
     lake.set("dpp.max_operator_size = 100").await;
