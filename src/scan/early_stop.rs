@@ -8,16 +8,20 @@ use std::cmp::Ordering;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSource;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr, split_conjunction};
+use datafusion::physical_plan::SortOrderPushdownResult;
 use futures::{FutureExt, StreamExt, stream};
 
 use super::open::FileOpener;
 use super::read_ahead::ReadAhead;
 use super::spec::ScanSpec;
 use crate::format::SMALL_FILE;
+use crate::keys::column;
+use crate::prunable::{Top, file_scan_outputs};
 use crate::settings::DppOptions;
 
 pub(super) fn is_large(file: &PartitionedFile) -> bool {
@@ -104,6 +108,30 @@ pub(super) async fn narrowed(
         false => options.read_concurrency.max(1),
     };
     Ok(ranges.buffered(concurrency).concat().await)
+}
+
+/// The `scan` with the most promising files and row groups first. DataFusion tells a scan the order of the `top` rows
+/// only if no filter lies between them.
+pub(super) fn with_best_first(scan: &ScanSpec, top: Top) -> Option<ScanSpec> {
+    let config = &scan.config;
+    (!scan.has_wanted_order && config.output_ordering.is_empty()).then_some(())?;
+    let is_key =
+        |output: &PhysicalExprRef| output.downcast_ref().map(Column::index) == Some(top.column);
+    let at = file_scan_outputs(config)
+        .iter()
+        .position(|output| output.as_ref().is_some_and(is_key))?;
+    let key = PhysicalSortExpr::new(
+        column(config.projected_schema().ok()?.as_ref(), at),
+        top.order,
+    );
+    match config.try_pushdown_sort(&[key]).ok()? {
+        SortOrderPushdownResult::Inexact { inner } => Some(ScanSpec {
+            config: inner.downcast_ref::<FileScanConfig>()?.clone(),
+            has_wanted_order: true,
+            ..scan.clone()
+        }),
+        _ => None,
+    }
 }
 
 /// Moves the files with the greatest and the least value of each column to the front. The filter of

@@ -22,6 +22,7 @@ use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
+use super::early_stop::with_best_first;
 use super::queue::Siblings;
 use super::read;
 use super::spec::ScanSpec;
@@ -210,9 +211,10 @@ impl PrunableScan for DeferredScan {
     }
 
     fn with_pruning(&self, pruning: Pruning) -> Plan {
+        let ordered = pruning.top.and_then(|top| with_best_first(&self.0, top));
         DataSourceExec::from_data_source(Self(ScanSpec {
             pruning,
-            ..self.0.clone()
+            ..ordered.unwrap_or_else(|| self.0.clone())
         }))
     }
 

@@ -73,3 +73,24 @@ async fn only_whole_groups_are_dropped_below_a_division() {
         50 * 30
     );
 }
+
+#[tokio::test]
+async fn other_columns_are_decoded_late_only_while_few_rows_pass() {
+    let lake = Lake::new();
+    let columns = "value % 1000 * 2 AS id, value || repeat('x', 1100) AS body, value / 1000 AS p";
+    let rows = batch_of(&format!("SELECT {columns} FROM range(12000)")).await;
+    lake.add("t", rows, 1).await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    lake.set("dpp.read_concurrency = 1").await;
+    for (filter, left_out) in [
+        ("id = 14", 12 * 999),
+        // Only the first and the fourth file are tried.
+        ("id >= 1000", 2 * 500),
+        ("body LIKE '14x%'", 0),
+        ("100 / (id + 1) = 100", 0),
+    ] {
+        let sql = format!("SELECT id, length(body) FROM t WHERE {filter}");
+        let (_, plan) = lake.check(&sql).await;
+        assert_eq!(metric(&plan, "pushdown_rows_pruned"), left_out, "{filter}");
+    }
+}

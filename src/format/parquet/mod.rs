@@ -17,6 +17,7 @@ mod format;
 mod int96;
 mod intervals;
 #[cfg(feature = "iceberg")]
+mod late_decoding;
 mod plain_columns;
 mod reader;
 mod row_test;

@@ -29,6 +29,7 @@ use super::evidence::Evidence;
 use super::fetch::{Fetch, ReaderFactory, SMALL_FILE};
 use super::footers::{Footers, row_count};
 use super::int96::check_keeps_digits;
+use super::late_decoding::LateDecoding;
 use super::skipping::Skipping;
 use super::stored_keys::check_stored_keys;
 use crate::format::interface::{Batches, FileReader, Wanted, WorkerFit};
@@ -36,6 +37,7 @@ use crate::format::key_filter::KeyFilter;
 use crate::format::other::read_morsels;
 use crate::io::PinnedFile;
 use crate::prunable::file_scan_outputs;
+use crate::settings::DppOptions;
 
 /// Reading a file of this size that is at hand can take less time than preparing a filter for it.
 const QUICKLY_READ: u64 = 4 << 20;
@@ -50,6 +52,9 @@ pub(super) struct ParquetReader {
     /// Reads without the filter, where that is allowed.
     unfiltered: Option<Box<dyn Morselizer>>,
     backoff: Backoff,
+    late_decoding: Option<LateDecoding>,
+    /// Whether to decode late even where that costs more than it can save.
+    tries_everything: bool,
     /// The output schema, if the query wants only the number of rows.
     count_only: Option<SchemaRef>,
     wanted: Wanted,
@@ -80,12 +85,16 @@ impl ParquetReader {
         let store = context
             .runtime_env()
             .object_store(&config.object_store_url)?;
-        let unfiltered = without_hint(&source)
-            .map(|source| source.create_morselizer(Arc::clone(&store), &config, partition));
+        let morselizer = |source: ParquetSource| {
+            source.create_morselizer(Arc::clone(&store), &config, partition)
+        };
         let schema = config.projected_schema()?;
         let outputs = file_scan_outputs(&config).into_iter().flatten();
         Ok(Self {
-            unfiltered: unfiltered.transpose()?,
+            unfiltered: without_hint(&source).map(morselizer).transpose()?,
+            late_decoding: LateDecoding::try_new(&source, morselizer)?,
+            tries_everything: DppOptions::of(context.session_config().options()).min_skipped_size
+                == 0,
             backoff: Backoff::default(),
             morselizer: source.create_morselizer(Arc::clone(&store), &config, partition)?,
             count_only: (schema.fields().is_empty() && source.filter().is_none()).then_some(schema),
@@ -109,6 +118,28 @@ impl ParquetReader {
             defaults: file.extension::<Defaults>()?.clone(),
             ..self.adapter.as_ref().clone()
         }))
+    }
+
+    async fn read_filtered(&self, file: PartitionedFile, pinned: &PinnedFile) -> Result<Batches> {
+        // Keys that are due have chosen the rows to decode already.
+        if let Some(late) = self
+            .late_decoding
+            .as_ref()
+            .filter(|_| keys_of(&file).is_none())
+        {
+            if self.tries_everything {
+                return late.read(file);
+            }
+            // If the footer cannot be read, the file's reader will say why.
+            if late.is_due(&file)
+                && let Ok(footer) = self.footers.fetch(pinned).await
+                && let Ok(footer) = self.footers.renamed(footer)
+                && late.could_pay(&footer, &self.needed)
+            {
+                return late.try_out(file, &footer);
+            }
+        }
+        Ok(read_morsels(self.morselizer.plan_file(file)?))
     }
 
     /// The rows of `file` that `keys` may want, among those that are not deleted.
@@ -227,8 +258,9 @@ impl FileReader for ParquetReader {
                 (self.footers).statistics(&file.object_meta, self.config.file_schema());
             file = file.with_statistics(Arc::new(statistics));
         }
-        let batches = read_morsels(self.morselizer.plan_file(file)?);
-        self.backoff.watch(batches).await
+        self.backoff
+            .watch(self.read_filtered(file, pinned).await?)
+            .await
     }
 
     async fn bounds(&self, pinned: &PinnedFile) -> Option<Statistics> {
