@@ -13,6 +13,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 
 use super::distinct_count::DistinctCount;
+use super::ordered_lists::OrderedLists;
 use crate::memory::without_unused_bytes;
 
 pub(super) type Accumulator = Box<dyn GroupsAccumulator>;
@@ -25,6 +26,8 @@ pub(super) struct Call {
     pub(super) state: Vec<FieldRef>,
     /// For `count(DISTINCT x)`, the item of its state's list.
     distinct_item: Option<FieldRef>,
+    /// An empty accumulator, if it is such a function.
+    ordered_lists: Option<OrderedLists>,
 }
 
 impl Call {
@@ -40,6 +43,7 @@ impl Call {
             _ => None,
         };
         Ok(Self {
+            ordered_lists: OrderedLists::of(&function, &state),
             arguments,
             state,
             distinct_item,
@@ -58,6 +62,9 @@ impl Call {
     pub(super) fn accumulator(&self) -> Result<Accumulator> {
         if let Some(distinct) = self.distinct_item.as_ref().and_then(DistinctCount::new) {
             return Ok(Box::new(distinct));
+        }
+        if let Some(lists) = &self.ordered_lists {
+            return Ok(Box::new(lists.clone()));
         }
         if self.function.groups_accumulator_supported() {
             return self.function.create_groups_accumulator();
@@ -88,7 +95,9 @@ impl Call {
             };
             let values = values.into_array_of_size(batch.num_rows())?;
             // A kept text would keep alive the whole page that it was decoded from.
-            let keeps_texts = self.has_large_state() && self.distinct_item.is_none();
+            let keeps_texts = self.has_large_state()
+                && self.distinct_item.is_none()
+                && self.ordered_lists.is_none();
             match keeps_texts && !values.data_type().is_nested() {
                 true => without_unused_bytes(&values),
                 false => Ok(values),

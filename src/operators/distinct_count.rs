@@ -8,13 +8,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, UInt32Array,
 };
-use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{and, cast, filter, is_not_null, take};
 use datafusion::arrow::datatypes::{DataType, FieldRef, UInt32Type};
-use datafusion::common::{Result, internal_datafusion_err, internal_err, resources_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
-use super::group_table::{GroupTable, rows_by_group};
+use super::group_table::{GroupTable, offsets_of, rows_by_group};
 
 const VALUES_AT_ONCE: usize = 8192;
 
@@ -102,21 +101,8 @@ impl GroupsAccumulator for DistinctCount {
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
         let (count, groups, values) = self.take_pairs(emit_to)?;
         let (rows, ends) = rows_by_group(groups.values(), count);
-        let offsets = [0]
-            .into_iter()
-            .chain(ends)
-            .map(i32::try_from)
-            .collect::<Result<Vec<_>, _>>();
-        let offsets = offsets.map_err(|_| {
-            resources_datafusion_err!("One thread has over two billion distinct values")
-        })?;
         let values = take(&values, &UInt32Array::from(rows), None)?;
-        let lists = ListArray::try_new(
-            Arc::clone(&self.item),
-            OffsetBuffer::new(offsets.into()),
-            values,
-            None,
-        )?;
+        let lists = ListArray::try_new(Arc::clone(&self.item), offsets_of(ends)?, values, None)?;
         Ok(vec![Arc::new(lists)])
     }
 

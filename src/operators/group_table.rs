@@ -7,6 +7,7 @@
 use std::hint::black_box;
 
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, downcast_primitive};
+use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{BinaryViewType, DataType};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{Result, resources_err};
@@ -182,6 +183,19 @@ pub(super) fn rows_by_group(groups: &[u32], count: usize) -> (Vec<u32>, Vec<u32>
         *place += 1;
     }
     (rows, places)
+}
+
+/// The offsets of lists that have these `ends`.
+pub(super) fn offsets_of(ends: Vec<u32>) -> Result<OffsetBuffer<i32>> {
+    match [0]
+        .into_iter()
+        .chain(ends)
+        .map(i32::try_from)
+        .collect::<Result<Vec<_>, _>>()
+    {
+        Ok(offsets) => Ok(OffsetBuffer::new(offsets.into())),
+        Err(_) => resources_err!("One thread has over two billion values in its groups"),
+    }
 }
 
 fn column_of(data_type: &DataType) -> Option<Box<dyn GroupColumn>> {

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupClustering;
 
 use super::group_table::GroupTable;
+use crate::keys::{is_repeatable, value_type};
 
 /// Up to this many groups, DataFusion's table fits the processor's caches, and is the quicker.
 const FEW_GROUPS: usize = 1 << 14;
@@ -77,7 +79,8 @@ impl Groups {
             many.add_distinct(&few.emit(EmitTo::All)?)?;
             self.table = Table::Many(many);
         }
-        let keys = evaluate_expressions_to_arrays(&self.keys, batch)?;
+        let keys = self.keys.iter().map(|key| values_of(key, batch));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         match &mut self.table {
             Table::Keyless => {
                 self.of_rows.resize(batch.num_rows(), 0);
@@ -96,4 +99,25 @@ impl Groups {
             Table::Many(table) => Ok(table.into_keys()),
         }
     }
+}
+
+/// A partition column has one value in most batches. A `key` such as `to_char(day, '%Y-%m')` is then computed once.
+fn values_of(key: &PhysicalExprRef, batch: &RecordBatch) -> Result<ArrayRef> {
+    let rows = batch.num_rows();
+    let is_constant = |at: usize| {
+        let [early, late] = [0, 1].map(|start| batch.column(at).slice(start, rows - 1));
+        let own = value_type(early.data_type());
+        (own.is_primitive() || own.is_string()) && early.to_data() == late.to_data()
+    };
+    if rows > 1
+        && !key.children().is_empty()
+        && collect_columns(key)
+            .iter()
+            .all(|own| is_constant(own.index()))
+        && is_repeatable(key)
+    {
+        let value = key.evaluate(&batch.slice(0, 1))?.into_array(1)?;
+        return Ok(take(&value, &UInt32Array::from_value(0, rows), None)?);
+    }
+    key.evaluate(batch)?.into_array_of_size(rows)
 }

@@ -18,6 +18,7 @@ use super::join::Join;
 use super::memory_table::counted_inputs;
 use super::sort::Sort;
 use super::stand_in::{Operator, StandIn};
+use super::top_rows::for_top_n;
 use super::window::{Way, Window};
 use super::window_totals::WindowTotals;
 use crate::optimizer::Tree;
@@ -125,7 +126,7 @@ fn with_stand_ins(tree: &Tree) -> Result<Plan> {
         } else {
             let inputs = counted_inputs(&stock, inputs).into_iter();
             let inputs = inputs
-                .map(|input| without_gathering(&stock, input))
+                .map(|input| for_top_n(&stock, without_gathering(&stock, input)?))
                 .collect::<Result<Vec<_>>>()?;
             let stock = replace_children_if_necessary(stock, inputs.clone())?;
             match Aggregate::of(&stock)?

@@ -21,7 +21,7 @@ use crate::memory::{value_bytes, without_unused_bytes};
 use crate::plan::Plan;
 
 /// A smaller limit stays with DataFusion, whose heap then tells the scans which rows it no longer wants.
-const LARGE_LIMIT: usize = 10_000;
+pub(super) const LARGE_LIMIT: usize = 10_000;
 /// A heap holds about this many times the bytes of its rows.
 const HEAP_OVERHEAD: usize = 4;
 /// It also keeps up to 20 batches for the sake of a few rows each, and then copies those.

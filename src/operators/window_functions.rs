@@ -1,8 +1,9 @@
 //! Evaluates window functions over many sorted partitions at once.
 //!
-//! Ranks, `lag`, `lead` and running totals take one pass over all the rows. Any other function is DataFusion's, called
-//! for each partition.
+//! Ranks, `lag`, `lead`, a partition's first and last value and running totals take one pass over all the rows. Any other
+//! function is DataFusion's, called for each partition.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use datafusion::arrow::compute::{concat, partition, take};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
+use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
 use datafusion::functions_window::rank::{dense_rank_udwf, rank_udwf};
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::WindowFrameUnits;
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::{
     AggregateWindowExpr, PlainAggregateWindowExpr, StandardWindowExpr,
@@ -24,6 +26,7 @@ use datafusion::physical_plan::windows::WindowUDFExpr;
 
 use super::running_totals::Running;
 use super::workspace::batch_of;
+use crate::memory::without_unused_bytes;
 
 /// The `function`, if it is an aggregate of its whole partition, in no order.
 pub(super) fn as_total(function: &Arc<dyn WindowExpr>) -> Option<&PlainAggregateWindowExpr> {
@@ -52,7 +55,8 @@ pub(super) fn with_results(
                     .iter()
                     .map(|own| function.evaluate(&rows.slice(own.start, own.len())));
                 let each = each.collect::<Result<Vec<_>>>()?;
-                concat(&Vec::from_iter(each.iter().map(AsRef::as_ref)))?
+                // Otherwise texts would have a block of bytes for each partition.
+                without_unused_bytes(&concat(&Vec::from_iter(each.iter().map(AsRef::as_ref)))?)?
             }
         });
     }
@@ -85,7 +89,31 @@ fn in_one_pass(
             *kind == dense_rank_udwf(),
         ));
     }
-    if (*kind != lag_udwf() && *kind != lead_udwf()) || call.ignore_nulls() {
+    if call.ignore_nulls() {
+        return None;
+    }
+    let values_at =
+        |sources: UInt64Array| Ok(take(&function.evaluate_args(rows)?[0], &sources, None)?);
+    let frame = function.get_window_frame();
+    let has_own_row = [&frame.start_bound, &frame.end_bound]
+        .iter()
+        .all(|bound| bound.is_unbounded() || **bound == WindowFrameBound::CurrentRow);
+    let is_first = *kind == first_value_udwf() && frame.start_bound.is_unbounded();
+    let is_last = *kind == last_value_udwf() && frame.end_bound.is_unbounded();
+    if has_own_row && (is_first || is_last) {
+        let source = |own: &Range<usize>| {
+            if is_first {
+                own.start
+            } else {
+                own.end.saturating_sub(1)
+            }
+        };
+        let sources = partitions
+            .iter()
+            .flat_map(|own| repeat_n(source(own) as u64, own.len()));
+        return Some(values_at(UInt64Array::from_iter_values(sources)));
+    }
+    if *kind != lag_udwf() && *kind != lead_udwf() {
         return None;
     }
     let distance = match call.args() {
@@ -105,8 +133,7 @@ fn in_one_pass(
         };
         own.clone().map(move |row| Some(source(row)? as u64))
     });
-    let values = function.evaluate_args(rows);
-    Some(values.and_then(|values| Ok(take(&values[0], &UInt64Array::from_iter(sources), None)?)))
+    Some(values_at(UInt64Array::from_iter(sources)))
 }
 
 fn ranks(

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion_dpp::SessionStateBuilderExt;
 use object_store::memory::InMemory;
@@ -105,6 +107,9 @@ async fn groupings_spill() {
         "SELECT s, p, count(*), sum(id) FILTER (WHERE k > 4), avg(id), min(s) FROM l GROUP BY s, p",
         "SELECT k, count(DISTINCT p), count(DISTINCT s), array_sort(array_agg(s || id)), median(id) FROM l GROUP BY k",
         "SELECT k, array_agg(s || p ORDER BY id DESC), last_value(id ORDER BY id) FILTER (WHERE p = 1) FROM l GROUP BY k",
+        "SELECT p, array_agg(k ORDER BY id), array_agg(s ORDER BY id DESC) FILTER (WHERE p > 0) FROM l GROUP BY p",
+        "SELECT id % 40, string_agg(s, '' ORDER BY k DESC NULLS LAST, id), array_agg(k ORDER BY k DESC NULLS LAST, id) IGNORE NULLS FROM l GROUP BY 1",
+        "SELECT concat('p', p), k + p, count(*) FROM l GROUP BY 1, 2",
         "SELECT k, string_agg(s || p, ',' ORDER BY id), nth_value(id, 2 ORDER BY id) FROM l GROUP BY k",
         "SELECT k, count(DISTINCT s), bool_and(id > 3) FROM l GROUP BY ROLLUP (k)",
         "SELECT DISTINCT k / 2.0, [p] FROM l",
@@ -122,6 +127,9 @@ async fn windows_spill() {
         "sum(id) OVER (PARTITION BY k ORDER BY id ROWS 2 PRECEDING)",
         "sum(id) OVER (PARTITION BY s), count(DISTINCT k) FILTER (WHERE id > 40) OVER (PARTITION BY s)",
         "max(s) OVER ()",
+        "first_value(s) OVER (PARTITION BY p ORDER BY id DESC), last_value(s) OVER (PARTITION BY p ORDER BY id DESC)",
+        "last_value(k) OVER (PARTITION BY p ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
+        "first_value(k) OVER (PARTITION BY p ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING)",
     ];
     let queries = queries.map(|calls| format!("SELECT id, {calls} FROM l"));
     check_spilling(&lake().await, "Window", &queries).await;
@@ -204,4 +212,42 @@ async fn many_groups_are_found_without_a_sort() {
         .check(&format!("SELECT sum(k * n), count(*) FROM ({keys})"))
         .await;
     assert_eq!(metric(&plan, "spill_count"), 0);
+}
+
+/// Thirty files of over a megabyte, each of which has one of the best rows by `n`.
+async fn pages_of_text(builder: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder) -> Lake {
+    let lake = Lake::with(Arc::new(InMemory::new()), |own| {
+        builder(own).with_cost_based_planner()
+    });
+    let columns =
+        "value AS id, value % 100 AS n, value || repeat('x', 11000) AS body, value / 100 AS p";
+    lake.add(
+        "t",
+        batch_of(&format!("SELECT {columns} FROM range(3000)")).await,
+        1,
+    )
+    .await;
+    lake.set("datafusion.execution.target_partitions = 1").await;
+    lake
+}
+
+#[tokio::test]
+async fn a_top_n_keeps_no_page_alive_for_one_of_its_rows() {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(16 << 20, 1.0);
+    let lake =
+        pages_of_text(|builder| builder.with_runtime_env(runtime.build_arc().unwrap())).await;
+    lake.set("dpp.read_concurrency = 1").await;
+    let rows = lake
+        .rows("SELECT n, length(body) > 0 FROM (SELECT * FROM t ORDER BY n, body LIMIT 30)")
+        .await;
+    assert_eq!(rows, ["0|true"; 30]);
+}
+
+#[tokio::test]
+async fn a_filtered_top_n_reads_the_best_files_first() {
+    let lake = pages_of_text(|builder| builder).await;
+    let (_, plan) = lake
+        .check("SELECT id, body FROM t WHERE n % 7 = 0 ORDER BY id DESC LIMIT 2")
+        .await;
+    assert!(metric(&plan, "bytes_scanned") < 5 * 1_200_000);
 }

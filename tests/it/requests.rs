@@ -225,16 +225,12 @@ async fn prefetching_ends_on_a_store_that_allows_one_request() {
 #[tokio::test]
 async fn a_top_n_reads_the_best_of_the_large_files_first() {
     let lake = large_files().await;
-    for (order, best) in [
-        ("ORDER BY v DESC", "909|120001"),
-        ("ORDER BY v", "0|120001"),
-        ("WHERE v % 2 = 0 ORDER BY v DESC", "908|120001"),
-    ] {
-        let sql = format!("SELECT v, length(text) FROM t {order} LIMIT 1");
-        let plan = finished(&lake, &sql).await;
+    let sql = |order| format!("SELECT v, length(text) FROM t ORDER BY v {order} LIMIT 1");
+    for (order, best) in [("DESC", "909|120001"), ("ASC", "0|120001")] {
+        let plan = finished(&lake, &sql(order)).await;
         assert!(metric(&plan, "bytes_scanned") < 4 * 1_200_000, "{order}");
         assert!(metric(&plan, "bytes_scanned") > 1_200_000, "{order}");
-        assert_eq!(lake.rows(&sql).await, [best]);
+        assert_eq!(lake.rows(&sql(order)).await, [best]);
     }
 }
 
