@@ -16,8 +16,8 @@ mod foreign;
 mod format;
 mod int96;
 mod intervals;
-#[cfg(feature = "iceberg")]
 mod late_decoding;
+#[cfg(feature = "iceberg")]
 mod plain_columns;
 mod reader;
 mod row_test;
