@@ -81,6 +81,14 @@ def test_wide_rows_and_a_large_limit_are_sorted(dpp):
         assert dpp.rows("--memory-limit=48M", "-c", f"COPY ({sql}) TO 'out.parquet'") == [count]
 
 
+def test_a_sort_spills_while_the_one_below_it_holds_the_memory(dpp):
+    rows = "SELECT value AS v, md5('a' || value) AS a, md5('b' || value) AS b FROM range(60000)"
+    dpp.run("-c", f"COPY ({rows}) TO 't.parquet'")
+    calls = "min(a) OVER (ORDER BY b) x, max(b) OVER (ORDER BY a) y, min(a) OVER (ORDER BY -v) z"
+    sql = f"SELECT count(DISTINCT x), max(y), min(z) FROM (SELECT {calls} FROM 't.parquet')"
+    assert dpp.rows("--memory-limit=32M", "-c", sql) == dpp.rows("-c", sql)
+
+
 def test_ordered_lists_of_many_groups_do_not_hang(dpp):
     dpp.run(
         "-c", "COPY (SELECT value AS v, md5('' || value) AS s FROM range(60000)) TO 't.parquet'"

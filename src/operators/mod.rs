@@ -27,6 +27,7 @@ mod parts;
 mod rule;
 mod running_totals;
 mod sort;
+mod sort_memory;
 mod stand_in;
 mod text_column;
 mod top_rows;

@@ -17,7 +17,6 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, UInt32Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, internal_err};
 use datafusion::functions_aggregate::array_agg::ArrayAgg;
-use datafusion::functions_aggregate::string_agg::StringAgg;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
@@ -67,7 +66,8 @@ impl OrderedLists {
         };
         let separator = match function.fun().inner() {
             kind if kind.is::<ArrayAgg>() => None,
-            kind if kind.is::<StringAgg>() => {
+            // Strict SQL has a function of its own under this name.
+            kind if kind.name() == "string_agg" => {
                 let arguments = function.expressions();
                 let separator = arguments.get(1)?.downcast_ref::<Literal>()?.value();
                 Some(separator.try_as_str()??.to_owned())

@@ -1,8 +1,8 @@
-//! DataFusion's sort, in the two cases where it would fail and not spill.
+//! DataFusion's sort, in the cases where it would fail and not spill.
 //!
 //! It takes and yields batches of 8,192 rows, however wide they are, so here those of wide rows are cut to a share of
 //! the pool. And under a `LIMIT` it keeps the best rows in a heap that cannot spill, so here a limit that would not fit
-//! becomes a whole sort.
+//! becomes a whole sort. `sort_memory` sees to it that a sort finds room to spill.
 
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::given::GivenExec;
+use super::sort_memory::SortMemory;
 use super::stand_in::Operator;
 use super::workspace::{Rows, Workspace, batch_of, forward, limited};
 use crate::memory::{value_bytes, without_unused_bytes};
@@ -87,10 +88,17 @@ pub(super) fn sorted(
                 .saturating_add(STALE_BATCHES * workspace.batch_size());
             workspace.budget().allows(rows.saturating_mul(row_bytes))
         };
-        let sort = SortExec::new(order, GivenExec::of(schema, rows.boxed()));
-        let sort: Plan = Arc::new(sort.with_fetch(limit.filter(heap_fits)));
+        let (heap, pool) = (
+            limit.filter(heap_fits),
+            Arc::clone(workspace.context.memory_pool()),
+        );
+        let (memory, rows) = SortMemory::of(rows.boxed(), Arc::clone(&pool));
+        // A heap never gives back what it is lent.
+        let pool = if heap.is_some() { pool } else { memory };
+        let sort: Plan =
+            Arc::new(SortExec::new(order, GivenExec::of(schema, rows)).with_fetch(heap));
         let batch_size = (most_bytes / row_bytes).clamp(1, workspace.batch_size());
-        let rows = sort.execute(0, workspace.with_batch_size(batch_size))?;
+        let rows = sort.execute(0, workspace.context_with(pool, batch_size))?;
         let _account = workspace.account_for(&sort, 0);
         forward(limited(rows, limit), &mut output).await
     });

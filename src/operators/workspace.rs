@@ -10,11 +10,9 @@ use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, UnboundedMemoryPool,
 };
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{TaskContext, TryEmitter};
 use datafusion::physical_plan::metrics::{MetricValue, SpillMetrics, Time};
 use datafusion::physical_plan::{PlanProperties, SpillManager};
-use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub(super) use super::given::Rows;
@@ -89,21 +87,18 @@ impl Workspace {
 
     /// A context for one of DataFusion's operators, whose memory a [`Budget`] holds already.
     pub(super) fn uncounted(&self) -> Arc<TaskContext> {
+        self.context_with(Arc::new(UnboundedMemoryPool::default()), self.batch_size())
+    }
+
+    /// A context with another `pool`, and batches of so many `rows`. It has no functions, since a running operator looks none up.
+    pub(super) fn context_with(&self, pool: Arc<dyn MemoryPool>, rows: usize) -> Arc<TaskContext> {
         let mut runtime = self.context.runtime_env().as_ref().clone();
-        runtime.memory_pool = Arc::new(UnboundedMemoryPool::default());
-        self.context_with(self.context.session_config().clone(), Arc::new(runtime))
-    }
-
-    pub(super) fn with_batch_size(&self, rows: usize) -> Arc<TaskContext> {
-        if rows == self.batch_size() {
-            return Arc::clone(&self.context);
+        runtime.memory_pool = pool;
+        let mut config = self.context.session_config().clone();
+        // A change copies every setting.
+        if rows != self.batch_size() {
+            config = config.with_batch_size(rows);
         }
-        let config = self.context.session_config().clone().with_batch_size(rows);
-        self.context_with(config, self.context.runtime_env())
-    }
-
-    /// It has no functions, since a running operator looks none up.
-    fn context_with(&self, config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
         Arc::new(TaskContext::new(
             self.context.task_id(),
             self.context.session_id(),
@@ -112,7 +107,7 @@ impl Workspace {
             HashMap::new(),
             HashMap::new(),
             HashMap::new(),
-            runtime,
+            Arc::new(runtime),
         ))
     }
 

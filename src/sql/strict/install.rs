@@ -18,8 +18,10 @@ use super::integer_overflow::FUNCTIONS;
 use super::intervals::{IN_DAYS, LENGTH, NULL_IF_AS_LONG, TAGGED};
 use super::list_order::COMPARE_NESTED;
 use super::relations::CorrectRelations;
+use super::string_agg_order::SelfSortingStringAgg;
 use super::substring::FROM_EITHER_END;
 use super::sum_overflow::checked_sum;
+use super::times_of_day::CompareTimesOfDay;
 use super::typed::{CorrectBeforeCoercion, CorrectTypedPlan};
 use super::zones::{WITHOUT_OFFSET, ZoneInstants};
 use crate::write::STORED_EXACTLY;
@@ -66,11 +68,16 @@ pub(crate) fn install_strict_sql(mut builder: SessionStateBuilder) -> SessionSta
         .get_or_insert_default()
         .extend(OVER_FRAMES.iter().cloned().chain([
             checked_sum(),
+            Arc::new(SelfSortingStringAgg::default().into()),
             Arc::new(PercentileOfFloats::default().into()),
         ]));
     builder.expr_planners().get_or_insert_default().splice(
         0..0,
-        [Arc::new(KeepTimeOfDay) as _, Arc::new(ZoneInstants) as _],
+        [
+            Arc::new(KeepTimeOfDay) as _,
+            Arc::new(ZoneInstants) as _,
+            Arc::new(CompareTimesOfDay) as _,
+        ],
     );
     builder
         .relation_planners()

@@ -17,14 +17,18 @@ use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 
 use super::comparison::{alternatives, compared};
 use super::constants::shape_of;
+use super::times_of_day::{is_time_of_day, share_a_unit};
 
 /// A double holds every integer below this.
 const EXACT_INTEGERS: f64 = (1_u64 << 53) as f64;
 
 /// An expression, with its type.
-type Typed<'a> = (&'a mut Expr, DataType);
+pub(super) type Typed<'a> = (&'a mut Expr, DataType);
 
-fn typed<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Vec<Typed<'a>> {
+pub(super) fn typed<'a>(
+    values: impl IntoIterator<Item = &'a mut Expr>,
+    schema: &DFSchema,
+) -> Vec<Typed<'a>> {
     let with_type = |value: &'a mut Expr| {
         let own = value.get_type(schema).unwrap_or(DataType::Null);
         (value, own)
@@ -32,8 +36,11 @@ fn typed<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) 
     values.into_iter().map(with_type).collect()
 }
 
-/// Tells whether the `values` had decimals and doubles.
-fn share_a_type(values: Vec<Typed>) -> bool {
+/// Tells whether the `values` had decimals and doubles, or times of day in several units.
+fn share_a_type(mut values: Vec<Typed>) -> bool {
+    if share_a_unit(&mut values) {
+        return true;
+    }
     let is_long = |value: &Expr| {
         let number = value
             .as_literal()
@@ -133,7 +140,10 @@ pub(super) fn in_node(
                 let mut fields = inputs.iter().flat_map(|input| input.schema().fields());
                 fields.any(|field| is(field.data_type()))
             };
-            if has_any(DataType::is_floating) || has_any(DataType::is_decimal) {
+            if has_any(DataType::is_floating)
+                || has_any(DataType::is_decimal)
+                || has_any(is_time_of_day)
+            {
                 let mut branches = Vec::from_iter(inputs.iter().map(Results::of));
                 for place in 0..schema.fields().len() {
                     has_changed |= share_a_type(

@@ -16,7 +16,7 @@ use super::correlated_names::{name_keys_apart, name_result_apart};
 use super::date_plus_time::check_keeps_time_of_day;
 use super::decimal_overflow::with_digits_checked;
 use super::far_times::with_range_checked;
-use super::floats::{compare_floats, sort_floats};
+use super::floats::{compare_floats, key_on_floats};
 use super::frames::over_moving_frame;
 use super::integer_overflow::with_overflow_checked;
 use super::intervals::{compare_lengths, key_on_lengths};
@@ -90,7 +90,7 @@ impl AnalyzerRule for CorrectTypedPlan {
                     .transform_data(|part| read_in_zone(part, &schema, zone))?
                     .transform_data(|part| with_range_checked(part, &schema))?
                     .transform_data(|part| compare_lengths(part, &schema))?
-                    .transform_data(|part| Ok(compare_floats(part, &schema)))?
+                    .transform_data(|part| compare_floats(part, &schema))?
                     .transform_data(|part| Ok(compare_nested(part, &schema)))
             };
             let node = rewrite_whole_expressions(node, &|expr| {
@@ -100,7 +100,7 @@ impl AnalyzerRule for CorrectTypedPlan {
             node?
                 .transform_data(name_keys_apart)?
                 .transform_data(|node| key_on_lengths(node, &schema))?
-                .transform_data(|node| Ok(sort_floats(node, &schema)))?
+                .transform_data(|node| key_on_floats(node, &schema))?
                 .transform_data(|node| Ok(place_outer_nulls(node, &schema)))?
                 .transform_data(|node| match node {
                     LogicalPlan::Window(_) => {
