@@ -1,6 +1,8 @@
 //! The parts of an expression that it compares or chooses between.
 
-use datafusion::logical_expr::{Expr, SortExpr};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr};
 
 use crate::compat::is_comparison;
 
@@ -50,4 +52,38 @@ pub(super) fn alternatives(expr: &mut Expr) -> Vec<&mut Expr> {
 
 pub(super) fn sort_keys(order: &mut [SortExpr]) -> impl Iterator<Item = &mut Expr> {
     order.iter_mut().map(|key| &mut key.expr)
+}
+
+/// Whether the `function` compares the items of a list.
+pub(super) fn compares_items(function: &str) -> bool {
+    let verbs = [
+        "sort",
+        "min",
+        "max",
+        "distinct",
+        "has",
+        "position",
+        "remove",
+        "replace",
+        "union",
+        "intersect",
+        "except",
+    ];
+    function
+        .strip_prefix("array_")
+        .is_some_and(|rest| verbs.iter().any(|verb| rest.starts_with(verb)))
+}
+
+/// An expression, with its type.
+pub(super) type Typed<'a> = (&'a mut Expr, DataType);
+
+pub(super) fn typed<'a>(
+    values: impl IntoIterator<Item = &'a mut Expr>,
+    schema: &DFSchema,
+) -> Vec<Typed<'a>> {
+    let with_type = |value: &'a mut Expr| {
+        let own = value.get_type(schema).unwrap_or(DataType::Null);
+        (value, own)
+    };
+    values.into_iter().map(with_type).collect()
 }

@@ -7,28 +7,22 @@
 use std::mem::take;
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::nullif;
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
-use datafusion::common::float_semantics::normalize_floats;
+use datafusion::common::float_semantics::has_float_leaf;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{
-    AsOfJoin, BinaryExpr, Distinct, Expr, ExprSchemable, Join, LogicalPlan, Operator, Projection,
-    ScalarUDF, lit,
+    BinaryExpr, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, lit,
 };
 
-use super::comparison::{compared, sort_keys};
-use crate::sql::function::{function, of_each_value};
-
-pub(super) static UNSIGNED_NAN: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| of_each_value("unsigned_nan", unsigned_nan));
-
-pub(super) static FLOAT_KEY: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| of_each_value("float_key", float_key));
+use super::comparison::{compared, compares_items, sort_keys};
+use super::float_keys::{
+    UNSIGNED_NAN, by_value, float_key, has_floats, may_be_nan, with_unsigned_nans,
+};
+use crate::sql::function::function;
 
 /// `nullif` by value. Its third argument is NULL, which tells the planner that its result can be.
 pub(super) static NULL_IF_SAME_FLOAT: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
@@ -43,71 +37,15 @@ pub(super) static NULL_IF_SAME_FLOAT: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|
     )
 });
 
-fn float_key(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    Ok(normalize_floats(&unsigned_nan(arguments)?))
-}
-
-fn unsigned_nan(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let [values] = take_function_args("unsigned_nan", arguments)?;
-    Ok(match values.data_type() {
-        DataType::Float32 => Arc::new(
-            values
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x }),
-        ),
-        DataType::Float64 => Arc::new(
-            values
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x }),
-        ),
-        _ => Arc::clone(values),
-    })
-}
-
 fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
     expr.get_type(schema).is_ok_and(|own| own.is_floating())
 }
 
-/// Replaces those of the `keys` that are floats, and tells whether any was.
-fn by_value<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
-    let floats = keys.into_iter().filter(|key| is_float(key, schema));
-    floats
-        .map(|key| *key = FLOAT_KEY.call(vec![take(key)]))
-        .count()
-        > 0
-}
-
-fn may_be_nan(expr: &Expr, schema: &DFSchema) -> bool {
-    match expr {
-        Expr::Literal(value, _) => {
-            matches!(value.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(x))) if x.is_nan())
-        }
-        Expr::Alias(inner) => may_be_nan(&inner.expr, schema),
-        Expr::Cast(from)
-            if from.expr.as_literal().is_some()
-                || from.expr.get_type(schema).is_ok_and(|own| own.is_numeric()) =>
-        {
-            is_float(expr, schema) && may_be_nan(&from.expr, schema)
-        }
-        _ => is_float(expr, schema),
-    }
-}
-
-/// The same rows, with no sign on any NaN.
-fn with_unsigned_nans(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
-    let columns = plan.schema().iter().map(|(table, field)| {
-        let column = Expr::from((table, field));
-        match field.data_type().is_floating() {
-            true => UNSIGNED_NAN
-                .call(vec![column])
-                .alias_qualified(table.cloned(), field.name()),
-            false => column,
-        }
-    });
-    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(
-        columns.collect(),
-        Arc::clone(plan),
-    )?)))
+fn ranks_values(aggregate: &str) -> bool {
+    matches!(
+        aggregate,
+        "min" | "max" | "median" | "percentile_cont" | "approx_distinct"
+    )
 }
 
 /// Corrects the `operands` of a test of equality. Without a second NaN, the sign of the first does not matter.
@@ -115,7 +53,7 @@ fn equal_by_value(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     // They all have one type, and a list of constants can be long.
     if !operands
         .first()
-        .is_some_and(|first| is_float(first, schema))
+        .is_some_and(|first| has_floats(first, schema))
     {
         return false;
     }
@@ -173,17 +111,28 @@ pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Result<Transf
     }
     let has_changed = match &mut expr {
         Expr::WindowFunction(call) => {
-            let compares = call.params.distinct || matches!(call.fun.name(), "min" | "max");
-            let values = call.params.args.iter_mut().filter(|_| compares);
+            let compares = call.params.distinct || ranks_values(call.fun.name());
+            let values = call
+                .params
+                .args
+                .iter_mut()
+                .filter(|own| compares && own.as_literal().is_none());
             let order = sort_keys(&mut call.params.order_by).chain(values);
             by_value(call.params.partition_by.iter_mut().chain(order), schema)
         }
         Expr::AggregateFunction(call) => {
-            let compares = call.params.distinct || matches!(call.func.name(), "min" | "max");
-            let values = call.params.args.iter_mut().filter(|_| compares);
+            let compares = call.params.distinct || ranks_values(call.func.name());
+            let values = call
+                .params
+                .args
+                .iter_mut()
+                .filter(|own| compares && own.as_literal().is_none());
             by_value(sort_keys(&mut call.params.order_by).chain(values), schema)
         }
-        Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least") => {
+        Expr::ScalarFunction(call)
+            if matches!(call.name(), "greatest" | "least" | "list_mode")
+                || compares_items(call.name()) =>
+        {
             by_value(&mut call.args, schema)
         }
         Expr::ScalarFunction(call)
@@ -194,7 +143,7 @@ pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Result<Transf
             true
         }
         Expr::BinaryExpr(test)
-            if matches!(test.op, Lt | LtEq | Gt | GtEq) && is_float(&test.left, schema) =>
+            if matches!(test.op, Lt | LtEq | Gt | GtEq) && has_floats(&test.left, schema) =>
         {
             if let Some(test) = with_constant(test, schema) {
                 return Ok(Transformed::yes(test));
@@ -210,7 +159,7 @@ pub(super) fn compare_floats(mut expr: Expr, schema: &DFSchema) -> Result<Transf
             expr: value,
             subquery,
             ..
-        }) if is_float(value, schema) => {
+        }) if has_floats(value, schema) => {
             subquery.subquery = with_unsigned_nans(&subquery.subquery)?;
             by_value([&mut **value], schema)
         }
@@ -224,11 +173,11 @@ pub(super) fn key_on_floats(
     mut node: LogicalPlan,
     schema: &DFSchema,
 ) -> Result<Transformed<LogicalPlan>> {
-    let has_floats = node
+    let yields_floats = node
         .schema()
         .fields()
         .iter()
-        .any(|field| field.data_type().is_floating());
+        .any(|field| has_float_leaf(field.data_type()));
     let has_changed = match &mut node {
         LogicalPlan::Sort(sort) => by_value(sort_keys(&mut sort.expr), schema),
         LogicalPlan::Distinct(Distinct::On(first)) => {
@@ -238,22 +187,27 @@ pub(super) fn key_on_floats(
                 .flat_map(|order| sort_keys(order));
             by_value(first.on_expr.iter_mut().chain(order), schema)
         }
-        LogicalPlan::Join(Join { on, .. }) | LogicalPlan::AsOfJoin(AsOfJoin { on, .. }) => {
-            let pairs = on
+        LogicalPlan::Join(join) => {
+            let pairs = join
+                .on
                 .iter_mut()
                 .map(|(left, right)| equal_by_value(vec![left, right], schema));
             pairs.filter(|has_changed| *has_changed).count() > 0
         }
-        LogicalPlan::Distinct(Distinct::All(input)) if has_floats => {
+        LogicalPlan::AsOfJoin(join) => {
+            let test = &mut *join.match_condition;
+            by_value([&mut test.left, &mut test.right], schema)
+        }
+        LogicalPlan::Distinct(Distinct::All(input)) if yields_floats => {
             *input = with_unsigned_nans(input)?;
             true
         }
-        LogicalPlan::RecursiveQuery(query) if has_floats && query.is_distinct => {
+        LogicalPlan::RecursiveQuery(query) if yields_floats && query.is_distinct => {
             query.static_term = with_unsigned_nans(&query.static_term)?;
             query.recursive_term = with_unsigned_nans(&query.recursive_term)?;
             true
         }
-        LogicalPlan::Aggregate(groups) if has_floats => {
+        LogicalPlan::Aggregate(groups) if yields_floats => {
             let unsigned = |key: Expr| match may_be_nan(&key, schema) {
                 true => {
                     let (table, name) = key.qualified_name();
@@ -278,7 +232,7 @@ pub(super) fn key_on_floats(
     let mut meets_outer_float = false;
     node.apply_expressions(|expr| {
         meets_outer_float |= expr.exists(|part| {
-            Ok(matches!(part, Expr::OuterReferenceColumn(own, _) if own.data_type().is_floating()))
+            Ok(matches!(part, Expr::OuterReferenceColumn(own, _) if has_float_leaf(own.data_type())))
         })?;
         Ok(TreeNodeRecursion::Continue)
     })?;

@@ -30,7 +30,7 @@ use datafusion::logical_expr::{
     cast, lit,
 };
 
-use super::comparison::{compared, sort_keys};
+use super::comparison::{compared, compares_items, sort_keys};
 use crate::sql::function::function;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -276,25 +276,6 @@ fn with_unit(text: Expr) -> Expr {
         lit("${1}${2} seconds"),
         None,
     )
-}
-
-fn compares_items(function: &str) -> bool {
-    let verbs = [
-        "sort",
-        "min",
-        "max",
-        "distinct",
-        "has",
-        "position",
-        "remove",
-        "replace",
-        "union",
-        "intersect",
-        "except",
-    ];
-    function
-        .strip_prefix("array_")
-        .is_some_and(|rest| verbs.iter().any(|verb| rest.starts_with(verb)))
 }
 
 fn of_lengths(query: &mut Subquery) -> Result<bool> {

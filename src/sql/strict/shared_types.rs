@@ -10,31 +10,15 @@ use bigdecimal::BigDecimal;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast, lit,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Projection, Union, cast, lit};
 use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 
-use super::comparison::{alternatives, compared};
+use super::comparison::{Typed, alternatives, compared, typed};
 use super::constants::shape_of;
 use super::times_of_day::{is_time_of_day, share_a_unit};
 
 /// A double holds every integer below this.
 const EXACT_INTEGERS: f64 = (1_u64 << 53) as f64;
-
-/// An expression, with its type.
-pub(super) type Typed<'a> = (&'a mut Expr, DataType);
-
-pub(super) fn typed<'a>(
-    values: impl IntoIterator<Item = &'a mut Expr>,
-    schema: &DFSchema,
-) -> Vec<Typed<'a>> {
-    let with_type = |value: &'a mut Expr| {
-        let own = value.get_type(schema).unwrap_or(DataType::Null);
-        (value, own)
-    };
-    values.into_iter().map(with_type).collect()
-}
 
 /// Tells whether the `values` had decimals and doubles, or times of day in several units.
 fn share_a_type(mut values: Vec<Typed>) -> bool {

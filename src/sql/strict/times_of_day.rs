@@ -8,7 +8,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::cast;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 
-use super::shared_types::{Typed, typed};
+use super::comparison::{Typed, typed};
 
 const FINEST: DataType = DataType::Time64(TimeUnit::Nanosecond);
 
